@@ -1,0 +1,6 @@
+std = "lua54"
+max_line_length = 120
+self = false
+exclude_files = { "build" }
+files["spec"] = { std = "+busted" }
+files["lua/lunatensor/_meta"] = { unused_args = false }

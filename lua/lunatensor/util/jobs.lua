@@ -1,0 +1,115 @@
+--- Jobs: coroutines that advance within a time budget. Every long loop in the library calls `pause`.
+
+local check = require("lunatensor.util.check")
+local core = require("lunatensor.util.core")
+local errors = require("lunatensor.util.errors")
+
+local jobs = {}
+
+---@class lt.Job
+---@field package thread thread
+---@field package status "unfinished"|"finished"|"failed"|"cancelled"
+---@field package deadline number
+---@field package background boolean
+---@field package shields integer how many `uncancellable` calls it is inside
+---@field package outcome table
+local Job = { __name = "job" }
+Job.__index = Job
+
+---@type table<thread, lt.Job>
+local job_of = setmetatable({}, { __mode = "k" })
+
+local function current() return coroutine.isyieldable() and job_of[coroutine.running()] or nil end
+
+local function interrupt(job)
+  if job.status ~= "cancelled" then coroutine.yield() end
+  if job.status == "cancelled" and job.shields == 0 then errors.raise("the job was cancelled") end
+end
+
+--- Inside a job's own coroutine, yields if the step's time is up and raises if the job was cancelled.
+--- Elsewhere it does nothing.
+function jobs.pause()
+  local job = current()
+  if job and (job.status == "cancelled" or core.clock() >= job.deadline) then interrupt(job) end
+end
+
+--- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
+--- Outside a job that is soon enough for Ctrl-C, which only acts between Lua instructions.
+---@return number deadline
+---@return boolean background
+function jobs.deadline()
+  local job = current()
+  if job and job.status ~= "cancelled" then return job.deadline, job.background end
+  return core.clock() + 0.05, false
+end
+
+--- Calls `body(...)`, which may be spread over steps but runs to its end even if the job is cancelled.
+---@param body function
+---@param ... any
+---@return any ...
+function jobs.uncancellable(body, ...)
+  local job = current()
+  if not job then return body(...) end
+  job.shields = job.shields + 1
+  return errors.finally(body, function() job.shields = job.shields - 1 end, ...)
+end
+
+---@class lt.JobOptions
+---@field background? boolean keep native work going on the pool between steps
+
+--- Makes a job of any work with the library. Nothing runs before the first `step`.
+---@param work function
+---@param options? lt.JobOptions
+---@return lt.Job
+function jobs.new(work, options)
+  check.argument("job", "the work", work, check.callable)
+  options = check.options("job", options, { background = check.default(check.boolean, false) })
+  local job = setmetatable({ status = "unfinished", background = options.background, shields = 0 }, Job)
+  job.thread = coroutine.create(function() job.outcome = table.pack(work()) end)
+  job_of[job.thread] = job
+  return job
+end
+
+--- Works for about that many seconds, and tells whether the job is over. Raises the job's error.
+---@param seconds number
+---@return boolean
+function Job:step(seconds)
+  check.self("step", self, Job)
+  check.argument("step", "the time in seconds", seconds, check.either(check.non_negative, check.one_of({ math.huge })))
+  if self.status == "failed" then error(self.outcome[1], 0) end
+  if self.status ~= "unfinished" then return true end
+  if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
+  self.deadline = core.clock() + seconds
+  local ok, message = coroutine.resume(self.thread)
+  if self.status == "cancelled" then return true end
+  if not ok then
+    self.status, self.outcome = "failed", { message }
+    error(message, 0)
+  end
+  if coroutine.status(self.thread) == "dead" then self.status = "finished" end
+  return self.status == "finished"
+end
+
+--- All that the job's function returned. Raises if the job is unfinished, was cancelled or has failed.
+---@return any ...
+function Job:result()
+  check.self("result", self, Job)
+  if self.status == "failed" then error(self.outcome[1], 0) end
+  if self.status == "unfinished" then errors.raise("result: the job is unfinished; call step until it returns true") end
+  if self.status == "cancelled" then errors.raise("result: the job was cancelled") end
+  return table.unpack(self.outcome, 1, self.outcome.n)
+end
+
+--- Ends an unfinished job: its work raises where it was paused, and so lets go of what it holds.
+function Job:cancel()
+  check.self("cancel", self, Job)
+  if self.status ~= "unfinished" then return end
+  self.status = "cancelled"
+  if self.deadline and coroutine.status(self.thread) == "suspended" then coroutine.resume(self.thread) end
+end
+
+Job.close, Job.__close = Job.cancel, Job.cancel
+
+function Job:__tostring() return "job (" .. self.status .. ")" end
+
+return jobs

@@ -1,0 +1,122 @@
+--- Small helpers for lists and maps.
+
+local tables = {}
+
+--- Bytewise order, which unlike `<` ignores the locale.
+---@param a string
+---@param b string
+---@return boolean
+function tables.bytewise(a, b)
+  for i = 1, math.min(#a, #b) do
+    local left, right = a:byte(i), b:byte(i)
+    if left ~= right then return left < right end
+  end
+  return #a < #b
+end
+
+local function key_order(a, b)
+  if type(a) ~= type(b) then return type(a) == "number" end
+  if type(a) == "number" then return a < b end
+  return tables.bytewise(a, b)
+end
+
+--- The number keys in order, then the string keys bytewise: the same in every run and on every rank.
+---@param map table
+---@return any[]
+function tables.sorted_keys(map)
+  local keys = {}
+  for key in next, map do
+    if type(key) == "string" or type(key) == "number" then keys[#keys + 1] = key end
+  end
+  table.sort(keys, key_order)
+  return keys
+end
+
+--- Like `pairs`, in the order of `sorted_keys`.
+---@generic K, V
+---@param map table<K, V>
+---@return fun(): K, V
+function tables.sorted_pairs(map)
+  local keys, position = tables.sorted_keys(map), 0
+  return function()
+    position = position + 1
+    local key = keys[position]
+    return key, key and map[key]
+  end
+end
+
+--- A new table with the fields of each argument in turn; nil arguments are skipped.
+---@param ... table?
+---@return table
+function tables.merge(...)
+  local merged = {}
+  for i = 1, select("#", ...) do
+    for key, value in next, (select(i, ...) or {}) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+---@generic T
+---@param list T[]
+---@param transform fun(item: T, position: integer): any
+---@return any[]
+function tables.map(list, transform)
+  local mapped = {}
+  for i = 1, #list do
+    mapped[i] = transform(list[i], i)
+  end
+  return mapped
+end
+
+--- Items `first` to `last` (by default the end), as a new list.
+---@generic T
+---@param list T[]
+---@param first integer
+---@param last? integer
+---@return T[]
+function tables.slice(list, first, last)
+  local part = {}
+  for i = first, math.min(last or #list, #list) do
+    part[i - first + 1] = list[i]
+  end
+  return part
+end
+
+--- Appends `items` to `list`, and returns it.
+---@param list any[]
+---@param items any[]
+---@return any[]
+function tables.extend(list, items)
+  local length = #list
+  for i = 1, #items do
+    list[length + i] = items[i]
+  end
+  return list
+end
+
+--- The position of the first item that is `wanted`.
+---@param list any[]
+---@param wanted any
+---@return integer?
+function tables.find(list, wanted)
+  for i = 1, #list do
+    if rawequal(list[i], wanted) then return i end
+  end
+end
+
+--- Whether it is a table whose keys are 1 to n, for some n that may be 0.
+---@param value any
+---@return boolean
+function tables.is_list(value)
+  if type(value) ~= "table" then return false end
+  local count = 0
+  for _ in next, value do
+    count = count + 1
+    if rawget(value, count) == nil then return false end
+  end
+  return true
+end
+
+return tables

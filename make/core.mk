@@ -1,0 +1,56 @@
+# lunatensor.core: every folder of src/ but the optional modules.
+
+TARGET := $(shell $(CC) -dumpmachine)
+MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
+
+LUA_CFLAGS ?= $(if $(LUA_INCDIR),-isystem $(LUA_INCDIR),$(patsubst -I%,-isystem %,$(shell pkg-config --cflags lua5.4 2>/dev/null)))
+
+# The serial archive lets us choose BLIS's kernel, and keeps OpenMP out of the host. A shared BLIS works too.
+BLIS_ARCHIVE ?= $(wildcard /usr/lib/$(MULTIARCH)/blis-serial/libblis.a)
+ifneq ($(BLIS_ARCHIVE),)
+BLIS_CFLAGS ?= -isystem /usr/include/$(MULTIARCH)/blis-serial -DLT_BLIS_STATIC
+BLIS_LIBS ?= $(BLIS_ARCHIVE)
+else
+BLIS_CFLAGS ?= $(addprefix -isystem ,$(BLIS_INCDIR) $(BLIS_INCDIR:=/blis))
+BLIS_LIBS ?= $(addprefix -L,$(BLIS_LIBDIR)) -lblis
+endif
+
+# LuaRocks replaces CFLAGS, so what the build cannot do without stands apart.
+REQUIRED_CFLAGS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -fPIC -fvisibility=hidden -fno-math-errno -ffp-contract=off \
+	-pthread -Isrc $(LUA_CFLAGS) $(BLIS_CFLAGS)
+# Workers may be inside the module when lua_close unloads it, hence nodelete.
+MODULE_LDFLAGS = $(LIBFLAG) -pthread -Wl,-z,nodelete -Wl,--exclude-libs,ALL
+CORE_LIBS = $(BLIS_LIBS) -lyajl -lpcre2-8 -lutf8proc -lm
+
+# Each file of src/kernels/isa is compiled once for each instruction set.
+ISAS = portable $(if $(filter x86_64-%,$(TARGET)),avx2 avx512) $(if $(filter aarch64-%,$(TARGET)),neon)
+ISA_FLAGS_portable = -DLT_COMPILE_PORTABLE
+ISA_FLAGS_avx2 = -DLT_COMPILE_AVX2 -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 = -DLT_COMPILE_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+ISA_FLAGS_neon = -DLT_COMPILE_NEON
+
+ISA_SOURCES = $(wildcard src/kernels/isa/*.c)
+CORE_SOURCES = $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text bind))
+CORE_OBJECTS = $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
+COMPILE = mkdir -p $(@D) && $(CC) $(REQUIRED_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# Everything that `make install` copies from $(BUILD)/lib/lunatensor. Optional modules add themselves.
+MODULES = $(BUILD)/lib/lunatensor/core.so
+all: $(MODULES)
+
+$(BUILD)/lib/lunatensor/core.so: $(CORE_OBJECTS)
+	@echo "link $@"
+	@mkdir -p $(@D) && $(CC) $(CFLAGS) $(MODULE_LDFLAGS) $(LDFLAGS) $^ $(CORE_LIBS) -o $@
+
+$(BUILD)/obj/%.o: %.c
+	@echo "cc $<"
+	@$(COMPILE)
+
+define isa_rule
+$$(BUILD)/obj/%.$(1).o: %.c
+	@echo "cc $$< ($(1))"
+	@$$(COMPILE) $$(ISA_FLAGS_$(1))
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+-include $(CORE_OBJECTS:.o=.d)

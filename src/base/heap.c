@@ -1,0 +1,106 @@
+#include "base/heap.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+/* Stands LT_ALIGNMENT bytes before each block. */
+typedef struct {
+  lt_heap *heap;
+  size_t bytes;
+} header;
+
+static header *header_of(void *block) {
+  return (header *)((char *)block - LT_ALIGNMENT);
+}
+
+lt_heap *lt_heap_new(void) {
+  lt_heap *heap = calloc(1, sizeof *heap);
+  if (!heap) return NULL;
+  heap->references = 1;
+  heap->limit = SIZE_MAX;
+  return heap;
+}
+
+void lt_heap_release(lt_heap *heap) {
+  if (heap && atomic_fetch_sub(&heap->references, 1) == 1) free(heap);
+}
+
+static lt_status out_of_memory(lt_error *error, size_t bytes) {
+  return lt_fail(error, LT_NO_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+}
+
+lt_status lt_heap_charge(lt_heap *heap, size_t bytes, lt_error *error) {
+  if (heap->failure_planned > 0 && atomic_fetch_sub(&heap->failure_planned, 1) == 1)
+    return out_of_memory(error, bytes);
+  size_t used = heap->used, limit = heap->limit;
+  do {
+    if (bytes > limit || used > limit - bytes)
+      return lt_fail(error, LT_NO_MEMORY,
+                     "out of memory: %zu bytes more than the %zu in use would pass the limit of %zu", bytes,
+                     used, limit);
+  } while (!atomic_compare_exchange_weak(&heap->used, &used, used + bytes));
+  size_t peak = heap->peak;
+  while (peak < used + bytes && !atomic_compare_exchange_weak(&heap->peak, &peak, used + bytes)) {
+  }
+  atomic_fetch_add(&heap->references, 1);
+  return LT_OK;
+}
+
+void lt_heap_refund(lt_heap *heap, size_t bytes) {
+  atomic_fetch_sub(&heap->used, bytes);
+  lt_heap_release(heap);
+}
+
+/* Only whole huge pages inside the block are asked for, so that resident memory stays within it. */
+static void prefer_huge_pages(char *start, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+  if (bytes >= skipped + HUGE_PAGE)
+    madvise(start + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+  (void)start, (void)bytes;
+#endif
+}
+
+void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > (size_t)1 << (sizeof bytes > 4 ? 40 : 31)) {
+    lt_fail(error, LT_NO_MEMORY, "out of memory: cannot allocate %zu items of %zu bytes", count, size);
+    return NULL;
+  }
+  if (lt_heap_charge(heap, bytes, error) != LT_OK) return NULL;
+  void *start = NULL;
+  if (posix_memalign(&start, LT_ALIGNMENT, LT_ALIGNMENT + bytes) != 0) {
+    lt_heap_refund(heap, bytes);
+    out_of_memory(error, bytes);
+    return NULL;
+  }
+  prefer_huge_pages(start, bytes);
+  *(header *)start = (header){heap, bytes};
+  return (char *)start + LT_ALIGNMENT;
+}
+
+void *lt_allocate_zeroed(lt_heap *heap, size_t count, size_t size, lt_error *error) {
+  void *block = lt_allocate(heap, count, size, error);
+  return block ? memset(block, 0, count * size) : NULL;
+}
+
+void *lt_reallocate(lt_heap *heap, void *block, size_t count, size_t size, lt_error *error) {
+  void *moved = lt_allocate(heap, count, size, error);
+  if (!moved || !block) return moved;
+  size_t old_bytes = header_of(block)->bytes;
+  memcpy(moved, block, old_bytes < count * size ? old_bytes : count * size);
+  lt_free(block);
+  return moved;
+}
+
+void lt_free(void *block) {
+  if (!block) return;
+  header *start = header_of(block);
+  lt_heap_refund(start->heap, start->bytes);
+  free(start);
+}

@@ -1,0 +1,37 @@
+/* The counted allocator. A heap lives until its owner has released it and its last block is freed, so
+   finalizers may run in any order. Any thread may allocate and free. */
+#ifndef LT_BASE_HEAP_H
+#define LT_BASE_HEAP_H
+
+#include "base/status.h"
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LT_ALIGNMENT = 64 };
+
+typedef struct {
+  atomic_size_t references;
+  atomic_size_t used, peak;
+  atomic_size_t limit;                 /* SIZE_MAX for none */
+  atomic_int_fast64_t failure_planned; /* for tests: the allocation this many from now fails; 0 for none */
+} lt_heap;
+
+lt_heap *lt_heap_new(void);
+void lt_heap_release(lt_heap *heap);
+
+/* Counts bytes that were got elsewhere, or fails if they would pass the limit. */
+lt_status lt_heap_charge(lt_heap *heap, size_t bytes, lt_error *error);
+void lt_heap_refund(lt_heap *heap, size_t bytes);
+
+/* Each gives a block aligned to LT_ALIGNMENT, or NULL after writing the message for LT_NO_MEMORY. */
+void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error);
+void *lt_allocate_zeroed(lt_heap *heap, size_t count, size_t size, lt_error *error);
+/* Keeps the contents. `block` may be NULL, and stays valid after a failure. */
+void *lt_reallocate(lt_heap *heap, void *block, size_t count, size_t size, lt_error *error);
+
+/* `block` may be NULL. */
+void lt_free(void *block);
+
+#endif

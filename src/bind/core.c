@@ -1,0 +1,12 @@
+/* lunatensor.core. It is private: the library's Lua is its only caller. */
+#include "bind/bind.h"
+
+LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
+  lua_newtable(L);
+  lt_open_errors(L);
+  lt_open_runtime(L);
+  lt_open_files(L);
+  lt_open_json(L);
+  lt_open_tokenizer(L);
+  return 1;
+}

@@ -1,0 +1,86 @@
+/* Elementary functions and activations of one vector, inline so that any kernel can end with them.
+   Each has a relative error of about 1e-6 or less, and passes NaN on. */
+#ifndef LT_KERNELS_ISA_FUNCTIONS_H
+#define LT_KERNELS_ISA_FUNCTIONS_H
+
+#include "kernels/activation.h"
+#include "kernels/isa/vector.h"
+
+/* Gives 0 below -87.3, where the result would be subnormal. */
+LT_INLINE vec vec_exp(vec x) {
+  const vec shifter = vec_splat(0x1.8p23F);
+  vec bounded = vec_max(vec_splat(-87.3F), vec_min(vec_splat(88.8F), x));
+  vec shifted = vec_fma(bounded, vec_splat(1.44269504F), shifter), n = shifted - shifter;
+  vec r = vec_fma(n, vec_splat(2.12194440e-4F), vec_fma(n, vec_splat(-0.693359375F), bounded));
+  vec p = vec_fma(vec_splat(1.0F / 720), r, vec_splat(8.3691484e-3F));
+  p = vec_fma(p, r, vec_splat(4.1667916e-2F));
+  p = vec_fma(p, r, vec_splat(0.16666505F));
+  p = vec_fma(p, r, vec_splat(0.5F));
+  p = vec_fma(p, r, vec_splat(1));
+  p = vec_fma(p, r, vec_splat(1));
+  /* 2^n in two factors, since n may be 128. */
+  ivec whole = (ivec)shifted - (ivec)shifter, half = whole >> 1;
+  vec result = p * (vec)((uvec)(half + 127) << 23) * (vec)((uvec)(whole - half + 127) << 23);
+  return (vec)((ivec)result & ~(x < -87.3F));
+}
+
+LT_INLINE vec vec_sigmoid(vec x) {
+  return 1.0F / (1.0F + vec_exp(-x));
+}
+
+LT_INLINE vec vec_with_sign_of(vec magnitude, vec x) {
+  return (vec)((ivec)magnitude | ((ivec)x & INT32_MIN));
+}
+
+LT_INLINE vec vec_tanh(vec x) {
+  vec square = x * x;
+  vec series = vec_fma(vec_splat(62.0F / 2835), square, vec_splat(-17.0F / 315));
+  series = vec_fma(series, square, vec_splat(2.0F / 15));
+  series = vec_fma(series, square, vec_splat(-1.0F / 3));
+  vec decay = vec_exp(-2.0F * vec_abs(x));
+  return vec_select(square < 0.0625F, vec_fma(series * square, x, x),
+                    vec_with_sign_of((1.0F - decay) / (1.0F + decay), x));
+}
+
+/* 1 - erf(|x|), within 1.5e-7: Abramowitz and Stegun's 7.1.26. */
+LT_INLINE vec vec_erf_tail(vec x) {
+  vec t = 1.0F / vec_fma(vec_abs(x), vec_splat(0.3275911F), vec_splat(1));
+  vec p = vec_fma(vec_splat(1.061405429F), t, vec_splat(-1.453152027F));
+  p = vec_fma(p, t, vec_splat(1.421413741F));
+  p = vec_fma(p, t, vec_splat(-0.284496736F));
+  p = vec_fma(p, t, vec_splat(0.254829592F));
+  return p * t * vec_exp(-x * x);
+}
+
+LT_INLINE vec vec_erf(vec x) {
+  vec square = x * x;
+  vec series = vec_fma(vec_splat(1.0F / 216), square, vec_splat(-1.0F / 42));
+  series = vec_fma(series, square, vec_splat(0.1F));
+  series = vec_fma(series, square, vec_splat(-1.0F / 3));
+  return vec_select(square < 0.09F, 1.12837917F * vec_fma(series * square, x, x),
+                    vec_with_sign_of(1.0F - vec_erf_tail(x), x));
+}
+
+/* The standard normal distribution's probability below x. */
+LT_INLINE vec vec_normal_cdf(vec x) {
+  vec tail = 0.5F * vec_erf_tail(x * 0.70710678F);
+  return vec_select(x < 0.0F, tail, 1.0F - tail);
+}
+
+/* The tanh form of GELU is x * sigmoid(this). */
+LT_INLINE vec vec_gelu_tanh_argument(vec x) {
+  return x * vec_fma(x * x, vec_splat(0.0713548163F), vec_splat(1.59576912F));
+}
+
+LT_INLINE vec vec_activate(lt_activation activation, vec x) {
+  switch (activation) {
+  case LT_RELU: return vec_max(vec_splat(0), x);
+  case LT_GELU: return x * vec_normal_cdf(x);
+  case LT_GELU_TANH: return x * vec_sigmoid(vec_gelu_tanh_argument(x));
+  case LT_SILU: return x * vec_sigmoid(x);
+  case LT_TANH: return vec_tanh(x);
+  default: return x;
+  }
+}
+
+#endif

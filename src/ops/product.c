@@ -1,0 +1,3 @@
+#include "ops/op.h"
+
+const lt_op *const lt_product_ops[] = {NULL};
