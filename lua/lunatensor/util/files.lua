@@ -1,0 +1,255 @@
+--- Files and folders, without `io` or a shell. Every failure raises, naming the path and the system's reason.
+
+local core = require("lunatensor.util.core")
+local errors = require("lunatensor.util.errors")
+local jobs = require("lunatensor.util.jobs")
+local tables = require("lunatensor.util.tables")
+
+local files = {}
+
+local CHUNK = 256 * 1024
+
+---@param ... string
+---@return string
+function files.join(...) return (table.concat({ ... }, "/"):gsub("//+", "/")) end
+
+--- The folder that holds a path, and its last name.
+---@param path string
+---@return string folder
+---@return string name
+function files.split(path)
+  local folder, name = path:match("^(.-)/+([^/]+)/*$")
+  if not folder then return ".", (path:gsub("/+$", "")) end
+  return folder == "" and "/" or folder, name
+end
+
+--- Whether a path from an untrusted file stays below the folder that it is joined to.
+---@param name string
+---@return boolean
+function files.stays_inside(name)
+  for part in (name .. "/"):gmatch("([^/]*)/") do
+    if part == "" or part == "." or part == ".." then return false end
+  end
+  return not name:find("[\0-\31\\]")
+end
+
+---@param path string
+---@return boolean
+function files.exists(path) return core.file_status(path, true) ~= nil end
+
+---@param path string
+---@return boolean
+function files.is_folder(path) return core.file_status(path, true) == "folder" end
+
+---@param path string
+---@return boolean
+function files.is_file(path) return core.file_status(path, true) == "file" end
+
+--- A file's size in bytes, or nil if there is no such file.
+---@param path string
+---@return integer?
+function files.size(path)
+  local kind, size = core.file_status(path, true)
+  return kind == "file" and size or nil
+end
+
+--- The absolute form of a path that exists, with links resolved.
+files.real_path = core.real_path
+
+--- The names in a folder, in bytewise order.
+---@param folder string
+---@return string[]
+function files.list(folder)
+  local names = core.list_folder(folder)
+  table.sort(names, tables.bytewise)
+  return names
+end
+
+--- The files below a folder, as paths from it.
+---@param folder string
+---@return string[]
+function files.list_tree(folder)
+  local found = {}
+  for _, name in ipairs(files.list(folder)) do
+    local path = files.join(folder, name)
+    if core.file_status(path, false) == "folder" then
+      tables.extend(found, tables.map(files.list_tree(path), function(inner) return files.join(name, inner) end))
+    else
+      found[#found + 1] = name
+    end
+  end
+  return found
+end
+
+--- Calls `body(file)` and closes the file, whatever happens.
+local function using(file, body)
+  return errors.finally(body, function() file:close() end, file)
+end
+
+--- Calls `consume` with each piece of a file in turn.
+---@param path string
+---@param consume fun(bytes: string)
+function files.read_chunks(path, consume)
+  using(core.open_file(path, "read"), function(file)
+    for bytes in function() return file:read(CHUNK) end do
+      consume(bytes)
+      if #bytes < CHUNK then return end
+      jobs.pause()
+    end
+  end)
+end
+
+--- A file's contents, or only its first `limit` bytes.
+---@param path string
+---@param limit? integer
+---@return string
+function files.read(path, limit)
+  if limit then
+    return using(core.open_file(path, "read"), function(file) return file:read(limit) end)
+  end
+  local chunks = {}
+  files.read_chunks(path, function(bytes) chunks[#chunks + 1] = bytes end)
+  return table.concat(chunks)
+end
+
+--- Adds to the end of a file, which it makes if need be.
+---@param path string
+---@param bytes string
+function files.append(path, bytes)
+  using(core.open_file(path, "append"), function(file) file:write(bytes) end)
+end
+
+--- Makes a folder and any that are missing above it.
+---@param path string
+function files.make_folder(path)
+  if files.is_folder(path) then return end
+  local parent = files.split(path)
+  if not files.exists(parent) then files.make_folder(parent) end
+  if not core.make_folder(path) and not files.is_folder(path) then
+    errors.raise("cannot make the folder '%s': a file has that name", path)
+  end
+end
+
+--- Removes a file, a link, or a folder with all that it holds. It follows no link, and a missing path is fine.
+---@param path string
+function files.remove(path)
+  path = path:gsub("(.)/+$", "%1")
+  if core.file_status(path, false) == "folder" then
+    for _, name in ipairs(core.list_folder(path)) do
+      files.remove(files.join(path, name))
+    end
+  end
+  core.remove_path(path)
+end
+
+--- `rename(from, to)` replaces a file at `to` in one step.
+files.rename = core.rename_path
+
+local function hidden_name(folder, purpose) return files.join(folder, "." .. purpose .. "-" .. core.unique_word()) end
+
+--- Makes `path` a symbolic link to `target`, in place of any file there.
+---@param target string
+---@param path string
+function files.symlink(target, path)
+  local draft = hidden_name(files.split(path), "link")
+  core.make_link(target, draft)
+  errors.finally(files.rename, function() core.remove_path(draft) end, draft, path)
+end
+
+--- A new, empty folder that only this user can enter. The caller removes it.
+---@return string
+function files.temporary_folder()
+  local root = core.environment("TMPDIR")
+  local path = files.join(root and root ~= "" and root or "/tmp", "lunatensor-" .. core.unique_word())
+  core.make_folder(path, true)
+  return path
+end
+
+--- Waits for that long. In a job it uses up the steps, and never more than them.
+---@param seconds number
+function files.wait(seconds)
+  local finish = core.clock() + seconds
+  repeat
+    core.sleep(math.min(finish, (jobs.deadline())) - core.clock())
+    jobs.pause()
+  until core.clock() >= finish
+end
+
+--- Calls `body` while it holds the lock file `path`, waiting for any other process or job that holds it.
+---@param path string
+---@param body function
+---@return any ...
+function files.lock(path, body)
+  return using(core.open_file(path, "append"), function(file)
+    while not file:try_lock() do
+      files.wait(0.02)
+    end
+    return body()
+  end)
+end
+
+--- Writes a whole file or nothing: on any failure the old file stays as it was, and so do its mappings.
+--- `contents` is a string, or a function that is given `write` and calls it with each piece.
+---@param path string
+---@param contents string|fun(write: fun(bytes: string))
+function files.write(path, contents)
+  using(core.open_draft(hidden_name(files.split(path), "draft"), path), function(draft)
+    local function attempt(method, bytes)
+      local ok, message = pcall(method, draft, bytes)
+      if not ok then errors.raise("cannot write '%s': %s", path, tostring(message):match("[^:]*$"):sub(2)) end
+    end
+    local function write(bytes)
+      attempt(draft.write, bytes)
+      jobs.pause()
+    end
+    if type(contents) == "string" then
+      write(contents)
+    else
+      contents(write)
+    end
+    attempt(draft.sync)
+    draft:keep(path)
+  end)
+end
+
+local function move_files(staging, folder, is_stale)
+  local names, stale = files.list_tree(staging), {}
+  for _, name in ipairs(names) do
+    local path = files.join(folder, name)
+    if files.is_folder(path) then errors.raise("cannot write '%s': a folder has that name", path) end
+    files.make_folder((files.split(path)))
+  end
+  for _, name in ipairs(is_stale and files.list(folder) or {}) do
+    if is_stale(name) and not files.exists(files.join(staging, name)) then stale[#stale + 1] = name end
+  end
+  for _, name in ipairs(names) do
+    files.rename(files.join(staging, name), files.join(folder, name))
+  end
+  for _, name in ipairs(stale) do
+    files.remove(files.join(folder, name))
+  end
+end
+
+--- Writes several files of a folder, all or none. `fill(staging)` writes them into an empty folder, and they take
+--- their places once it has returned. Other files stay, except those whose names `is_stale` accepts.
+---@param folder string made if it is missing
+---@param fill fun(staging: string)
+---@param is_stale? fun(name: string): any
+function files.write_folder(folder, fill, is_stale)
+  local existed, staging = files.exists(folder), hidden_name(folder, "staging")
+  files.make_folder(folder)
+  errors.finally(function()
+    core.make_folder(staging)
+    local ok, message = pcall(fill, staging)
+    if not ok then error(type(message) == "string" and message:gsub("/%.staging%-%x+", "") or message, 0) end
+    move_files(staging, folder, is_stale)
+  end, function(succeeded)
+    files.remove(staging)
+    if not succeeded and not existed and #files.list(folder) == 0 then files.remove(folder) end
+  end)
+end
+
+---@return boolean
+function files.stderr_is_terminal() return core.terminal_width() ~= nil end
+
+return files
