@@ -7,6 +7,7 @@ LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
   lt_open_runtime(L);
   lt_open_files(L);
   lt_open_json(L);
+  lt_open_encoding(L);
   lt_open_tokenizer(L);
   return 1;
 }
