@@ -24,6 +24,21 @@ LT_INLINE vec vec_exp(vec x) {
   return (vec)((ivec)result & ~(x < -87.3F));
 }
 
+/* With x = m * 2^e and m near 1, log(m) is 2 atanh((m - 1) / (m + 1)), whose series is short. */
+LT_INLINE vec vec_log(vec x) {
+  ivec subnormal = x < 0x1p-126F;
+  uvec bits = (uvec)vec_select(subnormal, x * 0x1p23F, x);
+  ivec exponent = (ivec)(bits - 0x3f3504f3U) >> 23;
+  vec m = (vec)(bits - ((uvec)exponent << 23)), s = (m - 1.0F) / (m + 1.0F), square = s * s;
+  vec series = vec_fma(vec_splat(2.0F / 9), square, vec_splat(2.0F / 7));
+  series = vec_fma(series, square, vec_splat(2.0F / 5));
+  series = vec_fma(series, square, vec_splat(2.0F / 3));
+  vec e = __builtin_convertvector(exponent - (subnormal & 23), vec);
+  vec result = vec_fma(e, vec_splat(0.693147181F), vec_fma(series * square, s, s + s));
+  vec edge = vec_select(x == 0.0F, vec_splat(-INFINITY), vec_select(x < 0.0F, vec_splat(NAN), x));
+  return vec_select((x > 0.0F) & (x < INFINITY), result, edge);
+}
+
 LT_INLINE vec vec_sigmoid(vec x) {
   return 1.0F / (1.0F + vec_exp(-x));
 }
