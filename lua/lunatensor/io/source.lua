@@ -1,0 +1,129 @@
+--- The one way that models and tokenizers get their files: from a folder, a host's buffers, or the Hub.
+
+local check = require("lunatensor.util.check")
+local errors = require("lunatensor.util.errors")
+local files = require("lunatensor.util.files")
+local impostors = require("lunatensor.io.impostors")
+local json = require("lunatensor.util.json")
+
+local source = {}
+
+--- Where a source's files are. `fetch` gives a file's path, or else its contents, or neither if there is none.
+---@class lt.Store
+---@field has fun(self: lt.Store, file: string): boolean
+---@field fetch fun(self: lt.Store, file: string): string?, string?
+---@field caveat? string why a file that it lacks may exist all the same
+
+---@class lt.Source
+---@field name string
+---@field package store lt.Store
+local Source = { __name = "source" }
+Source.__index = Source
+
+---@class lt.SourceOptions
+---@field revision? string a branch, a tag or a commit of the Hub's repository; "main" by default
+---@field local_files_only? boolean use the cache and never the network
+---@field progress? fun(done: integer, total: integer, file: string) told of downloaded bytes, in place of the bar
+
+--- The schema of those options, for callers that take them among their own.
+source.OPTIONS = { revision = check.path, local_files_only = check.boolean, progress = check.callable }
+
+local NAME = check.either(check.path, check.table)
+NAME.expected = "a Hub name, a folder, or a table of file contents by name"
+
+local function folder_store(folder)
+  if not files.is_folder(folder) then
+    errors.raise(files.exists(folder) and "'%s' is a file: give its folder" or "there is no folder '%s'", folder)
+  end
+  local store = {}
+  function store:has(file) return files.is_file(files.join(folder, file)) end
+  function store:fetch(file) return self:has(file) and files.join(folder, file) or nil end
+  return store
+end
+
+local function buffer_store(buffers)
+  for file, contents in pairs(buffers) do
+    if type(file) ~= "string" or type(contents) ~= "string" then
+      local message = "a table of files must map names to contents, both strings, not %s to %s"
+      errors.raise(message, errors.describe(file), errors.describe(contents))
+    end
+  end
+  local store = {}
+  function store:has(file) return buffers[file] ~= nil end
+  function store:fetch(file) return nil, buffers[file] end
+  return store
+end
+
+local function open_store(name, options)
+  if type(name) == "table" then return buffer_store(name) end
+  if name:find("^[/.]") or files.is_folder(name) or files.is_file(name) then return folder_store(name) end
+  return require("lunatensor.io.hub.repository").open(name, options)
+end
+
+--- A name that starts with "/" or ".", or that is a folder, never goes to the Hub. A source is returned as it is.
+---@param name string|table<string, string>|lt.Source
+---@param options? lt.SourceOptions
+---@return lt.Source
+function source.open(name, options)
+  if getmetatable(name) == Source then
+    return name --[[@as lt.Source]]
+  end
+  check.argument("load", "the name", name, NAME)
+  local store = open_store(name, check.options("load", options, source.OPTIONS))
+  return setmetatable({ name = type(name) == "string" and name or "(buffers)", store = store }, Source)
+end
+
+-- Index files and configs name other files, and nobody has vouched for them.
+local function checked(self, file)
+  if type(file) == "string" and files.stays_inside(file) then return file end
+  errors.raise("%s: %s is not the name of a file inside it", self.name, errors.describe(file))
+end
+
+--- A file's name, for messages.
+---@param file string
+---@return string
+function Source:label(file) return files.join(self.name, file) end
+
+--- Whether it has that file. This downloads nothing.
+---@param file string
+---@return boolean
+function Source:has(file) return self.store:has(checked(self, file)) end
+
+--- Raises unless it has that file.
+---@param file string
+function Source:need(file)
+  if not self:has(file) then errors.raise("%s has no %s%s", self.name, file, self.store.caveat or "") end
+end
+
+--- Where the file is on disk, after downloading it if need be. Nil if there is none, and for a host's buffers.
+---@param file string
+---@return string?
+function Source:path(file) return (self.store:fetch(checked(self, file))) end
+
+--- The file's contents, or nil if there is none.
+---@param file string
+---@return string?
+function Source:read(file)
+  local path, contents = self.store:fetch(checked(self, file))
+  contents = path and files.read(path) or contents
+  if contents then impostors.refuse(self:label(file), contents) end
+  return contents
+end
+
+--- The object or list in a JSON file, or nil if there is no such file.
+---@param file string
+---@param options? lt.JsonDecodeOptions
+---@return table?
+function Source:json(file, options)
+  local text = self:read(file)
+  if not text then return nil end
+  local value = json.decode(text, self:label(file), options)
+  if type(value) ~= "table" or value == json.null then
+    errors.raise("%s must hold a JSON object, not %s", self:label(file), errors.describe(value))
+  end
+  return value
+end
+
+function Source:__tostring() return "source " .. self.name end
+
+return source
