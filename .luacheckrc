@@ -3,4 +3,4 @@ max_line_length = 120
 self = false
 exclude_files = { "build" }
 files["spec"] = { std = "+busted" }
-files["lua/lunatensor/_meta"] = { unused_args = false }
+files["lua/lunatensor/_meta"] = { unused_args = false, ignore = { "241" } } -- stubs fill tables that nothing reads
