@@ -23,6 +23,8 @@ void lt_bind_check(lua_State *L, lt_status status, const lt_error *error);
 /* Each adds its functions to the table on top of the stack. */
 void lt_open_errors(lua_State *L);
 void lt_open_runtime(lua_State *L);
+void lt_open_native(lua_State *L);
+void lt_open_run(lua_State *L);
 void lt_open_files(lua_State *L);
 void lt_open_json(lua_State *L);
 void lt_open_encoding(lua_State *L);

@@ -5,6 +5,8 @@ LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
   lua_newtable(L);
   lt_open_errors(L);
   lt_open_runtime(L);
+  lt_open_native(L);
+  lt_open_run(L);
   lt_open_files(L);
   lt_open_json(L);
   lt_open_encoding(L);

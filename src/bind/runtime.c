@@ -1,40 +1,64 @@
-/* The runtime: what one Lua state's tensors share. It is kept in the registry, so there are no globals. */
-#include "bind/bind.h"
-
-#include <stdlib.h>
+/* The runtime of one Lua state, kept in its registry, and how native memory drives its collector. */
+#include "bind/objects.h"
 
 #define RUNTIME "lunatensor.runtime"
 #define RUNTIME_CLASS "lunatensor.Runtime"
 
-typedef struct {
-  lt_heap *heap;
-  lt_cpu cpu;
-} runtime;
+enum { LEAST_GROWTH = 32 << 20 };
 
-static runtime *runtime_of(lua_State *L) {
+typedef struct {
+  lt_runtime *runtime;
+  size_t low_water; /* the least native memory seen in use since the last collection */
+} holder;
+
+static holder *holder_of(lua_State *L) {
   lua_getfield(L, LUA_REGISTRYINDEX, RUNTIME);
-  runtime *self = lua_touserdata(L, -1);
+  holder *self = lua_touserdata(L, -1);
   lua_pop(L, 1);
-  if (!self->heap) lt_bind_raise(L, "the Lua state is closing");
+  if (!self->runtime) lt_bind_raise(L, "the Lua state is closing");
   return self;
 }
 
+lt_runtime *lt_bind_runtime(lua_State *L) {
+  return holder_of(L)->runtime;
+}
+
 lt_heap *lt_bind_heap(lua_State *L) {
-  return runtime_of(L)->heap;
+  return lt_bind_runtime(L)->heap;
 }
 
 const lt_cpu *lt_bind_cpu(lua_State *L) {
-  return &runtime_of(L)->cpu;
+  return &lt_bind_runtime(L)->cpu;
 }
 
+bool lt_bind_reclaim(lua_State *L) {
+  holder *self = holder_of(L);
+  size_t before = self->runtime->heap->used;
+  if (lt_lua_may_collect(L)) lua_gc(L, LUA_GCCOLLECT, 0);
+  lt_runtime_trim(self->runtime);
+  self->low_water = self->runtime->heap->used;
+  return self->low_water < before;
+}
+
+/* A full collection, because in generational mode no number of steps frees an old object while the Lua heap
+   stays small. Letting memory grow by half between them keeps their cost in proportion. */
 void lt_bind_make_room(lua_State *L, size_t bytes) {
-  (void)L, (void)bytes;
+  holder *self = holder_of(L);
+  const lt_heap *heap = self->runtime->heap;
+  size_t used = heap->used, limit = heap->limit;
+  if (used < self->low_water) self->low_water = used;
+  if (bytes > limit || used > limit - bytes) {
+    lt_bind_reclaim(L);
+  } else if (used > self->low_water + self->low_water / 2 + LEAST_GROWTH && lt_lua_may_collect(L)) {
+    lua_gc(L, LUA_GCCOLLECT, 0);
+    self->low_water = heap->used;
+  }
 }
 
 static int close_runtime(lua_State *L) {
-  runtime *self = luaL_checkudata(L, 1, RUNTIME_CLASS);
-  lt_heap_release(self->heap);
-  self->heap = NULL;
+  holder *self = luaL_checkudata(L, 1, RUNTIME_CLASS);
+  lt_runtime_release(self->runtime);
+  self->runtime = NULL;
   return 0;
 }
 
@@ -43,18 +67,77 @@ static int now(lua_State *L) {
   return 1;
 }
 
+/* threads([count]) */
+static int threads(lua_State *L) {
+  lt_pool *pool = lt_bind_runtime(L)->pool;
+  lua_Integer count = luaL_optinteger(L, 1, lt_pool_threads(pool));
+  if (count < 1 || count > LT_MAX_THREADS)
+    lt_bind_raise(L, "set_threads: the count must be from 1 to %d, not %s", LT_MAX_THREADS,
+                  lua_tostring(L, 1));
+  if (count != lt_pool_threads(pool)) lt_pool_resize(pool, (int)count);
+  lua_pushinteger(L, lt_pool_threads(pool));
+  return 1;
+}
+
+static int isa(lua_State *L) {
+  lua_pushstring(L, lt_isa_name(lt_bind_cpu(L)->isa));
+  return 1;
+}
+
+/* The bytes in use, their peak, the spare arena among them, and the limit or nil. */
+static int memory(lua_State *L) {
+  const lt_runtime *runtime = lt_bind_runtime(L);
+  lua_pushinteger(L, (lua_Integer)runtime->heap->used);
+  lua_pushinteger(L, (lua_Integer)runtime->heap->peak);
+  lua_pushinteger(L, (lua_Integer)runtime->spares[LT_ARENA].bytes);
+  if (runtime->heap->limit == SIZE_MAX) return 3;
+  lua_pushinteger(L, (lua_Integer)runtime->heap->limit);
+  return 4;
+}
+
+static int set_memory_limit(lua_State *L) {
+  lt_bind_heap(L)->limit = lua_isnoneornil(L, 1) ? SIZE_MAX : (size_t)luaL_checkinteger(L, 1);
+  return 0;
+}
+
+static int reclaim(lua_State *L) {
+  lt_bind_reclaim(L);
+  return 0;
+}
+
+static int reset_peak(lua_State *L) {
+  lt_heap *heap = lt_bind_heap(L);
+  heap->peak = heap->used;
+  return 0;
+}
+
+/* plan_failure(n): for tests, the nth allocation from now fails. Returns what was left of the last plan. */
+static int plan_failure(lua_State *L) {
+  lua_pushinteger(L, atomic_exchange(&lt_bind_heap(L)->failure_planned, luaL_checkinteger(L, 1)));
+  return 1;
+}
+
+static void create_runtime(lua_State *L) {
+  static const luaL_Reg none[] = {{NULL, NULL}};
+  lt_lua_define_class(L, RUNTIME_CLASS, none, close_runtime);
+  holder *self = lt_lua_new_object(L, RUNTIME_CLASS, sizeof *self);
+  lt_error error;
+  lt_bind_check(L, lt_runtime_new(&self->runtime, &error), &error);
+  lua_setfield(L, LUA_REGISTRYINDEX, RUNTIME);
+}
+
 void lt_open_runtime(lua_State *L) {
-  static const luaL_Reg none[] = {{NULL, NULL}}, functions[] = {{"clock", now}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"clock", now},
+                                       {"threads", threads},
+                                       {"isa", isa},
+                                       {"memory", memory},
+                                       {"set_memory_limit", set_memory_limit},
+                                       {"reclaim", reclaim},
+                                       {"reset_peak", reset_peak},
+                                       {"plan_failure", plan_failure},
+                                       {NULL, NULL}};
   lt_lua_set_functions(L, functions);
   lua_getfield(L, LUA_REGISTRYINDEX, RUNTIME);
-  bool open = !lua_isnil(L, -1);
+  if (lua_isnil(L, -1)) create_runtime(L);
   lua_pop(L, 1);
-  if (open) return;
-  lt_lua_define_class(L, RUNTIME_CLASS, none, close_runtime);
-  runtime *self = lt_lua_new_object(L, RUNTIME_CLASS, sizeof *self);
-  lt_error error;
-  lt_bind_check(L, lt_cpu_detect(&self->cpu, getenv("LUNATENSOR_ISA"), &error), &error);
-  self->heap = lt_heap_new();
-  if (!self->heap) lt_bind_raise(L, "out of memory");
-  lua_setfield(L, LUA_REGISTRYINDEX, RUNTIME);
 }

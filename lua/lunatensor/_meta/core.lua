@@ -12,3 +12,24 @@ function core.where() end
 
 ---@return number seconds
 function core.clock() end
+
+---@param count? integer
+---@return integer
+function core.threads(count) end
+
+---@return string
+function core.isa() end
+
+---@return integer used, integer peak, integer spare_arena, integer? limit
+function core.memory() end
+
+---@param bytes? integer
+function core.set_memory_limit(bytes) end
+
+function core.reclaim() end
+
+function core.reset_peak() end
+
+---@param allocations integer
+---@return integer left
+function core.plan_failure(allocations) end

@@ -1,0 +1,137 @@
+#include "exec/run.h"
+
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+static size_t aligned(size_t bytes) {
+  return (bytes + LT_ALIGNMENT - 1) / LT_ALIGNMENT * LT_ALIGNMENT;
+}
+
+static void *carve(char **cursor, size_t bytes) {
+  void *part = *cursor;
+  *cursor += bytes;
+  return part;
+}
+
+lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt_error *error) {
+  size_t words = counts.operands + counts.integers + counts.reals + counts.storages;
+  size_t bytes = counts.steps * sizeof(lt_step) + counts.tensors * sizeof(lt_tensor) + words * 8;
+  char *cursor = lt_allocate(runtime->heap, 1, aligned(sizeof(lt_run)) + bytes, error);
+  if (!cursor) return LT_NO_MEMORY;
+  lt_run *made = carve(&cursor, aligned(sizeof(lt_run)));
+  *made = (lt_run){.runtime = runtime, .counts = counts};
+  made->steps = carve(&cursor, counts.steps * sizeof(lt_step));
+  made->tensors = carve(&cursor, counts.tensors * sizeof(lt_tensor));
+  made->operands = carve(&cursor, counts.operands * 8);
+  made->integers = carve(&cursor, counts.integers * 8);
+  made->reals = carve(&cursor, counts.reals * 8);
+  made->storages = memset(cursor, 0, counts.storages * 8);
+  runtime->references++;
+  *run = made;
+  return LT_OK;
+}
+
+static lt_status name_failure(const lt_op *op, lt_status status, lt_error cause, lt_error *error) {
+  return lt_fail(error, status, "%s: %s", op->name, cause.message);
+}
+
+lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *call, lt_error *error) {
+  lt_step *step = &run->steps[index];
+  *step = (lt_step){.op = op, .call = *call};
+  step->call.cpu = &run->runtime->cpu;
+  step->call.fault = &run->fault;
+  run->step = index;
+  lt_status status = op->prepare(&step->call, error);
+  if (status != LT_OK) return name_failure(op, status, *error, error);
+  return step->call.uses_blis ? lt_runtime_reserve_blis(run->runtime, error) : LT_OK;
+}
+
+lt_status lt_run_start(lt_run *run, lt_error *error) {
+  const size_t most = (size_t)1 << (sizeof most > 4 ? 48 : 30);
+  size_t shared = 0, scratch = 0;
+  for (size_t i = 0; i < run->counts.steps; i++) {
+    const lt_call *call = &run->steps[i].call;
+    shared = call->shared_bytes > shared ? call->shared_bytes : shared;
+    scratch = call->scratch_bytes > scratch ? call->scratch_bytes : scratch;
+  }
+  if (shared > most || scratch > most)
+    return lt_fail(error, LT_NO_MEMORY, "out of memory: the sizes are too large");
+  run->step = 0;
+  run->threads = lt_pool_threads(run->runtime->pool);
+  run->scratch_stride = aligned(scratch);
+  lt_block *block = &run->blocks[LT_SCRATCH];
+  LT_TRY(lt_runtime_take(run->runtime, LT_SCRATCH,
+                         aligned(shared) + run->scratch_stride * (size_t)run->threads, block, error));
+  for (size_t i = 0; i < run->counts.steps; i++) run->steps[i].call.shared = block->data;
+  run->scratch = block->data + aligned(shared);
+  return LT_OK;
+}
+
+static void run_tile(void *context, int64_t tile, int thread) {
+  const lt_run *run = context;
+  const lt_step *step = &run->steps[run->step];
+  step->op->run_tile(&step->call, run->phase, tile, run->scratch + run->scratch_stride * (size_t)thread);
+}
+
+/* Moves on to the next phase that has tiles left. False at the end. */
+static bool find_work(lt_run *run) {
+  for (; run->step < run->counts.steps; run->step++, run->phase = 0)
+    for (; run->phase < LT_MAX_PHASES; run->phase++, run->tile = 0)
+      if (run->tile < run->steps[run->step].call.tiles[run->phase]) return true;
+  return false;
+}
+
+static void drive(lt_run *run, double deadline) {
+  double now = lt_clock();
+  while (!run->fault.raised && find_work(run)) {
+    lt_step *step = &run->steps[run->step];
+    lt_batch batch = {run_tile,   run,      step->call.tiles[run->phase], run->threads, deadline,
+                      &run->stop, run->tile};
+    lt_pool_run(run->runtime->pool, &batch);
+    run->tile = batch.next;
+    double before = now;
+    now = lt_clock();
+    step->seconds += now - before;
+    if (now >= deadline || run->stop) return;
+  }
+}
+
+static void *drive_to_the_end(void *run) {
+  drive(run, INFINITY);
+  return NULL;
+}
+
+static void stop_driver(lt_run *run) {
+  if (!run->driver_process) return;
+  run->stop = true;
+  if (run->driver_process == getpid()) pthread_join(run->driver, NULL);
+  run->driver_process = 0;
+  run->stop = false;
+}
+
+lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error) {
+  stop_driver(run);
+  lt_pool_adopt(run->runtime->pool);
+  drive(run, deadline);
+  if (run->fault.raised) return name_failure(run->steps[run->step].op, LT_INVALID, run->fault.error, error);
+  *finished = !find_work(run);
+  if (!*finished && background && lt_thread_start(&run->driver, drive_to_the_end, run))
+    run->driver_process = getpid();
+  return LT_OK;
+}
+
+void lt_run_free(lt_run *run) {
+  if (!run) return;
+  stop_driver(run);
+  for (size_t i = 0; i < run->counts.storages; i++) lt_storage_release(run->storages[i]);
+  bool finished = run->step == run->counts.steps;
+  for (int kind = 0; kind < LT_BLOCK_KINDS; kind++) {
+    if (finished)
+      lt_runtime_give_back(run->runtime, kind, run->blocks[kind]);
+    else
+      lt_free(run->blocks[kind].data);
+  }
+  lt_runtime_release(run->runtime);
+  lt_free(run);
+}

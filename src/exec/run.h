@@ -1,0 +1,62 @@
+/* A run: a list of prepared calls, a position in it, and a reference to all that the calls touch. */
+#ifndef LT_EXEC_RUN_H
+#define LT_EXEC_RUN_H
+
+#include "exec/runtime.h"
+#include "ops/op.h"
+#include "tensor/storage.h"
+
+#include <sys/types.h>
+
+typedef struct {
+  const lt_op *op;
+  lt_call call;
+  double seconds;
+} lt_step;
+
+/* How many of each thing a run has. */
+typedef struct {
+  size_t steps, tensors, operands, integers, reals, storages;
+} lt_run_counts;
+
+typedef struct {
+  lt_runtime *runtime;
+  lt_run_counts counts;
+
+  /* Whoever makes the run fills these in, with lt_run_add for the steps. The run releases the storages. */
+  lt_step *steps;
+  lt_tensor *tensors;
+  const lt_tensor **operands;
+  int64_t *integers;
+  double *reals;
+  lt_storage **storages;
+  lt_block blocks[LT_BLOCK_KINDS];
+
+  size_t step;
+  int phase, threads;
+  int64_t tile;
+  char *scratch;
+  size_t scratch_stride;
+  lt_fault fault;
+
+  atomic_bool stop;
+  pid_t driver_process; /* 0 unless a thread is driving it in the background */
+  pthread_t driver;
+} lt_run;
+
+lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt_error *error);
+
+/* Prepares step `index` from the operands and attributes in `call`. */
+lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *call, lt_error *error);
+
+/* Takes the scratch memory. After this only a fault in the data can stop the run. */
+lt_status lt_run_start(lt_run *run, lt_error *error);
+
+/* Works until the end or the deadline, and always makes progress. With `background`, a thread carries on from
+   there until the next call. */
+lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error);
+
+/* Cancels it if it is unfinished. */
+void lt_run_free(lt_run *run);
+
+#endif
