@@ -1,0 +1,142 @@
+/* Small products that stay in the cache, a panel of columns at a time, for the attention kernels. */
+#ifndef LT_KERNELS_ISA_PANEL_H
+#define LT_KERNELS_ISA_PANEL_H
+
+#include "base/sizes.h"
+#include "kernels/isa/vector.h"
+
+#include <stdbool.h>
+
+#if defined(LT_COMPILE_AVX512)
+enum { PANEL_VECTORS = 2, PANEL_ROWS = 8 };
+#elif defined(LT_COMPILE_NEON)
+enum { PANEL_VECTORS = 4, PANEL_ROWS = 6 };
+#else
+enum { PANEL_VECTORS = 2, PANEL_ROWS = 6 };
+#endif
+#define PANEL ((int64_t)PANEL_VECTORS * LT_LANES)
+
+/* Visits a panel's vectors: `part` counts them, and `part * LT_LANES` is the first lane of each. */
+#define EACH_PART(part) _Pragma("GCC unroll 4") for (int64_t part = 0; (part) < PANEL_VECTORS; (part)++)
+
+/* c[rows, PANEL] = a[rows, depth] * b[depth, PANEL]. The elements of `a` are broadcast one by one, so it can
+   have any strides. */
+typedef struct {
+  const float *a, *b;
+  float *c;
+  int64_t a_row, a_step, b_step, c_row;
+  int64_t rows, depth;
+  bool accumulate;
+  const float *decay; /* optional, when accumulating: c's columns are first multiplied by these */
+} panel_product;
+
+LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const int count) {
+  const float *a = product->a + first * product->a_row, *b = product->b;
+  float *c = product->c + first * product->c_row;
+  const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step;
+  const int64_t c_row = product->c_row;
+  vec sums[8][PANEL_VECTORS];
+#pragma GCC unroll 8
+  for (int row = 0; row < count; row++) EACH_PART(part) {
+      sums[row][part] = product->accumulate ? vec_load(c + row * c_row + part * LT_LANES) : vec_splat(0);
+      if (product->decay) sums[row][part] *= vec_load(product->decay + part * LT_LANES);
+    }
+#pragma GCC unroll 2
+  for (int64_t left = product->depth; left > 0; left--, a += a_step, b += b_step) {
+    vec columns[PANEL_VECTORS];
+    EACH_PART(part) columns[part] = vec_load(b + part * LT_LANES);
+#pragma GCC unroll 8
+    for (int row = 0; row < count; row++) {
+      vec factor = vec_splat(a[row * a_row]);
+      EACH_PART(part) sums[row][part] = vec_fma(factor, columns[part], sums[row][part]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int row = 0; row < count; row++)
+    EACH_PART(part) vec_store(c + row * c_row + part * LT_LANES, sums[row][part]);
+}
+
+/* Fewer than four rows cannot hide the latency of the additions, so it ends with two fours if it can. */
+LT_INLINE void multiply_panel(panel_product product) {
+  int64_t row = 0, rows = product.rows;
+  for (; rows - row >= PANEL_ROWS && (PANEL_ROWS == 8 || rows - row != 8); row += PANEL_ROWS)
+    multiply_rows(&product, row, PANEL_ROWS);
+  for (; rows - row >= 4; row += 4) multiply_rows(&product, row, 4);
+  switch (rows - row) {
+  case 3: multiply_rows(&product, row, 3); break;
+  case 2: multiply_rows(&product, row, 2); break;
+  case 1: multiply_rows(&product, row, 1); break;
+  default: break;
+  }
+}
+
+LT_INLINE quad quad_load(const float *from) {
+  quad q;
+  memcpy(&q, from, sizeof q);
+  return q;
+}
+
+LT_INLINE void quad_store(float *to, quad q) {
+  memcpy(to, &q, sizeof q);
+}
+
+LT_INLINE void quad_transpose(quad rows[4]) {
+  quad a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+  quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
+  quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+  rows[0] = (quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+  rows[1] = (quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+  rows[2] = (quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+  rows[3] = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+}
+
+/* Makes the `count` rows, times `factor`, the first columns of panel[width, PANEL], and zeroes the rest. */
+static inline void rows_to_panel(float *panel, float *const *rows, int64_t count, int64_t width,
+                                 float factor) {
+  if (count < PANEL) memset(panel, 0, (size_t)(width * PANEL) * sizeof(float));
+  int64_t whole_lanes = count & ~3, whole_width = width & ~3;
+  for (int64_t lane = 0; lane < whole_lanes; lane += 4) {
+    const float *a = rows[lane], *b = rows[lane + 1], *c = rows[lane + 2], *d = rows[lane + 3];
+    for (int64_t at = 0; at < whole_width; at += 4) {
+      quad block[4] = {quad_load(a + at), quad_load(b + at), quad_load(c + at), quad_load(d + at)};
+      quad_transpose(block);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; i++) quad_store(panel + (at + i) * PANEL + lane, block[i] * factor);
+    }
+  }
+  for (int64_t lane = 0; lane < count; lane++)
+    for (int64_t at = lane < whole_lanes ? whole_width : 0; at < width; at++)
+      panel[at * PANEL + lane] = rows[lane][at] * factor;
+}
+
+/* The reverse, with a factor for each row. */
+static inline void panel_to_rows(float *const *rows, const float *panel, int64_t count, int64_t width,
+                                 const float *factors) {
+  int64_t whole_lanes = count & ~3, whole_width = width & ~3;
+  for (int64_t lane = 0; lane < whole_lanes; lane += 4) {
+    float *to[4] = {rows[lane], rows[lane + 1], rows[lane + 2], rows[lane + 3]};
+    quad factor = quad_load(factors + lane), block[4];
+    for (int64_t at = 0; at < whole_width; at += 4) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; i++) block[i] = quad_load(panel + (at + i) * PANEL + lane) * factor;
+      quad_transpose(block);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; i++) quad_store(to[i] + at, block[i]);
+    }
+  }
+  for (int64_t lane = 0; lane < count; lane++)
+    for (int64_t at = lane < whole_lanes ? whole_width : 0; at < width; at++)
+      rows[lane][at] = panel[at * PANEL + lane] * factors[lane];
+}
+
+/* to[width rounded up to whole panels] = from[width] * factor, then zeros. */
+LT_INLINE void copy_padded(float *to, const float *from, int64_t width, float factor) {
+  int64_t at = 0;
+  for (; at + PANEL <= width; at += PANEL)
+    EACH_PART(part) vec_store(to + at + part * LT_LANES, vec_load(from + at + part * LT_LANES) * factor);
+  if (at == width) return;
+  memset(to + at, 0, PANEL * sizeof(float));
+  for (; at < width; at++) to[at] = from[at] * factor;
+}
+
+#endif
