@@ -119,6 +119,12 @@ function files.append(path, bytes)
   using(core.open_file(path, "append"), function(file) file:write(bytes) end)
 end
 
+--- Returns once a file's contents are on the disk.
+---@param path string
+function files.sync(path)
+  using(core.open_file(path, "append"), function(file) file:sync() end)
+end
+
 --- Makes a folder and any that are missing above it.
 ---@param path string
 function files.make_folder(path)
