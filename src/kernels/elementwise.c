@@ -54,17 +54,6 @@ const char *const lt_function_names[LT_FUNCTION_COUNT] = {
     [LT_FN_SOFTPLUS_BACKWARD] = "softplus_backward",
 };
 
-const lt_elementwise_kernels *lt_elementwise_kernels_for(lt_isa isa) {
-#if defined(__x86_64__)
-  if (isa == LT_ISA_AVX512) return &lt_elementwise_avx512;
-  if (isa == LT_ISA_AVX2) return &lt_elementwise_avx2;
-#elif defined(__aarch64__)
-  if (isa == LT_ISA_NEON) return &lt_elementwise_neon;
-#endif
-  (void)isa;
-  return &lt_elementwise_portable;
-}
-
 static int64_t negate(int64_t a) {
   return (int64_t)(0 - (uint64_t)a);
 }

@@ -2,7 +2,7 @@
 #ifndef LT_KERNELS_ELEMENTWISE_H
 #define LT_KERNELS_ELEMENTWISE_H
 
-#include "base/cpu.h"
+#include "kernels/dispatch.h"
 
 #include <stdint.h>
 
@@ -76,7 +76,10 @@ typedef struct {
 extern const lt_elementwise_kernels lt_elementwise_portable, lt_elementwise_avx2, lt_elementwise_avx512,
     lt_elementwise_neon;
 
-const lt_elementwise_kernels *lt_elementwise_kernels_for(lt_isa isa);
+static inline const lt_elementwise_kernels *lt_elementwise_kernels_for(lt_isa isa) {
+  return LT_FOR_ISA(isa, lt_elementwise_portable, lt_elementwise_avx2, lt_elementwise_avx512,
+                    lt_elementwise_neon);
+}
 
 /* As `map`, with Lua's integer arithmetic: it wraps, and division rounds down. Returns NULL, or what is
    wrong with the data. */

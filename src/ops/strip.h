@@ -12,6 +12,11 @@ typedef struct {
   int64_t stride;
 } lt_strip;
 
+/* The dtype in which elements are computed. */
+static inline lt_dtype lt_dtype_widened(lt_dtype dtype) {
+  return lt_dtype_is_float(dtype) ? LT_FLOAT32 : LT_INT64;
+}
+
 static inline lt_strip lt_strip_of(const lt_tensor *tensor, int64_t offset, int64_t stride) {
   return (lt_strip){(char *)tensor->data + offset * (int64_t)lt_dtype_size(tensor->dtype), tensor->dtype,
                     stride};

@@ -16,6 +16,9 @@ typedef struct {
 /* Follows the memory order of the first output. Fails unless the shapes agree. */
 lt_status lt_walk_plan(lt_walk *walk, const lt_call *call, lt_error *error);
 
+/* For tensors that are known to have one shape; in row-major order. */
+lt_walk lt_walk_pair(const lt_tensor *a, const lt_tensor *b);
+
 static inline int64_t lt_walk_width(const lt_walk *walk) {
   return walk->shape[walk->rank - 1];
 }
@@ -24,15 +27,20 @@ static inline int64_t lt_walk_stride(const lt_walk *walk, const lt_tensor *tenso
   return walk->axes[axis] < 0 ? 1 : tensor->strides[walk->axes[axis]];
 }
 
-/* The rest of the row that holds the `index`th element. */
-static inline lt_strip lt_walk_strip(const lt_walk *walk, const lt_tensor *tensor, int64_t index) {
+/* Where the `index`th element lies, counted in elements. */
+static inline int64_t lt_walk_offset(const lt_walk *walk, const lt_tensor *tensor, int64_t index) {
   int64_t offset = 0;
   for (int axis = walk->rank - 1; axis > 0; axis--) {
     offset += index % walk->shape[axis] * lt_walk_stride(walk, tensor, axis);
     index /= walk->shape[axis];
   }
-  offset += index * lt_walk_stride(walk, tensor, 0);
-  return lt_strip_of(tensor, offset, lt_walk_stride(walk, tensor, walk->rank - 1));
+  return offset + index * lt_walk_stride(walk, tensor, 0);
+}
+
+/* The rest of the row that holds the `index`th element. */
+static inline lt_strip lt_walk_strip(const lt_walk *walk, const lt_tensor *tensor, int64_t index) {
+  return lt_strip_of(tensor, lt_walk_offset(walk, tensor, index),
+                     lt_walk_stride(walk, tensor, walk->rank - 1));
 }
 
 /* How many elements from the `index`th on are in its row and before the `end`th. */
