@@ -69,13 +69,27 @@ static void store_sums(workspace *work, const lt_heads *to, int64_t index, int64
                 factors);
 }
 
-/* False once no key remains. */
-static bool next_block(workspace *work, const lt_attention *attention, lt_span *remaining, key_block *block) {
+static key_block next_block(workspace *work, const lt_attention *attention, lt_span *remaining) {
   int64_t count = take_keys(attention, remaining, work->positions, BLOCK);
   gather_keys(work->k, &attention->k, work->positions, count, attention->width);
   gather_keys(work->v, &attention->v, work->positions, count, attention->width);
-  *block = (key_block){count, work->padded, work->positions, work->k, work->v};
-  return count > 0;
+  return (key_block){count, work->padded, work->positions, work->k, work->v};
+}
+
+/* A head's rows lie too far apart for the processor to see them coming. So while a panel works, it asks for
+   its share of the next block. */
+LT_INLINE void prefetch_keys(const workspace *work, const lt_attention *attention, lt_span remaining,
+                             int64_t index) {
+  int64_t end = lt_min(remaining.end, remaining.first + BLOCK);
+  for (int64_t key = remaining.first + index; key < end; key += work->panel_count) {
+    prefetch_row(heads_at(&attention->k, 0, key), attention->width);
+    prefetch_row(heads_at(&attention->v, 0, key), attention->width);
+  }
+}
+
+LT_INLINE void prefetch_panel(const query_panel *panel, const lt_heads *heads, int64_t width) {
+  for (int64_t lane = 0; lane < panel->count; lane++)
+    prefetch_row(heads_at(heads, panel->head[lane], panel->query[lane]), width);
 }
 
 /* Forward. */
@@ -144,21 +158,35 @@ static void finish_panel(workspace *work, const lt_attention *attention, int64_t
   }
 }
 
+static void start_panel(workspace *work, const lt_attention *attention, int64_t index,
+                        running_softmax *softmax) {
+  load_queries(work, attention, index);
+  if (index + 1 < work->panel_count)
+    prefetch_panel(&work->panels[index + 1], &attention->q, attention->width);
+  EACH_PART(part) {
+    softmax->largest[part] = vec_splat(LT_LOWEST_SCORE);
+    softmax->total[part] = vec_splat(0);
+  }
+}
+
+/* A panel starts with the first block and finishes with the last, so that memory and arithmetic overlap. */
 static void forward(const lt_attention *attention, lt_span rows, void *scratch) {
   workspace work;
   running_softmax softmax[TILE_PANELS];
   lay_out(&work, attention->width, scratch);
   lt_span keys = describe_tile(&work, attention, rows);
-  for (int64_t i = 0; i < work.panel_count; i++) {
-    load_queries(&work, attention, i);
-    EACH_PART(part) {
-      softmax[i].largest[part] = vec_splat(LT_LOWEST_SCORE);
-      softmax[i].total[part] = vec_splat(0);
+  prefetch_panel(&work.panels[0], &attention->q, attention->width);
+  for (bool first = true, last = false; !last; first = false) {
+    key_block block = next_block(&work, attention, &keys);
+    last = keys.first >= keys.end;
+    for (int64_t i = 0; i < work.panel_count; i++) {
+      if (first) start_panel(&work, attention, i, &softmax[i]);
+      if (last) prefetch_panel(&work.panels[i], &attention->out, attention->width);
+      prefetch_keys(&work, attention, keys, i);
+      attend_block(&work, attention, i, block, &softmax[i]);
+      if (last) finish_panel(&work, attention, i, &softmax[i]);
     }
   }
-  for (key_block block; next_block(&work, attention, &keys, &block);)
-    for (int64_t i = 0; i < work.panel_count; i++) attend_block(&work, attention, i, block, &softmax[i]);
-  for (int64_t i = 0; i < work.panel_count; i++) finish_panel(&work, attention, i, &softmax[i]);
 }
 
 /* Backward. It computes each block's weights again, from the statistics that the forward left. */
@@ -278,7 +306,8 @@ static void backward_tile(workspace *work, const lt_attention *attention, lt_spa
     load_queries(work, attention, i);
     load_gradients(work, attention, i, &softmax[i]);
   }
-  for (key_block block; next_block(work, attention, &keys, &block);) {
+  while (keys.first < keys.end) {
+    key_block block = next_block(work, attention, &keys);
     for (int64_t i = 0; i < work->panel_count; i++)
       differentiate_block(work, attention, i, block, &softmax[i]);
     if (!attention->grad_k.data) continue;

@@ -65,15 +65,13 @@ LT_INLINE quad dot_four(const float *q, const float *const keys[4], int64_t padd
 
 /* scores[row, CHUNK] = q[row, padded] * k'. Meanwhile the values are on their way from memory. */
 static void score_chunk(float *scores, const float *q, int64_t rows, const key_chunk *chunk) {
-  enum { CACHE_LINE = 64 / sizeof(float) };
   for (int64_t first = 0; first < chunk->count; first += 4) {
     const float *keys[4];
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
       int64_t key = lt_min(first + i, chunk->count - 1);
       keys[i] = heads_at(&chunk->k, 0, key);
-      for (int64_t at = 0; at < chunk->padded; at += CACHE_LINE)
-        __builtin_prefetch(heads_at(&chunk->v, 0, key) + at, 0, 2);
+      prefetch_row(heads_at(&chunk->v, 0, key), chunk->padded);
     }
     for (int64_t row = 0; row < rows; row++)
       quad_store(scores + row * CHUNK + first, dot_four(q + row * chunk->padded, keys, chunk->padded));

@@ -80,14 +80,22 @@ LT_INLINE void quad_store(float *to, quad q) {
   memcpy(to, &q, sizeof q);
 }
 
+#if defined(__clang__)
+#define QUAD_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define QUAD_SHUFFLE(a, b, ...)                                                                              \
+  __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
 LT_INLINE void quad_transpose(quad rows[4]) {
-  quad a = rows[0], b = rows[1], c = rows[2], d = rows[3];
-  quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-  quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-  rows[0] = (quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-  rows[1] = (quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-  rows[2] = (quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-  rows[3] = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+  quad top_left = QUAD_SHUFFLE(rows[0], rows[1], 0, 4, 1, 5),
+       top_right = QUAD_SHUFFLE(rows[0], rows[1], 2, 6, 3, 7);
+  quad low_left = QUAD_SHUFFLE(rows[2], rows[3], 0, 4, 1, 5),
+       low_right = QUAD_SHUFFLE(rows[2], rows[3], 2, 6, 3, 7);
+  rows[0] = QUAD_SHUFFLE(top_left, low_left, 0, 1, 4, 5);
+  rows[1] = QUAD_SHUFFLE(top_left, low_left, 2, 3, 6, 7);
+  rows[2] = QUAD_SHUFFLE(top_right, low_right, 0, 1, 4, 5);
+  rows[3] = QUAD_SHUFFLE(top_right, low_right, 2, 3, 6, 7);
 }
 
 /* Makes the `count` rows, times `factor`, the first columns of panel[width, PANEL], and zeroes the rest. */

@@ -9,6 +9,11 @@ LT_INLINE float *heads_at(const lt_heads *heads, int64_t head, int64_t position)
   return heads->data + head * heads->head + position * heads->position;
 }
 
+LT_INLINE void prefetch_row(const float *row, int64_t width) {
+  enum { CACHE_LINE = 64 / sizeof(float) };
+  for (int64_t at = 0; at < width; at += CACHE_LINE) __builtin_prefetch(row + at, 0, 2);
+}
+
 LT_INLINE int64_t tag_at(const lt_key_tags *tags, int64_t key) {
   int64_t at = key * tags->stride;
   if (tags->size == sizeof(int64_t)) return ((const int64_t *)tags->data)[at];
