@@ -39,6 +39,11 @@ function json.ordered(object, keys)
   return object
 end
 
+--- Whether the order of its keys is fixed.
+---@param object table
+---@return boolean
+function json.has_order(object) return key_orders[object] ~= nil end
+
 --- An object's keys: sorted, unless it was decoded with `ordered` or given to `json.ordered`.
 ---@param object table
 ---@return any[]
