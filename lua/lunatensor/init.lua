@@ -2,6 +2,7 @@
 
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
+  dataset = { "io.dataset", "new" },
   job = { "util.jobs", "new" },
 }
 
