@@ -1,0 +1,233 @@
+/* Products with int8 and int4 weights. x is quantized too, in blocks of 32 with a scale each, so that an
+   outlier costs only its own block some precision. Within a block the sums are exact. */
+#include "kernels/isa/dot.h"
+#include "kernels/linear.h"
+
+enum {
+  BLOCK_VECTORS = LT_BLOCK_COLUMNS / LT_LANES,
+  PANELS = LT_LANES == 16 ? 4 : 1,
+  VECTORS = PANELS * PANEL_VECTORS,
+  MAX_ROWS = LT_REGISTERS == 32 ? 4
+             : LT_LANES == 8    ? 3
+                                : 1
+};
+
+/* Encoding ---------------------------------------------------------------------------------------------- */
+
+LT_INLINE vec swap_neighbours(vec v) {
+  typedef uint64_t pairs __attribute__((vector_size(4 * LT_LANES)));
+  return (vec)((pairs)v << 32 | (pairs)v >> 32);
+}
+
+/* The largest lane, of values that have no sign, or their NaN. */
+LT_INLINE float largest_magnitude(vec v) {
+#if defined(LT_COMPILE_AVX2)
+  v = larger_magnitude(v, _mm256_permute2f128_ps(v, v, 1));
+  v = larger_magnitude(v, _mm256_permute_ps(v, 0x4e));
+  return larger_magnitude(v, _mm256_permute_ps(v, 0xb1))[0];
+#else
+  int32_t lanes[LT_LANES], largest = 0;
+  memcpy(lanes, &v, sizeof v);
+  for (int i = 0; i < LT_LANES; i++) largest = lanes[i] > largest ? lanes[i] : largest;
+  return lt_bits_float((uint32_t)largest);
+#endif
+}
+
+/* The smallest scale at which the values fit bytes, and the limit of dot.h if there is one. */
+LT_INLINE float choose_scale(const vec values[BLOCK_VECTORS], bool limited) {
+  vec largest = vec_splat(0);
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS / 2; i++) {
+    vec a = values[i], b = values[i + BLOCK_VECTORS / 2];
+    if (limited) {
+      /* The larger of the positive and the negative total is (sum of magnitudes + |sum|) / 2. */
+      vec sum = a + b, magnitudes = vec_abs(a) + vec_abs(b);
+      vec total = magnitudes + swap_neighbours(magnitudes) + vec_abs(sum + swap_neighbours(sum));
+      largest = larger_magnitude(largest, vec_abs(total));
+    } else {
+      largest = larger_magnitude(largest, larger_magnitude(vec_abs(a), vec_abs(b)));
+    }
+  }
+  /* Rounding four values can add 2 to their total, and 126.9 + 2 is still short of 129. */
+  return largest_magnitude(largest) * (limited ? 0.5F / 126.9F : 1.0F / 127);
+}
+
+/* Stores the low bytes, and gives their sum. */
+LT_INLINE int32_t store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
+#if defined(LT_COMPILE_AVX2)
+  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)levels[0], (__m256i)levels[1]),
+                                     _mm256_packs_epi32((__m256i)levels[2], (__m256i)levels[3]));
+  bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  memcpy(to, &bytes, sizeof bytes);
+#else
+  typedef int8_t narrow __attribute__((vector_size(LT_LANES)));
+  LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) {
+    narrow bytes = __builtin_convertvector(levels[i], narrow);
+    memcpy(to + i * LT_LANES, &bytes, sizeof bytes);
+  }
+#endif
+  ivec total = {0};
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) total += levels[i];
+  return (int32_t)vec_sum(__builtin_convertvector(total, vec));
+}
+
+LT_INLINE void encode_block(lt_format format, bool native, const float *x, lt_input_block *block) {
+  vec values[BLOCK_VECTORS];
+  ivec levels[BLOCK_VECTORS];
+  LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) values[i] = vec_load(x + i * LT_LANES);
+  float scale = block->scale = choose_scale(values, dot_limits_inputs(format, native));
+  if (scale > 1e-37F && scale < INFINITY) {
+    LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] =
+        round_to_integers(values[i] * (1 / scale));
+    block->offset = -zero_point(format) * store_bytes(levels, block->values);
+  } else {
+    *block = (lt_input_block){.scale = scale}; /* zeros; times a scale that isn't finite, they give NaN */
+  }
+}
+
+LT_INLINE void encode(lt_format format, bool native, const float *x, int64_t columns, lt_input_block *to) {
+  for (; columns >= LT_BLOCK_COLUMNS; columns -= LT_BLOCK_COLUMNS, x += LT_BLOCK_COLUMNS)
+    encode_block(format, native, x, to++);
+  if (columns == 0) return;
+  float padded[LT_BLOCK_COLUMNS] = {0};
+  memcpy(padded, x, columns * sizeof *x);
+  encode_block(format, native, padded, to);
+}
+
+/* Multiplying ------------------------------------------------------------------------------------------- */
+
+/* One pass of a few rows of x along PANELS whole panels. */
+typedef struct {
+  const uint8_t *x;
+  int64_t x_stride;
+  const uint8_t *panels[PANELS];
+  int64_t blocks;
+  float *sums;
+  int64_t sums_stride;
+} pass;
+
+typedef uvec block_sums[MAX_ROWS][VECTORS];
+
+LT_INLINE const lt_input_block *input_block(const pass *p, int row, int64_t block) {
+  return (const lt_input_block *)(p->x + row * p->x_stride) + block;
+}
+
+LT_INLINE const uint8_t *weight_block(lt_format format, const pass *p, int vector, int64_t block) {
+  return p->panels[vector / PANEL_VECTORS] + block * lt_block_bytes(format);
+}
+
+/* Adds the columns in words `word` and `word + 4` of a block. */
+LT_INLINE void add_words(lt_format format, bool native, int rows, const pass *p, int64_t block, int word,
+                         block_sums sums) {
+  uvec weights[VECTORS][2];
+  LT_UNROLLED for (int v = 0; v < VECTORS; v++) {
+    weights[v][0] = load_bytes(format, weight_block(format, p, v, block), word, v % PANEL_VECTORS);
+    weights[v][1] = load_bytes(format, weight_block(format, p, v, block), word + 4, v % PANEL_VECTORS);
+  }
+  LT_UNROLLED for (int i = 0; i < rows; i++) {
+    const int8_t *values = input_block(p, i, block)->values + 4L * word;
+    uvec inputs[2] = {splat_word(values), splat_word(values + 16)};
+    LT_UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] =
+        dot_add(format, native, sums[i][v], weights[v], inputs);
+  }
+}
+
+/* The float sums stay in memory: a block touches each once, and the registers go to its integer sums. */
+LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p, int64_t block) {
+  block_sums sums;
+  LT_UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i / VECTORS][i % VECTORS] = (uvec){0};
+  LT_UNROLLED for (int word = 0; word < 4; word++) add_words(format, native, rows, p, block, word, sums);
+  vec scales[VECTORS];
+  LT_UNROLLED for (int v = 0; v < VECTORS; v++) scales[v] =
+      load_scales(format, weight_block(format, p, v, block), v % PANEL_VECTORS);
+  LT_UNROLLED for (int i = 0; i < rows; i++) {
+    const lt_input_block *input = input_block(p, i, block);
+    vec scale = vec_splat(input->scale);
+    uvec offset = splat_word(&input->offset);
+    LT_UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
+      float *to = p->sums + i * p->sums_stride + v * LT_LANES;
+      vec total = __builtin_convertvector(dot_total(format, native, sums[i][v], offset), vec);
+      vec_store(to, vec_fma(total, scales[v] * scale, vec_load(to)));
+    }
+  }
+}
+
+/* `ahead` is the distance in bytes to the weights to fetch meanwhile, or 0. */
+LT_INLINE void run_pass(lt_format format, bool native, int rows, pass p, int64_t ahead) {
+  for (int i = 0; i < rows; i++) memset(p.sums + i * p.sums_stride, 0, VECTORS * sizeof(vec));
+  for (int64_t block = 0; block < p.blocks; block++) {
+    LT_UNROLLED for (int v = 0; ahead && v < VECTORS; v += PANEL_VECTORS) {
+      LT_UNROLLED for (int64_t byte = 0; byte < lt_block_bytes(format); byte += LINE_BYTES) {
+        __builtin_prefetch(weight_block(format, &p, v, block) + ahead + byte, 0, 2);
+      }
+    }
+    add_block(format, native, rows, &p, block);
+  }
+}
+
+LT_INLINE void multiply(lt_format format, bool native, const lt_product *product) {
+  const lt_weight *weight = product->weight;
+  const int64_t height = (int64_t)PANELS * LT_PANEL_ROWS;
+  pass p = {.x_stride = product->x_stride,
+            .blocks = lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
+            .sums_stride = product->sums_stride};
+  for (int64_t j = 0; j < product->count; j += height) {
+    int64_t row = product->first + j;
+    for (int64_t i = 0; i < PANELS; i++) /* past the weight's end, the last panel stands in */
+      p.panels[i] = lt_block_at(weight, lt_min(row + i * LT_PANEL_ROWS, weight->rows - 1), 0);
+    for (int64_t i = 0; i < product->rows; i += MAX_ROWS) {
+      int64_t ahead = i == 0 && row + 2 * height <= weight->rows ? PANELS * lt_panel_bytes(weight) : 0;
+      p.x = (const uint8_t *)product->x + i * p.x_stride;
+      p.sums = product->sums + i * p.sums_stride + j;
+      switch (lt_min(MAX_ROWS, product->rows - i)) {
+      case 1: run_pass(format, native, 1, p, ahead); break;
+      case 2: run_pass(format, native, lt_min(2, MAX_ROWS), p, ahead); break;
+      case 3: run_pass(format, native, lt_min(3, MAX_ROWS), p, ahead); break;
+      default: run_pass(format, native, MAX_ROWS, p, ahead);
+      }
+    }
+  }
+}
+
+/* The variants ------------------------------------------------------------------------------------------ */
+
+static void multiply_int8(const lt_product *product) {
+  multiply(LT_FORMAT_INT8, false, product);
+}
+
+static void multiply_int4(const lt_product *product) {
+  multiply(LT_FORMAT_INT4, false, product);
+}
+
+static void encode_int8(const float *x, int64_t columns, void *to) {
+  encode(LT_FORMAT_INT8, false, x, columns, to);
+}
+
+static void encode_int4(const float *x, int64_t columns, void *to) {
+  encode(LT_FORMAT_INT4, false, x, columns, to);
+}
+
+#if LT_HAS_INT8_DOT
+
+static void multiply_int8_dot(const lt_product *product) {
+  multiply(LT_FORMAT_INT8, true, product);
+}
+
+static void multiply_int4_dot(const lt_product *product) {
+  multiply(LT_FORMAT_INT4, true, product);
+}
+
+static void encode_int8_dot(const float *x, int64_t columns, void *to) {
+  encode(LT_FORMAT_INT8, true, x, columns, to);
+}
+
+#endif
+
+const lt_integer_kernels LT_PER_ISA(lt_integers_portable, lt_integers_avx2, lt_integers_avx512,
+                                    lt_integers_neon) = {
+    .int8 = {multiply_int8, encode_int8, sizeof(lt_input_block)},
+    .int4 = {multiply_int4, encode_int4, sizeof(lt_input_block)},
+#if LT_HAS_INT8_DOT
+    .int8_dot = {multiply_int8_dot, encode_int8_dot, sizeof(lt_input_block)},
+    .int4_dot = {multiply_int4_dot, encode_int4, sizeof(lt_input_block)},
+#endif
+};

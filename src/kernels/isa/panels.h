@@ -1,0 +1,73 @@
+/* Reading the blocks of a packed weight as vectors. kernels/weights.h has the layouts. */
+#ifndef LT_KERNELS_ISA_PANELS_H
+#define LT_KERNELS_ISA_PANELS_H
+
+#include "kernels/isa/vector.h"
+#include "kernels/weights.h"
+
+/* For loops with a constant count, so that the arrays that they index live in registers. */
+#define LT_UNROLLED _Pragma("GCC unroll 16")
+
+enum {
+  PANEL_VECTORS = LT_PANEL_ROWS / LT_LANES,
+  LINE_BYTES = 4 * LT_PANEL_ROWS /* a line is one word of each row */
+};
+
+/* Vector `part` of a line. */
+LT_INLINE uvec load_words(const uint8_t *lines, int64_t line, int part) {
+  uvec words;
+  memcpy(&words, lines + line * LINE_BYTES + part * sizeof words, sizeof words);
+  return words;
+}
+
+/* Vector `part` of column `column` of a panel in a float format. */
+LT_INLINE vec load_column(lt_format format, const uint8_t *panel, int64_t column, int part) {
+  if (format == LT_FORMAT_FLOAT32) return (vec)load_words(panel, column, part);
+  if (format == LT_FORMAT_FLOAT16)
+    return vec_load_float16((const uint16_t *)panel + column * LT_PANEL_ROWS + (int64_t)part * LT_LANES);
+  uvec pairs = load_words(panel, column >> 1, part);
+  return (vec)(column & 1 ? pairs & 0xffff0000U : pairs << 16);
+}
+
+/* The unsigned bytes of columns 4 * word to 4 * word + 3 of a block of integers. */
+LT_INLINE uvec load_bytes(lt_format format, const uint8_t *block, int word, int part) {
+  if (format == LT_FORMAT_INT8) return load_words(block, word, part);
+  return load_words(block, word % 4, part) >> (word / 4 * 4) & 0x0f0f0f0fU;
+}
+
+LT_INLINE vec load_scales(lt_format format, const uint8_t *block, int part) {
+  return vec_load_bfloat16((const uint16_t *)(block + lt_value_bytes(format)) + (int64_t)part * LT_LANES);
+}
+
+/* The stored integer that stands for 0. */
+LT_INLINE int zero_point(lt_format format) {
+  return format == LT_FORMAT_INT8 ? 128 : 8;
+}
+
+/* The nearest integers, ties to even, for magnitudes under 2^22. Other values give garbage, but no trap. */
+LT_INLINE ivec round_to_integers(vec v) {
+  const vec shifter = vec_splat(0x1.8p23F);
+  return (ivec)((uvec)(v + shifter) - (uvec)shifter);
+}
+
+/* The larger of two values that have no sign. NaN counts as the largest. */
+LT_INLINE vec larger_magnitude(vec a, vec b) {
+#if defined(LT_COMPILE_AVX2)
+  return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#else
+  return vec_select((ivec)a > (ivec)b, a, b);
+#endif
+}
+
+/* 1 / scale, or 0 where that could overflow. */
+LT_INLINE vec inverse_scale(vec scale) {
+  return vec_select(vec_abs(scale) > 1e-37F, 1.0F / scale, vec_splat(0));
+}
+
+/* The nearest bfloat16, in the high half of each word. */
+LT_INLINE uvec round_to_bfloat16(vec v) {
+  uvec bits = (uvec)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return (uvec)vec_select((ivec)vec_abs(v) > 0x7f800000, (vec)(bits | 0x400000), (vec)rounded) & 0xffff0000U;
+}
+
+#endif

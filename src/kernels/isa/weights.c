@@ -1,0 +1,232 @@
+/* Converting between weights and float32 panels. */
+#include "kernels/isa/panels.h"
+
+/* Transposing ------------------------------------------------------------------------------------------- */
+
+LT_INLINE quad zip_low(quad a, quad b) {
+  return (quad){a[0], b[0], a[1], b[1]};
+}
+
+LT_INLINE quad zip_high(quad a, quad b) {
+  return (quad){a[2], b[2], a[3], b[3]};
+}
+
+LT_INLINE void transpose_four(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
+  quad in[4];
+  LT_UNROLLED for (int i = 0; i < 4; i++) memcpy(&in[i], from + i * from_stride, sizeof(quad));
+  quad a = zip_low(in[0], in[2]), b = zip_low(in[1], in[3]);
+  quad c = zip_high(in[0], in[2]), d = zip_high(in[1], in[3]);
+  quad out[4] = {zip_low(a, b), zip_high(a, b), zip_low(c, d), zip_high(c, d)};
+  LT_UNROLLED for (int i = 0; i < 4; i++) memcpy(to + i * to_stride, &out[i], sizeof(quad));
+}
+
+/* to[columns][rows] = from[rows][columns] */
+LT_INLINE void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t columns, float *to,
+                         int64_t to_stride) {
+  int64_t even_rows = rows & ~3, even_columns = columns & ~3;
+  for (int64_t i = 0; i < even_rows; i += 4)
+    for (int64_t j = 0; j < even_columns; j += 4)
+      transpose_four(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+  if (even_rows == rows && even_columns == columns) return;
+  for (int64_t i = 0; i < rows; i++)
+    for (int64_t j = i < even_rows ? even_columns : 0; j < columns; j++)
+      to[j * to_stride + i] = from[i * from_stride + j];
+}
+
+/* Reading ----------------------------------------------------------------------------------------------- */
+
+/* to[count] = the elements of a plain weight from `index` on, `step` apart. */
+LT_INLINE void read_run(const lt_weight *weight, int64_t index, int64_t step, int64_t count, float *to) {
+  const float *floats = weight->data;
+  const uint16_t *halves = weight->data;
+  lt_format format = weight->format;
+  int64_t i = 0;
+  for (; step == 1 && i + LT_LANES <= count; i += LT_LANES)
+    vec_store(to + i, format == LT_FORMAT_FLOAT32   ? vec_load(floats + index + i)
+                      : format == LT_FORMAT_FLOAT16 ? vec_load_float16(halves + index + i)
+                                                    : vec_load_bfloat16(halves + index + i));
+  for (; i < count; i++)
+    to[i] = format == LT_FORMAT_FLOAT32   ? floats[index + i * step]
+            : format == LT_FORMAT_FLOAT16 ? lt_float16_to_float(halves[index + i * step])
+                                          : lt_bfloat16_to_float(halves[index + i * step]);
+}
+
+static void read_plain_block(const lt_weight *weight, lt_region block, float *to) {
+  int64_t down = weight->row_stride, across = weight->column_stride;
+  int64_t first = block.row * down + block.column * across;
+  if (block.rows * block.columns < LT_BLOCK_VALUES) memset(to, 0, LT_BLOCK_VALUES * sizeof *to);
+  if (across != 1) {
+    for (int64_t j = 0; j < block.columns; j++)
+      read_run(weight, first + j * across, down, block.rows, to + j * LT_PANEL_ROWS);
+  } else if (weight->format == LT_FORMAT_FLOAT32) {
+    transpose((const float *)weight->data + first, down, block.rows, block.columns, to, LT_PANEL_ROWS);
+  } else {
+    float rows[LT_BLOCK_VALUES];
+    for (int64_t i = 0; i < block.rows; i++)
+      read_run(weight, first + i * down, 1, block.columns, rows + i * LT_BLOCK_COLUMNS);
+    transpose(rows, LT_BLOCK_COLUMNS, block.rows, block.columns, to, LT_PANEL_ROWS);
+  }
+}
+
+LT_INLINE void read_floats(lt_format format, const uint8_t *block, float *to) {
+  for (int64_t pair = 0; pair < LT_BLOCK_COLUMNS / 2; pair++) {
+    LT_UNROLLED for (int i = 0; i < 2 * PANEL_VECTORS; i++, to += LT_LANES) {
+      vec_store(to, load_column(format, block, 2 * pair + i / PANEL_VECTORS, i % PANEL_VECTORS));
+    }
+  }
+}
+
+LT_INLINE void read_integers(lt_format format, const uint8_t *block, float *to) {
+  for (int part = 0; part < PANEL_VECTORS; part++, to += LT_LANES) {
+    vec scales = load_scales(format, block, part);
+    for (int word = 0; word < LT_BLOCK_COLUMNS / 4; word++) {
+      uvec bytes = load_bytes(format, block, word, part);
+      LT_UNROLLED for (int64_t i = 0; i < 4; i++) {
+        ivec values = (ivec)(bytes >> (int)(8 * i) & 255) - zero_point(format);
+        vec_store(to + (4L * word + i) * LT_PANEL_ROWS, scales * __builtin_convertvector(values, vec));
+      }
+    }
+  }
+}
+
+static void read_packed_block(lt_format format, const uint8_t *block, float *to) {
+  switch (format) {
+  case LT_FORMAT_FLOAT32: read_floats(LT_FORMAT_FLOAT32, block, to); break;
+  case LT_FORMAT_FLOAT16: read_floats(LT_FORMAT_FLOAT16, block, to); break;
+  case LT_FORMAT_INT8: read_integers(LT_FORMAT_INT8, block, to); break;
+  case LT_FORMAT_INT4: read_integers(LT_FORMAT_INT4, block, to); break;
+  default: read_floats(LT_FORMAT_BFLOAT16, block, to);
+  }
+}
+
+/* The 16 x 32 values are half of each of two stored blocks. */
+static void read_transposed_block(const lt_weight *weight, lt_region block, float *to) {
+  lt_weight stored = lt_weight_transpose(*weight);
+  _Alignas(64) float values[LT_BLOCK_VALUES];
+  if (block.columns <= LT_PANEL_ROWS) memset(to, 0, sizeof values);
+  for (int64_t j = 0; j < block.columns; j += LT_PANEL_ROWS) {
+    read_packed_block(stored.format, lt_block_at(&stored, block.column + j, block.row), values);
+    transpose(values + block.row % LT_BLOCK_COLUMNS * LT_PANEL_ROWS, LT_PANEL_ROWS, LT_PANEL_ROWS,
+              LT_PANEL_ROWS, to + j * LT_PANEL_ROWS, LT_PANEL_ROWS);
+  }
+}
+
+static void read_panel(const lt_weight *weight, lt_region region, float *to) {
+  for (int64_t j = 0; j < region.columns; j += LT_BLOCK_COLUMNS, to += LT_BLOCK_VALUES) {
+    lt_region block = {region.row, region.rows, region.column + j,
+                       lt_min(LT_BLOCK_COLUMNS, region.columns - j)};
+    if (weight->layout == LT_PACKED)
+      read_packed_block(weight->format, lt_block_at(weight, block.row, block.column), to);
+    else if (weight->layout == LT_PACKED_TRANSPOSE)
+      read_transposed_block(weight, block, to);
+    else
+      read_plain_block(weight, block, to);
+  }
+}
+
+static void unpack(const lt_weight *weight, lt_region region, float *to, int64_t stride) {
+  _Alignas(64) float values[LT_BLOCK_VALUES];
+  for (int64_t i = 0; i < region.rows; i += LT_PANEL_ROWS)
+    for (int64_t j = 0; j < region.columns; j += LT_BLOCK_COLUMNS) {
+      lt_region block = {region.row + i, lt_min(LT_PANEL_ROWS, region.rows - i), region.column + j,
+                         lt_min(LT_BLOCK_COLUMNS, region.columns - j)};
+      read_panel(weight, block, values);
+      transpose(values, LT_PANEL_ROWS, block.columns, block.rows, to + i * stride + j, stride);
+    }
+}
+
+/* Writing. Each function below takes the LT_LANES rows of a block that start at `values`. ---------------- */
+
+LT_INLINE vec column_of(const float *values, int64_t column) {
+  return vec_load(values + column * LT_PANEL_ROWS);
+}
+
+LT_INLINE void store_words(uint8_t *lines, int64_t line, int part, uvec words) {
+  memcpy(lines + line * LINE_BYTES + part * sizeof words, &words, sizeof words);
+}
+
+static void write_bfloat16(const float *values, int part, uint8_t *block) {
+  for (int64_t pair = 0; pair < LT_BLOCK_COLUMNS / 2; pair++)
+    store_words(block, pair, part,
+                round_to_bfloat16(column_of(values, 2 * pair)) >> 16 |
+                    round_to_bfloat16(column_of(values, 2 * pair + 1)));
+}
+
+/* The value of each row that is furthest from 0, or its NaN. */
+static vec extreme_value(const float *values) {
+  vec extreme = vec_splat(0);
+  for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
+    vec value = column_of(values, j);
+    extreme = vec_select((ivec)vec_abs(value) > (ivec)vec_abs(extreme), value, extreme);
+  }
+  return extreme;
+}
+
+/* The integers from -zero to zero - 1 that are nearest to value * inverse. */
+LT_INLINE ivec quantize(vec value, vec inverse, int zero) {
+  vec level = vec_min(vec_max(value * inverse, vec_splat((float)-zero)), vec_splat((float)zero - 1));
+  return round_to_integers(level);
+}
+
+/* With 16 levels, it pays to try several places for the extreme value, fit a scale to each by least squares,
+   and keep the best. */
+static vec search_int4_scale(const float *values, vec extreme) {
+  static const float places[] = {-8, -8.8F, -8.4F, -7.6F, -7.2F, -6.8F, 7.4F, 7};
+  vec best = extreme / places[0], best_fit = vec_splat(0);
+  for (size_t i = 0; i < LT_COUNT_OF(places); i++) {
+    vec inverse = inverse_scale(extreme / places[i]), cross = vec_splat(0), square = vec_splat(0);
+    for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
+      vec value = column_of(values, j), level = __builtin_convertvector(quantize(value, inverse, 8), vec);
+      cross = vec_fma(value, level, cross);
+      square = vec_fma(level, level, square);
+    }
+    vec scale = cross / square, fit = scale * cross;
+    best = vec_select(fit > best_fit, scale, best);
+    best_fit = vec_max(fit, best_fit);
+  }
+  return best;
+}
+
+LT_INLINE uvec quantize_word(const float *values, int64_t word, vec inverse, int zero) {
+  uvec bytes = {0};
+  LT_UNROLLED for (int i = 0; i < 4; i++) {
+    bytes |= (uvec)(quantize(column_of(values, 4 * word + i), inverse, zero) + zero) << 8 * i;
+  }
+  return bytes;
+}
+
+static void write_integers(lt_format format, const float *values, int part, uint8_t *block) {
+  vec extreme = extreme_value(values);
+  uvec scales =
+      round_to_bfloat16(format == LT_FORMAT_INT8 ? extreme / -127.5F : search_int4_scale(values, extreme));
+  vec inverse = inverse_scale((vec)scales);
+  for (int64_t line = 0; line < lt_value_bytes(format) / LINE_BYTES; line++) {
+    uvec bytes = quantize_word(values, line, inverse, zero_point(format));
+    if (format == LT_FORMAT_INT4) bytes |= quantize_word(values, line + 4, inverse, zero_point(format)) << 4;
+    store_words(block, line, part, bytes);
+  }
+  uint16_t *stored = (uint16_t *)(block + lt_value_bytes(format));
+  for (int i = 0; i < LT_LANES; i++) stored[part * LT_LANES + i] = (uint16_t)(scales[i] >> 16);
+}
+
+static void write_block(lt_format format, const float *values, uint8_t *block) {
+  if (format == LT_FORMAT_FLOAT32) {
+    memcpy(block, values, LT_BLOCK_VALUES * sizeof *values);
+  } else if (format == LT_FORMAT_FLOAT16) {
+    for (int i = 0; i < LT_BLOCK_VALUES; i++) ((uint16_t *)block)[i] = lt_float_to_float16(values[i]);
+  } else {
+    for (int part = 0; part < PANEL_VECTORS; part++, values += LT_LANES)
+      if (lt_format_is_integer(format))
+        write_integers(format, values, part, block);
+      else
+        write_bfloat16(values, part, block);
+  }
+}
+
+static void write_blocks(lt_format format, const float *panel, int64_t blocks, uint8_t *to) {
+  for (int64_t i = 0; i < blocks; i++)
+    write_block(format, panel + i * LT_BLOCK_VALUES, to + i * lt_block_bytes(format));
+}
+
+const lt_weight_kernels LT_PER_ISA(lt_weights_portable, lt_weights_avx2, lt_weights_avx512,
+                                   lt_weights_neon) = {read_panel, write_blocks, unpack};

@@ -1,0 +1,42 @@
+#include "kernels/weights.h"
+
+#include "base/half.h"
+#include "kernels/dispatch.h"
+
+static float plain_element(const lt_weight *weight, int64_t index) {
+  if (weight->format == LT_FORMAT_FLOAT32) return ((const float *)weight->data)[index];
+  uint16_t half = ((const uint16_t *)weight->data)[index];
+  return weight->format == LT_FORMAT_FLOAT16 ? lt_float16_to_float(half) : lt_bfloat16_to_float(half);
+}
+
+static float packed_element(lt_format format, const uint8_t *block, int64_t row, int64_t column) {
+  const uint16_t *halves = (const uint16_t *)block;
+  if (format == LT_FORMAT_FLOAT32) return ((const float *)block)[column * LT_PANEL_ROWS + row];
+  if (format == LT_FORMAT_FLOAT16) return lt_float16_to_float(halves[column * LT_PANEL_ROWS + row]);
+  if (!lt_format_is_integer(format))
+    return lt_bfloat16_to_float(halves[(column / 2 * LT_PANEL_ROWS + row) * 2 + column % 2]);
+  float scale = lt_bfloat16_to_float(halves[lt_value_bytes(format) / 2 + row]);
+  if (format == LT_FORMAT_INT8)
+    return scale * (float)(block[(column / 4 * LT_PANEL_ROWS + row) * 4 + column % 4] - 128);
+  int byte = block[(column % 16 / 4 * LT_PANEL_ROWS + row) * 4 + column % 4];
+  return scale * (float)((column < 16 ? byte & 15 : byte >> 4) - 8);
+}
+
+void lt_weight_row(const lt_weight *weight, int64_t row, float *to) {
+  if (weight->layout == LT_PACKED) {
+    for (int64_t first = 0; first < weight->columns; first += LT_BLOCK_COLUMNS) {
+      const uint8_t *block = lt_block_at(weight, row, first);
+      for (int64_t i = 0; i < lt_min(LT_BLOCK_COLUMNS, weight->columns - first); i++)
+        to[first + i] = packed_element(weight->format, block, row % LT_PANEL_ROWS, i);
+    }
+  } else if (weight->format == LT_FORMAT_FLOAT32 && weight->column_stride == 1) {
+    memcpy(to, (const float *)weight->data + row * weight->row_stride, weight->columns * sizeof *to);
+  } else {
+    for (int64_t i = 0; i < weight->columns; i++)
+      to[i] = plain_element(weight, row * weight->row_stride + i * weight->column_stride);
+  }
+}
+
+const lt_weight_kernels *lt_weight_kernels_for(const lt_cpu *cpu) {
+  return LT_FOR_ISA(cpu->isa, lt_weights_portable, lt_weights_avx2, lt_weights_avx512, lt_weights_neon);
+}

@@ -1,0 +1,200 @@
+/* linear(x, residual?, weight, bias?, ...) -> y, ... = activation(x weight^T + bias) + residual
+   gated_linear(x, residual?, gate, bias?, up, bias?) -> activation(x gate^T + bias) * (x up^T + bias) +
+   residual linear_transposed(x, residual?, weight, bias?) -> activation(x weight + bias) + residual, in
+   float32 always
+
+   The integers are the activation and the format of each weight. `linear` takes up to three weights, which
+   share the pass over x, and gives an output for each. Only a lone output may have a residual, which may be
+   that output itself. All but the weights are float32 rows. */
+#include "kernels/linear.h"
+#include "ops/product.h"
+
+#include <string.h>
+
+enum { MAX_WEIGHTS = 3, MAX_TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 14 };
+enum { ENCODE, MULTIPLY }; /* the phases */
+
+typedef struct {
+  lt_weight weights[MAX_WEIGHTS];
+  const lt_multiplier *multiplier; /* one serves all the weights */
+  int64_t rows, x_stride, residual_stride, y_strides[MAX_WEIGHTS];
+  int64_t tile_rows, tile_columns, column_tiles;
+  bool gated, transposed;
+} linear_plan;
+_Static_assert(sizeof(linear_plan) <= LT_PLAN_BYTES, "the plan fits");
+
+static const lt_tensor *bias_of(const lt_call *call, int weight) {
+  return call->inputs[3 + 2 * weight];
+}
+
+static int64_t encoded_stride(const linear_plan *plan) {
+  return lt_divide_up(plan->weights[0].columns, LT_BLOCK_COLUMNS) * plan->multiplier->block_bytes;
+}
+
+static int64_t rows_encoded_at_once(const linear_plan *plan) {
+  return lt_divide_up(ENCODED_AT_ONCE, plan->weights[0].columns + 1);
+}
+
+/* The rows of a tile's sums are a line longer than need be, so that they don't compete for cache sets. */
+static int64_t sums_stride(const linear_plan *plan) {
+  return plan->tile_columns + 16;
+}
+
+static lt_status read_weight(lt_call *call, int index, int64_t depth, lt_error *error) {
+  linear_plan *plan = (linear_plan *)call->plan;
+  int output = plan->gated ? 0 : index;
+  lt_rows y;
+  LT_REQUIRE(lt_as_rows(call->outputs[output], LT_FLOAT32, &y) && y.count == plan->rows, error);
+  LT_REQUIRE(!bias_of(call, index) || lt_is_dense(bias_of(call, index), LT_FLOAT32, y.width), error);
+  lt_weight *weight = &plan->weights[index];
+  int64_t rows = plan->transposed ? depth : y.width, columns = plan->transposed ? y.width : depth;
+  LT_TRY(lt_as_weight(call->inputs[2 + 2 * index], call->integers[1 + index], rows, columns, weight, error));
+  if (plan->transposed) *weight = lt_weight_transpose(*weight);
+  const lt_multiplier *multiplier = lt_multiplier_for(call->cpu, weight);
+  LT_REQUIRE(index == 0 || multiplier == plan->multiplier, error);
+  plan->multiplier = multiplier;
+  plan->y_strides[output] = y.stride;
+  return LT_OK;
+}
+
+static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
+  linear_plan *plan = (linear_plan *)call->plan;
+  LT_REQUIRE(weights >= 1 && weights <= MAX_WEIGHTS, error);
+  LT_TRY(lt_expect_operands(call, 2 + 2 * weights, 0xaaU, plan->gated ? 1 : weights, error));
+  LT_TRY(lt_expect_attributes(call, 1 + weights, 0, error));
+  LT_REQUIRE(call->integers[0] >= 0 && call->integers[0] < LT_ACTIVATION_COUNT, error);
+  lt_rows x, residual = {0};
+  LT_REQUIRE(lt_as_rows(call->inputs[0], LT_FLOAT32, &x), error);
+  if (call->inputs[1]) {
+    LT_REQUIRE(call->output_count == 1 && lt_same_shape(call->inputs[1], call->outputs[0]), error);
+    LT_REQUIRE(lt_as_rows(call->inputs[1], LT_FLOAT32, &residual), error);
+  }
+  plan->rows = x.count, plan->x_stride = x.stride, plan->residual_stride = residual.stride;
+  for (int i = 0; i < weights; i++) LT_TRY(read_weight(call, i, x.width, error));
+  return LT_OK;
+}
+
+/* Tall tiles use each weight many times for one fetch. Narrow ones leave enough tiles to share. A tile of few
+   rows takes as long as its weights take to fetch. */
+static void divide(linear_plan *plan, int outputs) {
+  int64_t depth = lt_max(1, plan->weights[0].columns) * (plan->gated ? 2 : 1), width = 0;
+  for (int i = 0; i < outputs; i++) width += plan->weights[i].rows;
+  int64_t tallest = lt_min(MAX_TILE_ROWS, lt_max(24, 2L * LT_TILE_PRODUCTS / LT_STRIP_ROWS / depth));
+  plan->tile_rows = lt_even_share(plan->rows, tallest, 12);
+  int64_t widest = lt_min(MAX_TILE_COLUMNS, LT_TILE_PRODUCTS / lt_max(plan->tile_rows, 24) / depth);
+  int64_t shared = width * lt_min(16, lt_divide_up(plan->rows, plan->tile_rows)) / 12;
+  plan->tile_columns = lt_max(1, lt_min(widest, shared) / LT_STRIP_ROWS) * LT_STRIP_ROWS;
+  for (int i = 0; i < outputs; i++)
+    plan->column_tiles += lt_divide_up(plan->weights[i].rows, plan->tile_columns);
+}
+
+static lt_status prepare(lt_call *call, int weights, lt_error *error) {
+  linear_plan *plan = (linear_plan *)call->plan;
+  LT_TRY(read_operands(call, weights, error));
+  divide(plan, call->output_count);
+  if (plan->column_tiles == 0) return LT_OK;
+  if (plan->multiplier->encode) {
+    call->tiles[ENCODE] = lt_divide_up(plan->rows, rows_encoded_at_once(plan));
+    call->shared_bytes = plan->rows * encoded_stride(plan);
+  }
+  call->tiles[MULTIPLY] = lt_divide_up(plan->rows, plan->tile_rows) * plan->column_tiles;
+  call->scratch_bytes =
+      (LT_PRODUCT_SCRATCH + (plan->gated ? 2 : 1) * plan->tile_rows * sums_stride(plan)) * sizeof(float);
+  for (int i = 0; i < weights; i++)
+    call->flops += 2.0 * (double)plan->rows * (double)(plan->weights[i].rows * plan->weights[i].columns);
+  return LT_OK;
+}
+
+static lt_status prepare_linear(lt_call *call, lt_error *error) {
+  return prepare(call, call->output_count, error);
+}
+
+static lt_status prepare_gated(lt_call *call, lt_error *error) {
+  ((linear_plan *)call->plan)->gated = true;
+  return prepare(call, 2, error);
+}
+
+static lt_status prepare_transposed(lt_call *call, lt_error *error) {
+  ((linear_plan *)call->plan)->transposed = true;
+  return prepare(call, 1, error);
+}
+
+static void encode_rows(const lt_call *call, int64_t tile) {
+  const linear_plan *plan = (const linear_plan *)call->plan;
+  const float *x = call->inputs[0]->data;
+  int64_t count = rows_encoded_at_once(plan), stride = encoded_stride(plan);
+  for (int64_t row = tile * count; row < lt_min(plan->rows, (tile + 1) * count); row++)
+    plan->multiplier->encode(x + row * plan->x_stride, plan->weights[0].columns,
+                             (uint8_t *)call->shared + row * stride);
+}
+
+/* The part of one output that a tile computes. */
+typedef struct {
+  int output;
+  int64_t row, rows, column, columns;
+} linear_tile;
+
+static linear_tile locate(const linear_plan *plan, int64_t index) {
+  linear_tile tile = {.row = index / plan->column_tiles * plan->tile_rows,
+                      .column = index % plan->column_tiles * plan->tile_columns};
+  while (tile.column >= plan->weights[tile.output].rows)
+    tile.column -= lt_round_up(plan->weights[tile.output++].rows, plan->tile_columns);
+  tile.rows = lt_min(plan->tile_rows, plan->rows - tile.row);
+  tile.columns = lt_min(plan->tile_columns, plan->weights[tile.output].rows - tile.column);
+  return tile;
+}
+
+static void multiply(const lt_call *call, linear_tile tile, int weight, float *sums, float *scratch) {
+  const linear_plan *plan = (const linear_plan *)call->plan;
+  if (plan->weights[weight].columns == 0) {
+    memset(sums, 0, tile.rows * sums_stride(plan) * sizeof *sums);
+    return;
+  }
+  const uint8_t *x = plan->multiplier->encode ? call->shared : call->inputs[0]->data;
+  int64_t stride = plan->multiplier->encode ? encoded_stride(plan) : plan->x_stride * (int64_t)sizeof(float);
+  plan->multiplier->multiply(&(lt_product){.x = x + tile.row * stride,
+                                           .x_stride = stride,
+                                           .rows = tile.rows,
+                                           .weight = &plan->weights[weight],
+                                           .first = tile.column,
+                                           .count = tile.columns,
+                                           .sums = sums,
+                                           .sums_stride = sums_stride(plan),
+                                           .scratch = scratch});
+}
+
+static float *floats_at(const lt_tensor *optional, int64_t offset) {
+  return optional ? (float *)optional->data + offset : NULL;
+}
+
+static void compute(const lt_call *call, linear_tile tile, float *scratch) {
+  const linear_plan *plan = (const linear_plan *)call->plan;
+  float *sums = scratch + LT_PRODUCT_SCRATCH, *factors = sums + plan->tile_rows * sums_stride(plan);
+  lt_epilogue epilogue = {.bias = floats_at(bias_of(call, tile.output), tile.column),
+                          .activation = (lt_activation)call->integers[0]};
+  multiply(call, tile, tile.output, sums, scratch);
+  if (plan->gated) {
+    multiply(call, tile, 1, factors, scratch);
+    epilogue.factor_bias = floats_at(bias_of(call, 1), tile.column);
+  }
+  const lt_float_kernels *kernels = lt_float_kernels_for(call->cpu);
+  for (int64_t i = 0; i < tile.rows; i++) {
+    epilogue.sums = sums + i * sums_stride(plan);
+    epilogue.factor = plan->gated ? factors + i * sums_stride(plan) : NULL;
+    epilogue.residual = floats_at(call->inputs[1], (tile.row + i) * plan->residual_stride + tile.column);
+    kernels->finish(
+        &epilogue, tile.columns,
+        floats_at(call->outputs[tile.output], (tile.row + i) * plan->y_strides[tile.output] + tile.column));
+  }
+}
+
+static void run_tile(const lt_call *call, int phase, int64_t tile, void *scratch) {
+  if (phase == ENCODE)
+    encode_rows(call, tile);
+  else
+    compute(call, locate((const linear_plan *)call->plan, tile), scratch);
+}
+
+const lt_op lt_linear_op = {"linear", prepare_linear, run_tile};
+const lt_op lt_gated_linear_op = {"gated_linear", prepare_gated, run_tile};
+const lt_op lt_linear_transposed_op = {"linear_transposed", prepare_transposed, run_tile};
