@@ -1,5 +1,5 @@
 std = "lua54"
-max_line_length = 120
+max_line_length = false -- StyLua sets the width.
 self = false
 exclude_files = { "build" }
 files["spec"] = { std = "+busted" }

@@ -3,6 +3,11 @@
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
   dataset = { "io.dataset", "new" },
+  from_bytes = { "tensor.memory", "from_bytes" },
+  is_tensor = { "tensor.class", "is" },
+  size = { "tensor.size", "new" },
+  tensor = { "tensor.memory", "tensor" },
+  value_and_grad = { "tensor.gradients", "value_and_grad" },
   job = { "util.jobs", "new" },
 }
 
@@ -10,6 +15,7 @@ return setmetatable({}, {
   __index = function(lt, name)
     local entry = PUBLIC[name]
     if not entry then return nil end
+    require("lunatensor.tensor")
     local module = require("lunatensor." .. entry[1])
     lt[name] = entry[2] and module[entry[2]] or module
     return lt[name]

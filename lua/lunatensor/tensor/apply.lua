@@ -1,0 +1,45 @@
+--- The one door. Every op goes this way: the gradient tape, the sharding rule, and then a trace or the eager machine.
+
+local class = require("lunatensor.tensor.class")
+local errors = require("lunatensor.util.errors")
+local scope = require("lunatensor.tensor.scope")
+
+-- These three are written with ops, so they are loaded at the first call.
+local eager, sharding, views
+
+local function load_stages()
+  eager = require("lunatensor.tensor.eager")
+  sharding = require("lunatensor.tensor.sharding")
+  views = require("lunatensor.tensor.views")
+end
+
+local function dispatch(current, op, attributes, inputs, results)
+  for i = 1, #inputs do
+    if inputs[i] and inputs[i]._placement then return sharding.run(op, attributes, inputs, results) end
+  end
+  if current.trace then return current.trace:record(op, attributes, inputs, results) end
+  return eager:lower(op, attributes, inputs, results)
+end
+
+--- Applies an op to a list of tensors, which it may change, and returns the list of outputs.
+---@param op lt.Op
+---@param attributes table
+---@param inputs (lt.Tensor|false)[]
+---@return lt.Tensor[]
+return function(op, attributes, inputs)
+  if not views then load_stages() end
+  local current = scope.current()
+  local find = op.strides and views.handle or views.read
+  for i = 1, #inputs do
+    if inputs[i] then inputs[i] = find(current, class.expect(op.name, inputs[i])) end
+  end
+  local results = eager.results(op, attributes, inputs)
+  if op.strides then results[1]._strides = views.strides(op, attributes, inputs[1], results[1]._shape) end
+  if #results[1]._shape > 8 then errors.raise("%s: a tensor has at most 8 axes", op.name) end
+  local outputs = dispatch(current, op, attributes, inputs, results)
+  if op.strides then views.adopt(outputs[1], inputs[1], op, attributes) end
+  for _, tape in ipairs(current.tapes) do
+    tape:record(op, attributes, inputs, outputs)
+  end
+  return outputs
+end

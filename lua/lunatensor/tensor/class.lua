@@ -1,0 +1,92 @@
+--- What a tensor is. Its methods are added by the files that define the ops.
+
+local errors = require("lunatensor.util.errors")
+local scope = require("lunatensor.tensor.scope")
+
+--- All that shape rules and lowering may look at.
+---@class lt.Layout
+---@field _shape lt.Shape
+---@field _dtype lt.Dtype
+---@field _strides? lt.Dim[] nil if it is dense, as every tensor is but a view
+---@field _packing? { bytes: integer } set if its memory is a packed layout of that many bytes
+
+--- Its elements are in one of three places: `_native` memory, the `_value` of a trace, or `_pieces` on ranks.
+---@class lt.Tensor: lt.Layout
+---@field _native? lt.Native
+---@field _trace? lt.Trace
+---@field _value? lt.Value
+---@field _placement? lt.Placement
+---@field _pieces? lt.Tensor[] one for each of this process's ranks
+---@field _reduced? lt.Tensor the sum of partial pieces, once it is known
+---@field _base? lt.Tensor for a view: the tensor, not itself a view, that owns the elements
+---@field _chain? lt.ViewStep[] for a view: the way from `_base` to it
+---@field _version? integer a view whose version is not its base's must be derived again
+---@field _captured? boolean some graph refers to it
+---@field _constant? boolean nothing ever writes to it, so passes may fold it
+---@field _closed? boolean
+---@operator add(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator sub(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator mul(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator div(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator mod(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator pow(lt.Tensor|lt.Size|number): lt.Tensor
+---@operator unm: lt.Tensor
+local Tensor = { __name = "tensor" }
+Tensor.__index = Tensor
+
+local class = { Tensor = Tensor }
+
+---@param fields table
+---@return lt.Tensor
+function class.new(fields) return setmetatable(fields, Tensor) end
+
+---@param value any
+---@return boolean
+function class.is(value) return getmetatable(value) == Tensor end
+
+--- The kind, for `check`.
+---@type lt.Kind
+class.kind = {
+  expected = "a tensor",
+  accept = function(value) return getmetatable(value) == Tensor and value or nil end,
+}
+
+--- Returns the value if it is a tensor, and raises if not.
+---@param caller string
+---@param value any
+---@return lt.Tensor
+function class.expect(caller, value)
+  if getmetatable(value) ~= Tensor then
+    errors.raise("%s: expected a tensor, not %s", caller, errors.describe(value))
+  end
+  return value
+end
+
+--- Tells the views of `x`, and the programs that read it, that it has other memory now.
+---@param x lt.Tensor
+function class.outdate(x)
+  x._version = (x._version or 0) + 1
+  if x._captured then scope.changes = scope.changes + 1 end
+end
+
+local CONTENTS = { "_shape", "_dtype", "_strides", "_packing", "_native", "_placement", "_pieces", "_reduced" }
+
+---@param x lt.Tensor
+---@param source lt.Tensor
+function class.take_contents(x, source)
+  for _, field in ipairs(CONTENTS) do
+    x[field] = source[field]
+  end
+end
+
+--- Gives `x` the memory of `source`, a new dense tensor that nothing else uses. This is how a parameter is packed,
+--- promoted or sharded while modules, graphs and optimizers keep their references to it.
+---@param x lt.Tensor
+---@param source lt.Tensor
+function class.rebind(x, source)
+  class.take_contents(x, source)
+  x._base, x._chain = nil, nil
+  class.outdate(x)
+end
+
+return class

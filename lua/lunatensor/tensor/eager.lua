@@ -1,0 +1,42 @@
+--- The machine that runs each C op at once, on tensors with native memory.
+
+local Machine = require("lunatensor.tensor.machine")
+local class = require("lunatensor.tensor.class")
+local core = require("lunatensor.util.core")
+local dtypes = require("lunatensor.tensor.dtypes")
+local execute = require("lunatensor.tensor.execute")
+local shapes = require("lunatensor.tensor.shapes")
+
+---@class lt.EagerMachine: lt.Machine
+local eager = setmetatable({ shares_values = false }, Machine)
+
+local NONE = {}
+
+---@return lt.Tensor
+function eager:allocate(shape, dtype)
+  return class.new({ _shape = shape, _dtype = dtype, _native = core.new_tensor(dtype, shape) })
+end
+
+---@param x lt.Tensor
+---@return lt.Tensor
+function eager:view(x, shape, strides, offset)
+  local native = x._native:view(x._dtype, shape, strides, (offset or 0) * dtypes.bytes[x._dtype])
+  strides = shapes.unless_dense(shape, strides)
+  return class.new({ _shape = shape, _dtype = x._dtype, _strides = strides, _native = native })
+end
+
+local function natives(operands)
+  local list = {}
+  for i = 1, #operands do
+    list[i] = operands[i] and operands[i]._native
+  end
+  return list
+end
+
+function eager:run(name, instruction)
+  local inputs, outputs = natives(instruction.inputs or NONE), natives(instruction.outputs)
+  local run = core.start_op(name, inputs, outputs, instruction.integers or NONE, instruction.reals or NONE)
+  execute(run, { { op = name } })
+end
+
+return eager
