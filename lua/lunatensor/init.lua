@@ -9,6 +9,7 @@ local PUBLIC = {
   tensor = { "tensor.memory", "tensor" },
   value_and_grad = { "tensor.gradients", "value_and_grad" },
   job = { "util.jobs", "new" },
+  safetensors = { "io.safetensors", "public" },
 }
 
 return setmetatable({}, {
