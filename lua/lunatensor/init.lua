@@ -3,6 +3,16 @@
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
   dataset = { "io.dataset", "new" },
+  zeros = { "tensor.ops.create", "zeros" },
+  ones = { "tensor.ops.create", "ones" },
+  full = { "tensor.ops.create", "full" },
+  arange = { "tensor.ops.create", "arange" },
+  seed = { "tensor.ops.random", "seed" },
+  rand = { "tensor.ops.random", "rand" },
+  randn = { "tensor.ops.random", "randn" },
+  cat = { "tensor.ops.join", "cat" },
+  stack = { "tensor.ops.join", "stack" },
+  where = { "tensor.ops.arithmetic", "where" },
   from_bytes = { "tensor.memory", "from_bytes" },
   is_tensor = { "tensor.class", "is" },
   size = { "tensor.size", "new" },

@@ -26,6 +26,7 @@ void lt_open_runtime(lua_State *L);
 void lt_open_native(lua_State *L);
 void lt_open_run(lua_State *L);
 void lt_open_files(lua_State *L);
+void lt_open_elementwise(lua_State *L);
 void lt_open_json(lua_State *L);
 void lt_open_encoding(lua_State *L);
 void lt_open_tokenizer(lua_State *L);

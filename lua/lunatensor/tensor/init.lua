@@ -3,8 +3,16 @@
 local class = require("lunatensor.tensor.class")
 
 require("lunatensor.tensor.memory")
+require("lunatensor.tensor.ops.arithmetic")
 require("lunatensor.tensor.ops.collectives")
 require("lunatensor.tensor.ops.copy")
+require("lunatensor.tensor.ops.create")
+require("lunatensor.tensor.ops.elementwise")
+require("lunatensor.tensor.ops.join")
+require("lunatensor.tensor.ops.lines")
+require("lunatensor.tensor.ops.random")
+require("lunatensor.tensor.ops.reduce")
 require("lunatensor.tensor.ops.views")
+require("lunatensor.tensor.printing")
 
 return class

@@ -1,0 +1,61 @@
+---@meta
+--- The tensor methods that tensor/ops makes from tables.
+
+---@alias lt.Unary fun(self: lt.Tensor): lt.Tensor
+---@alias lt.Binary fun(self: lt.Tensor, other: lt.Operand): lt.Tensor
+---@alias lt.Reduction fun(self: lt.Tensor, axes?: integer|integer[], options?: lt.ReduceOptions): lt.Tensor
+---@alias lt.AlongAxis fun(self: lt.Tensor, axis?: integer): lt.Tensor
+
+---@class lt.Tensor
+---@field neg lt.Unary
+---@field abs lt.Unary
+---@field sign lt.Unary
+---@field floor lt.Unary
+---@field exp lt.Unary
+---@field log lt.Unary
+---@field sqrt lt.Unary
+---@field rsqrt lt.Unary
+---@field sin lt.Unary
+---@field cos lt.Unary
+---@field erf lt.Unary
+---@field tanh lt.Unary
+---@field sigmoid lt.Unary
+---@field relu lt.Unary
+---@field gelu lt.Unary
+---@field gelu_tanh lt.Unary
+---@field silu lt.Unary
+---@field softplus lt.Unary
+---@field logical_not lt.Unary
+---@field isfinite lt.Unary
+---@field add lt.Binary
+---@field sub lt.Binary
+---@field mul lt.Binary
+---@field div lt.Binary
+---@field floor_divide lt.Binary
+---@field mod lt.Binary
+---@field pow lt.Binary
+---@field minimum lt.Binary
+---@field maximum lt.Binary
+---@field eq lt.Binary
+---@field ne lt.Binary
+---@field lt lt.Binary
+---@field le lt.Binary
+---@field gt lt.Binary
+---@field ge lt.Binary
+---@field logical_and lt.Binary
+---@field logical_or lt.Binary
+---@field add_ lt.Binary writes in place, and returns self
+---@field sub_ lt.Binary writes in place, and returns self
+---@field mul_ lt.Binary writes in place, and returns self
+---@field div_ lt.Binary writes in place, and returns self
+---@field sum lt.Reduction
+---@field mean lt.Reduction
+---@field max lt.Reduction
+---@field min lt.Reduction
+---@field argmax lt.Reduction
+---@field argmin lt.Reduction
+---@field any lt.Reduction
+---@field all lt.Reduction
+---@field softmax lt.AlongAxis
+---@field log_softmax lt.AlongAxis
+---@field cumsum lt.AlongAxis

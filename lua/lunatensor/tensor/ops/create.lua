@@ -1,0 +1,122 @@
+--- Tensors made from a shape and a few numbers.
+
+local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
+local dims = require("lunatensor.tensor.dims")
+local dtypes = require("lunatensor.tensor.dtypes")
+local errors = require("lunatensor.util.errors")
+local ops = require("lunatensor.tensor.ops")
+local shapes = require("lunatensor.tensor.shapes")
+local size = require("lunatensor.tensor.size")
+local views = require("lunatensor.tensor.views")
+
+---@class lt.Tensor
+local Tensor = class.Tensor
+
+local create = {}
+
+local DTYPE = check.default(dtypes.kind, "float32")
+local RANGES =
+  { bool = { 0, 1 }, uint8 = { 0, 255 }, int32 = { -2 ^ 31, 2 ^ 31 - 1 }, int64 = { -math.huge, math.huge } }
+
+--- The number or dim with which `full` writes a user's value.
+local function held(caller, value, dtype)
+  if type(value) == "boolean" then return value and 1 or 0 end
+  if type(value) == "number" and dtypes.is_float[dtype] then return value end
+  local dim, range = size.to_dim(value), RANGES[dtype]
+  if not dim or (range and type(dim) == "number" and (dim < range[1] or dim > range[2])) then
+    errors.raise("%s: expected a number that %s can hold, not %s", caller, dtype, errors.describe(value))
+  end
+  return dim
+end
+
+local function full(caller, shape, value, dtype)
+  dtype = check.argument(caller, "the dtype", dtype, DTYPE)
+  return ops.full({ shape = shapes.argument(caller, shape), value = held(caller, value, dtype), dtype = dtype })
+end
+
+---@param shape (integer|lt.Size)[]
+---@param value number|boolean|lt.Size
+---@param dtype? lt.Dtype float32 by default
+---@return lt.Tensor
+function create.full(shape, value, dtype) return full("full", shape, value, dtype) end
+
+---@param shape (integer|lt.Size)[]
+---@param dtype? lt.Dtype float32 by default
+---@return lt.Tensor
+function create.zeros(shape, dtype) return full("zeros", shape, 0, dtype) end
+
+---@param shape (integer|lt.Size)[]
+---@param dtype? lt.Dtype float32 by default
+---@return lt.Tensor
+function create.ones(shape, dtype) return full("ones", shape, 1, dtype) end
+
+--- Writes one value, which may be a 0-d tensor, to every element.
+---@param value lt.Operand
+---@return lt.Tensor self
+function Tensor:fill_(value)
+  local dtype = class.expect("fill_", self)._dtype
+  views.write("fill_", self, class.is(value) and value --[[@as lt.Tensor]] or full("fill_", {}, value, dtype))
+  return self
+end
+
+-- `start` and `step` are dims, or for a float dtype any numbers.
+ops.define({
+  name = "arange",
+  shape = function(a) return { a.count }, a.dtype end,
+  lower = function(machine, a, _, results)
+    local y, integers, reals = machine:allocate(results[1]._shape, a.dtype), {}, {}
+    for i, value in ipairs({ a.start, a.step }) do
+      local dim = size.to_dim(value)
+      integers[i], reals[i] = dim or 0, dim and 0 or value
+    end
+    machine:run("arange", { outputs = { y }, integers = integers, reals = reals })
+    return y
+  end,
+  gradient = false,
+})
+
+local BOUND =
+  check.either(size.kind, check.kind("a finite number", function(v) return type(v) == "number" and v - v == 0 end))
+
+local function count_steps(start, stop, step)
+  if size.to_dim(start) and size.to_dim(stop) and size.to_dim(step) then
+    local sign = step > 0 and 1 or -1
+    local span = sign * (stop - start)
+    return dims.max(sign == step and span or dims.floor_div(span + sign * step - 1, sign * step), 0)
+  end
+  local function number(value) return type(value) == "number" and value or dims.pin(value) end
+  return math.ceil(math.min(math.max((number(stop) - number(start)) / step, 0), 2 ^ 62))
+end
+
+--- `arange(stop)` or `arange(start, stop, step)`: from `start`, 0 by default, up to but without `stop`. The last
+--- argument may be a dtype; by default it is int64, or float32 if a number has a fraction.
+---@param ... number|lt.Size|lt.Dtype
+---@return lt.Tensor
+function create.arange(...)
+  local bounds, count, dtype = { ... }, select("#", ...), nil
+  while count > 0 and bounds[count] == nil do
+    count = count - 1
+  end
+  if type(bounds[count]) == "string" then
+    dtype, count = check.argument("arange", "the dtype", bounds[count], dtypes.kind), count - 1
+  end
+  if count < 1 or count > 3 then
+    errors.raise("arange: takes a stop, or a start, a stop and a step, not %d numbers", count)
+  end
+  local start = count > 1 and check.argument("arange", "the start", bounds[1], BOUND) or 0
+  local stop = check.argument("arange", "the stop", bounds[math.min(count, 2)], BOUND)
+  local step = count > 2 and check.argument("arange", "the step", bounds[3], BOUND) or 1
+  if type(step) ~= "number" then step = dims.pin(step) end
+  if step == 0 then errors.raise("arange: the step must not be 0") end
+  dtype = dtype or size.to_dim(start) and size.to_dim(stop) and size.to_dim(step) and "int64" or "float32"
+  local length = shapes.validate("arange", { count_steps(start, stop, step) })[1]
+  if not dtypes.is_float[dtype] then
+    held("arange", step, "int64")
+    held("arange", start, dtype)
+    if length ~= 0 then held("arange", start + (length - 1) * step, dtype) end
+  end
+  return ops.arange({ start = start, step = step, count = length, dtype = dtype })
+end
+
+return create
