@@ -18,6 +18,7 @@ local PUBLIC = {
   size = { "tensor.size", "new" },
   tensor = { "tensor.memory", "tensor" },
   value_and_grad = { "tensor.gradients", "value_and_grad" },
+  nn = { "nn" },
   job = { "util.jobs", "new" },
   safetensors = { "io.safetensors", "public" },
 }

@@ -1,0 +1,157 @@
+--- The standard layers. They start as PyTorch's do.
+
+local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
+local create = require("lunatensor.tensor.ops.create")
+local module = require("lunatensor.nn.module")
+local ops = require("lunatensor.tensor.ops")
+local parameters = require("lunatensor.nn.parameters")
+local random = require("lunatensor.tensor.ops.random")
+local tables = require("lunatensor.util.tables")
+
+local ON = check.default(check.boolean, true)
+
+local function width(caller, name, value) return check.argument(caller, name, value, check.positive_integer) end
+
+---@class lt.Linear: lt.Module
+---@field weight lt.Tensor [out_features, in_features], or the reverse if it is `transposed`
+---@field bias? lt.Tensor
+---@field in_features integer
+---@field out_features integer
+---@field transposed? boolean
+---@field adapter? fun(x: lt.Tensor, y: lt.Tensor): lt.Tensor gives the result, from the input and the plain result
+local Linear = module.class("Linear")
+
+---@param in_features integer
+---@param out_features integer
+---@param options? { bias?: boolean, transposed?: boolean }
+function Linear:init(in_features, out_features, options)
+  options = check.options("Linear", options, { bias = ON, transposed = check.boolean })
+  self.in_features = width("Linear", "the input width", in_features)
+  self.out_features = width("Linear", "the output width", out_features)
+  self.transposed = options.transposed
+  local bound = 1 / math.sqrt(in_features)
+  local function uniform(shape)
+    return ops.uniform(random.key(), { shape = shape, dtype = "float32", low = -bound, high = bound })
+  end
+  local rows, columns = self.out_features, self.in_features
+  self.weight = parameters.new(self.transposed and { columns, rows } or { rows, columns }, "weight", uniform)
+  self.bias = options.bias and parameters.new({ rows }, "bias", uniform) or nil
+end
+
+function Linear:forward(x)
+  local y = ops.linear(class.expect("Linear", x), self.weight, self.bias, { transposed = self.transposed or nil })
+  return self.adapter and self.adapter(x, y) or y
+end
+
+function Linear:describe() return self.in_features .. ", " .. self.out_features .. (self.bias and "" or ", no bias") end
+
+---@class lt.Embedding: lt.Module
+---@field weight lt.Tensor [count, width]
+---@field padding_idx? integer an id whose row gets no gradient from look-ups
+local Embedding = module.class("Embedding")
+
+---@param count integer
+---@param features integer
+---@param options? { padding_idx?: integer }
+function Embedding:init(count, features, options)
+  local shape = { width("Embedding", "the number of rows", count), width("Embedding", "the width", features) }
+  local function is_row(id) return check.count.accept(id) and id < count end
+  local row = check.kind("an id from 0 to " .. shape[1] - 1, is_row)
+  self.padding_idx = check.to_integer(check.options("Embedding", options, { padding_idx = row }).padding_idx)
+  self.weight = parameters.new(shape, "weight", random.randn)
+end
+
+function Embedding:forward(ids)
+  return ops.embedding(class.expect("Embedding", ids), self.weight, { padding = self.padding_idx })
+end
+
+function Embedding:describe() return table.concat(self.weight._shape, ", ") end
+
+local function describe_norm(self) return tostring(self.weight._shape[1]) end
+
+---@class lt.LayerNorm: lt.Module
+---@field weight lt.Tensor
+---@field bias? lt.Tensor
+---@field eps number
+local LayerNorm = module.class("LayerNorm")
+
+---@param features integer
+---@param options? { eps?: number, bias?: boolean }
+function LayerNorm:init(features, options)
+  options = check.options("LayerNorm", options, { eps = check.default(check.non_negative, 1e-5), bias = ON })
+  local shape = { width("LayerNorm", "the width", features) }
+  self.eps = options.eps
+  self.weight = parameters.new(shape, "gain", create.ones)
+  self.bias = options.bias and parameters.new(shape, "bias", create.zeros) or nil
+end
+
+function LayerNorm:forward(x)
+  return ops.layer_norm(class.expect("LayerNorm", x), self.weight, self.bias, { epsilon = self.eps })
+end
+
+LayerNorm.describe = describe_norm
+
+---@class lt.RMSNorm: lt.Module
+---@field weight lt.Tensor
+---@field eps number
+local RMSNorm = module.class("RMSNorm")
+
+---@param features integer
+---@param options? { eps?: number }
+function RMSNorm:init(features, options)
+  self.eps = check.options("RMSNorm", options, { eps = check.default(check.non_negative, 1e-6) }).eps
+  self.weight = parameters.new({ width("RMSNorm", "the width", features) }, "gain", create.ones)
+end
+
+function RMSNorm:forward(x) return ops.rms_norm(class.expect("RMSNorm", x), self.weight, { epsilon = self.eps }) end
+
+RMSNorm.describe = describe_norm
+
+---@class lt.Dropout: lt.Module
+---@field rate number
+local Dropout = module.class("Dropout")
+
+---@param rate? number 0.5 by default
+function Dropout:init(rate) self.rate = check.argument("Dropout", "the rate", rate, check.default(check.fraction, 0.5)) end
+
+--- 0 in eval mode. The mode is read only if it matters, since a graph depends on what it reads.
+---@return number
+function Dropout:active_rate() return self.rate > 0 and self.training and self.rate or 0 end
+
+function Dropout:forward(x)
+  class.expect("Dropout", x)
+  local rate = self:active_rate()
+  return rate > 0 and x:dropout(rate) or x
+end
+
+function Dropout:describe() return (("%g"):format(self.rate):gsub(",", ".")) end
+
+--- Modules or functions, each applied to the result of the one before. They are `self[1]`, `self[2]`, ...
+---@class lt.Sequential: lt.Module
+local Sequential = module.class("Sequential")
+
+---@param ... lt.Module|function or one list of them
+function Sequential:init(...)
+  local steps = table.pack(...)
+  if steps.n == 1 and tables.is_list(steps[1]) and not getmetatable(steps[1]) then steps = steps[1] end
+  for i = 1, steps.n or #steps do
+    self[i] = check.argument("Sequential", "step " .. i, steps[i], check.either(module.kind, check.callable))
+  end
+end
+
+function Sequential:forward(x)
+  for _, step in ipairs(self) do
+    x = step(x)
+  end
+  return x
+end
+
+return {
+  Dropout = Dropout,
+  Embedding = Embedding,
+  LayerNorm = LayerNorm,
+  Linear = Linear,
+  RMSNorm = RMSNorm,
+  Sequential = Sequential,
+}

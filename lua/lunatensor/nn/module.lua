@@ -1,0 +1,147 @@
+--- Modules: callable objects whose fields hold parameters and other modules.
+---
+--- A field that holds a tensor or a module, and `training`, is kept out of the object and read through `scope.depend`.
+--- So a graph is outdated when one of those that it used is replaced, and only then.
+
+local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
+local errors = require("lunatensor.util.errors")
+local fields = require("lunatensor.nn.fields")
+local parameters = require("lunatensor.nn.parameters")
+local printing = require("lunatensor.nn.printing")
+local protocol = require("lunatensor.tensor.protocol")
+local scope = require("lunatensor.tensor.scope")
+
+--- A user's field wins over a method of the same name, so the library calls these as `Module.eval(model)`.
+---@class lt.Module
+---@field training boolean
+---@field init? fun(self: lt.Module, ...: any)
+---@field forward? fun(self: lt.Module, ...: any): ...
+---@field describe? fun(self: lt.Module): string its settings, for printing
+---@field input_specs? fun(self: lt.Module, names: string[]): table what `lt.trace` passes for those names
+---@field shard_rules? fun(self: lt.Module): table[] its predefined plan
+---@field [string] any
+---@overload fun(...: any): ...
+local Module = {}
+
+local module = { Module = Module }
+
+--- The kind, for `check`.
+module.kind = check.kind("a module", fields.is_module)
+
+-- Methods of every module that are written elsewhere, and loaded on first use: name = { module, field }.
+local LAZY = {}
+
+setmetatable(Module, {
+  __index = function(_, name) return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]] end,
+})
+
+local function expect(caller, self)
+  if fields.is_module(self) then return self end
+  errors.raise("%s: call it on a module, with a colon, not on %s", caller, errors.describe(self))
+end
+
+--- Its float tensors, but for buffers, by name. A tied one is there once, under its first name.
+---@return table<string, lt.Tensor>
+function Module:parameters() return parameters.of(expect("parameters", self)) end
+
+--- Copies values into its parameters, all or none. Every parameter must be there, unless `strict` is false.
+---@param values table<string, lt.Tensor>
+---@param options? { strict?: boolean }
+---@return lt.Module self
+function Module:load_parameters(values, options)
+  parameters.assign(expect("load_parameters", self), values, options)
+  return self
+end
+
+--- Itself as "", and every module inside it, by path.
+---@return table<string, lt.Module>
+function Module:modules()
+  local found = {}
+  fields.walk(expect("modules", self), function(path, value)
+    if not class.is(value) then found[path] = value end
+  end)
+  return found
+end
+
+--- Puts it, and every module inside it, in training mode; or in eval mode, given false.
+---@param training? boolean
+---@return lt.Module self
+function Module:train(training)
+  training = check.argument("train", "the mode", training, check.default(check.boolean, true))
+  for _, each in pairs(Module.modules(expect("train", self))) do
+    each.training = training
+  end
+  return self
+end
+
+--- Turns dropout off.
+---@return lt.Module self
+function Module:eval() return Module.train(expect("eval", self), false) end
+
+--- Lets go of the memory of all its tensors now.
+function Module:close()
+  for _, x in pairs(parameters.tensors(expect("close", self))) do
+    x:close()
+  end
+end
+
+-- A hook is looked up in the class, so that a field of the same name is not mistaken for it.
+local function hook(self, name) return getmetatable(self)[name] end
+
+---@type lt.ModuleProtocol
+local PROTOCOL = {
+  parameters = parameters.of,
+  tensors = parameters.tensors,
+  modules = Module.modules,
+  inputs = function(self, names)
+    if hook(self, "input_specs") then return hook(self, "input_specs")(self, names) end
+    errors.raise("trace: %s doesn't know its inputs by name: give an lt.input for each argument", errors.describe(self))
+  end,
+  shard_rules = function(self) return hook(self, "shard_rules") and hook(self, "shard_rules")(self) end,
+}
+
+local function call(self, ...)
+  local forward = self.forward
+  if not forward then errors.raise("%s has no forward method", getmetatable(self).__name) end
+  return protocol.call(self, forward, ...)
+end
+
+local function construct(Class, ...)
+  local self = fields.new(Class)
+  self.training = true
+  if Class.init then Class.init(self, ...) end
+  return self
+end
+
+--- A class of modules. Calling it makes one and calls `init`; calling that calls `forward`.
+---@param name string
+---@param parent? table another class, whose methods it inherits
+---@return lt.Module
+function module.class(name, parent)
+  check.argument("module", "the name", name, check.string)
+  if parent ~= nil and not (type(parent) == "table" and rawget(parent, "__module")) then
+    errors.raise("module: the parent must be a class that lt.nn.module made, not %s", errors.describe(parent))
+  end
+  local Class = {
+    __name = name,
+    __module = PROTOCOL,
+    __call = call,
+    __close = Module.close,
+    __newindex = fields.set,
+    __pairs = fields.pairs,
+    __tostring = printing.text,
+  }
+  function Class:__index(key)
+    local value = scope.depend(fields.watched(self), key)
+    if value == nil then return Class[key] end
+    return value
+  end
+  local function text() return "module class " .. name end
+  return setmetatable(
+    Class,
+    { __name = "module class", __index = parent or Module, __call = construct, __tostring = text }
+  )
+end
+
+return module

@@ -1,0 +1,131 @@
+--- A module's tensors: making them, naming them, and giving them new values.
+
+local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
+local dtypes = require("lunatensor.tensor.dtypes")
+local errors = require("lunatensor.util.errors")
+local fields = require("lunatensor.nn.fields")
+local jobs = require("lunatensor.util.jobs")
+local scope = require("lunatensor.tensor.scope")
+local shapes = require("lunatensor.tensor.shapes")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+
+local parameters = {}
+
+---@type table<lt.Tensor, true>
+local buffers = setmetatable({}, { __mode = "k" })
+
+--- Marks a tensor as no parameter: it has no gradient, and no optimizer changes it.
+---@param x lt.Tensor
+---@return lt.Tensor x
+function parameters.buffer(x)
+  buffers[class.expect("buffer", x)] = true
+  return x
+end
+
+--- A new float32 parameter. `role` tells a loader, which has its own rules, how it should start.
+---@param shape integer[]
+---@param role "weight"|"bias"|"gain"
+---@param initialize fun(shape: integer[]): lt.Tensor
+---@return lt.Tensor
+function parameters.new(shape, role, initialize)
+  local roles = scope.current().parameter_roles
+  if not roles then return scope.outside(initialize, shape) end
+  local x = class.new({ _shape = shapes.validate("parameter", shape), _dtype = "float32" })
+  roles[x] = role
+  return x
+end
+
+--- Calls `build(...)`, during which new parameters get a shape but no memory: the caller must rebind each of them.
+---@generic T
+---@param build fun(...: any): T
+---@param ... any
+---@return T result, table<lt.Tensor, string> roles
+function parameters.deferred(build, ...)
+  local roles = {}
+  return scope.with({ parameter_roles = roles }, build, ...), roles
+end
+
+--- Each distinct tensor with all of its names, in the order of the fields.
+---@param module lt.Module
+---@return { tensor: lt.Tensor, names: string[], is_parameter: boolean }[]
+function parameters.list(module)
+  local list, entries = {}, {}
+  fields.walk(module, function(path, x)
+    if not class.is(x) then return end
+    if not entries[x] then
+      entries[x] = { tensor = x, names = {}, is_parameter = dtypes.is_float[x._dtype] and not buffers[x] or false }
+      list[#list + 1] = entries[x]
+    end
+    table.insert(entries[x].names, path)
+  end)
+  return list
+end
+
+---@param module lt.Module
+---@return table<string, lt.Tensor>
+function parameters.of(module)
+  local found = {}
+  for _, entry in ipairs(parameters.list(module)) do
+    if entry.is_parameter then found[entry.names[1]] = entry.tensor end
+  end
+  return found
+end
+
+--- Parameters and buffers, under all of their names.
+---@param module lt.Module
+---@return table<string, lt.Tensor>
+function parameters.tensors(module)
+  local found = {}
+  fields.walk(module, function(path, x) found[path] = class.is(x) and x or nil end)
+  return found
+end
+
+--- A copy of each value, by the tensor that it is for. The copies keep values that are this module's own tensors safe.
+local function checked_copies(module, values)
+  local targets, copies = parameters.tensors(module), {}
+  for name, value in tables.sorted_pairs(values) do
+    local target = targets[name]
+    if not target then
+      local suggestion = check.suggest(name, tables.sorted_keys(targets))
+      errors.raise("load_parameters: there is no parameter %s%s", errors.describe(name), suggestion)
+    end
+    check.argument("load_parameters", "'" .. name .. "'", value, class.kind)
+    if not shapes.same(value._shape, target._shape) then
+      local message = "load_parameters: '%s' has the shape %s, not %s"
+      errors.raise(message, name, shapes.text(target._shape), shapes.text(value._shape))
+    end
+    local narrow = dtypes.is_float[target._dtype] and value._dtype ~= target._dtype
+    copies[target] = value:to(narrow and "float32" or target._dtype)
+  end
+  return copies
+end
+
+--- A weight that is stored narrower than its new value is widened, so that nothing is rounded.
+local function store(copies)
+  for target, copy in pairs(copies) do
+    if copy._dtype == target._dtype then
+      target:copy_(copy)
+    else
+      class.rebind(target, sharding.place(copy, target._placement))
+    end
+  end
+end
+
+---@param module lt.Module
+---@param values table<string, lt.Tensor>
+---@param options? { strict?: boolean }
+function parameters.assign(module, values, options)
+  options = check.options("load_parameters", options, { strict = check.default(check.boolean, true) })
+  if type(values) ~= "table" or getmetatable(values) then
+    errors.raise("load_parameters: expected a table of tensors by name, not %s", errors.describe(values))
+  end
+  local copies = checked_copies(module, values)
+  for name, x in tables.sorted_pairs(options.strict and parameters.of(module) or {}) do
+    if not copies[x] then errors.raise("load_parameters: '%s' is missing (strict = false allows that)", name) end
+  end
+  jobs.uncancellable(store, copies)
+end
+
+return parameters
