@@ -41,13 +41,6 @@ end
 
 local function last_filled(record) return (select(2, records.filled(record))) end
 
-local function repeats_header(record, header)
-  for column, name in ipairs(header) do
-    if record[column] ~= name then return false end
-  end
-  return #header > 1
-end
-
 local function check_width(sheet, record, width)
   if #record >= width and last_filled(record) <= width then return end
   local hint = #record > width and ": put quotes around a cell that holds the delimiter" or ""
@@ -60,7 +53,7 @@ end
 local function add_body(sheet, list)
   local width = sheet.header and last_filled(sheet.header) or records.usual(tables.slice(list, 1, 1000), last_filled)
   for _, record in ipairs(list) do
-    if not (sheet.header and repeats_header(record, sheet.header)) then
+    if not (sheet.header and records.repeats(record, sheet.header)) then
       check_width(sheet, record, width)
       sheet.body[#sheet.body + 1] = record
       for column, cell in ipairs(record) do
@@ -72,10 +65,7 @@ local function add_body(sheet, list)
 end
 
 local function find_column(sheet, column)
-  if type(column) == "number" then
-    if not sheet.bytes[column] then errors.raise("%s: column %d is empty, or beyond the last", sheet.path, column) end
-    return column
-  end
+  if type(column) == "number" then return column end
   local found = columns.matches(sheet.header, column)
   if #found == 1 then return found[1] end
   local cause = #found == 0 and columns.missing(sheet.header, column)
@@ -97,12 +87,13 @@ local function fields_from_header(sheet)
   return fields
 end
 
+--- The usual order, unless labels far longer than their texts speak against it.
 local function fields_from_order(sheet)
   local used, fields = tables.sorted_keys(sheet.bytes), {}
   for i, field in ipairs(FIELDS_BY_COUNT[#used] or {}) do
     fields[field] = used[i]
   end
-  if not fields.text or (fields.label and sheet.bytes[fields.label] > sheet.bytes[fields.text]) then
+  if not fields.text or (fields.label and sheet.bytes[fields.label] > 2 * sheet.bytes[fields.text]) then
     local example = "columns = { text = 2, label = 1 }"
     text.fail(sheet.path, sheet.body[1].line, "there is no header, so say what the columns are, as in %s", example)
   end
@@ -115,6 +106,9 @@ local function choose_fields(sheet, wanted)
   local fields = {}
   for field, column in tables.sorted_pairs(wanted) do
     fields[field] = find_column(sheet, column)
+    if not sheet.bytes[fields[field]] then
+      errors.raise("%s: column %s is empty, or beyond the last", sheet.path, errors.describe(column))
+    end
   end
   return fields
 end
@@ -177,8 +171,12 @@ function delimited.read(path, whole, options, usual_delimiter)
     find_column(sheet, name)
   end
   add_body(sheet, tables.slice(list, (header or 0) + 1))
-  local rows = tables.map(sheet.body, function() return {} end)
-  for field, column in tables.sorted_pairs(#rows > 0 and choose_fields(sheet, options.columns) or {}) do
+  if #sheet.body == 0 then return {} end
+  local rows, fields = tables.map(sheet.body, function() return {} end), choose_fields(sheet, options.columns)
+  for _, field in ipairs(options.numbers or {}) do
+    if not fields[field] then errors.raise("dataset: option 'numbers' names '%s', which the rows lack", field) end
+  end
+  for field, column in tables.sorted_pairs(fields) do
     fill_field(rows, sheet, field, column, options)
   end
   return rows, header and header > 1 and sheet.header.line or nil

@@ -2,6 +2,7 @@
 --- settle it, the error names the option that would.
 
 local columns = require("lunatensor.io.readers.columns")
+local jobs = require("lunatensor.util.jobs")
 local numbers = require("lunatensor.io.readers.numbers")
 local records = require("lunatensor.io.readers.records")
 local tables = require("lunatensor.util.tables")
@@ -11,6 +12,7 @@ local layout = {}
 
 local DELIMITERS = { "\t", ";", ",", "|" }
 local SAMPLE_RECORDS = 200
+local SAMPLE_COLUMNS = 50
 local MOST_TITLE_RECORDS = 30
 
 local USUAL_NAMES = {}
@@ -73,34 +75,34 @@ function layout.delimiter(path, whole, usual, options)
   return best
 end
 
---- What the records below `position` hold in one column: how often `cell` recurs, and whether they are all numbers or
---- mostly repeats of each other. Copies of the record at `position` don't count.
+--- How one cell of the record at `position` compares with those below it: whether it `recurs`, and whether they are
+--- all `numeric`, or `classes` that mostly repeat each other.
 local function survey(list, position, column)
   local seen, total, distinct, numeric = {}, 0, 0, true
-  local own = table.concat(list[position], "\0")
   for below = position + 1, math.min(#list, position + SAMPLE_RECORDS) do
     local cell = text.trim(list[below][column] or "")
-    if cell ~= "" and table.concat(list[below], "\0") ~= own then
+    if cell ~= "" and not records.repeats(list[below], list[position]) then
       total, distinct, numeric = total + 1, distinct + (seen[cell] and 0 or 1), numeric and numbers.is_numeral(cell)
       seen[cell] = true
     end
+    jobs.pause()
   end
-  local regular = total > 0 and (numeric or 2 * distinct <= total)
-  return { recurs = seen[text.trim(list[position][column])], regular = regular }
+  local recurs = seen[text.trim(list[position][column])]
+  return { recurs = recurs, numeric = total > 0 and numeric, classes = total > 0 and 2 * distinct <= total }
 end
 
---- Counts of a record's cells: `filled`; `usual` column names; those that speak for `data`, being numbers or recurring
---- below; `prose`; and those that `stand_out` from a regular column.
+--- Counts the evidence in a record's cells, for it being a header and against.
 local function weigh(list, position)
-  local counts = { filled = 0, usual = 0, data = 0, prose = 0, stand_out = 0 }
-  for column, cell in ipairs(tables.slice(list[position], 1, 50)) do
+  local counts = { filled = 0, usual = 0, above_numbers = 0, above_classes = 0, data = 0, prose = 0 }
+  for column, cell in ipairs(tables.slice(list[position], 1, SAMPLE_COLUMNS)) do
     local name, below = columns.fold(cell), survey(list, position, column)
     local found = {
       filled = true,
       usual = USUAL_NAMES[name],
+      above_numbers = below.numeric,
+      above_classes = below.classes,
       data = below.recurs or numbers.is_numeral(name),
       prose = name:find("[.!?]$") or select(2, name:gsub(" +", "")) >= 3,
-      stand_out = below.regular,
     }
     for kind, count in pairs(name ~= "" and counts or {}) do
       counts[kind] = count + (found[kind] and 1 or 0)
@@ -125,12 +127,15 @@ local function first_full_record(list)
   return first or 1
 end
 
-local function guess_header(path, list)
+--- `names_show` means that the header's cells become the rows' fields, so a wrong guess would not go unseen.
+local function guess_header(path, list, names_show)
   local position = first_full_record(list)
   local counts = weigh(list, position)
   if counts.usual == counts.filled then return position end
-  if counts.data > 0 or counts.prose > 0 then return nil end
-  if counts.usual > 0 or counts.stand_out > 0 then return position end
+  if counts.data > 0 then return nil end
+  if counts.above_numbers > 0 then return position end
+  if counts.prose > 0 and counts.usual == 0 then return nil end
+  if counts.prose == 0 and (counts.usual > 0 or (names_show and counts.above_classes > 0)) then return position end
   text.fail(path, list[position].line, "cannot tell whether this is a header: give header = true or header = false")
 end
 
@@ -144,7 +149,7 @@ function layout.header(path, list, options)
   local names = columns.names(options.columns)
   local header = find_names(list, names)
   if not header and (options.header or #names > 0) then return first_full_record(list) end
-  header = header or guess_header(path, list)
+  header = header or guess_header(path, list, not options.columns)
   for title = 1, (header or 1) - 1 do
     local filled, last = records.filled(list[title])
     local below = tables.extend({ list[title] }, tables.slice(list, header + 1, header + SAMPLE_RECORDS))

@@ -4,6 +4,7 @@ local columns = require("lunatensor.io.readers.columns")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
+local numbers = require("lunatensor.io.readers.numbers")
 local tables = require("lunatensor.util.tables")
 local text = require("lunatensor.io.readers.text")
 
@@ -86,6 +87,25 @@ function objects.to_rows(items, wanted, place)
   return rows
 end
 
+--- A file's rows, with labels and scores as a CSV file would give them.
+local function file_rows(items, wanted, place)
+  local rows = objects.to_rows(items, wanted, place)
+  for position, row in ipairs(rows) do
+    local score = row.score
+    if type(score) == "string" then
+      local mark = numbers.find_mark({ score }, nil, true)
+      row.score = mark and numbers.parse(score, mark)
+      if not row.score then
+        errors.raise("%s: the score %s is not a number", place(position), errors.describe(score))
+      end
+    end
+    if type(row.label) == "string" then row.label = text.trim(row.label) end
+    if row.label == "" then errors.raise("%s: the label is empty", place(position)) end
+    jobs.pause()
+  end
+  return rows
+end
+
 local function decode(source, path, line)
   local options = { unique_keys = true, first_line = line }
   return json.decode(source, path, options)
@@ -107,7 +127,7 @@ local function read_lines(path, whole, options)
     lines[#lines + 1] = number
     items[#lines] = decode(line, path, number)
   end
-  return objects.to_rows(items, options.columns, function(i) return ("%s, line %d"):format(path, lines[i]) end)
+  return file_rows(items, options.columns, function(i) return ("%s, line %d"):format(path, lines[i]) end)
 end
 
 --- The rows of a document: itself, or the one list of objects in it, as in {"data": [...]}.
@@ -136,7 +156,7 @@ function objects.read(path, whole, options, named_lines)
   local opens_list = whole:find("^[ \t\n]*%[")
   if (named_lines and not opens_list) or has_value_a_line(whole, path) then return read_lines(path, whole, options) end
   local items = find_items(path, decode(whole, path))
-  return objects.to_rows(items, options.columns, function(i) return ("%s, row %d"):format(path, i) end)
+  return file_rows(items, options.columns, function(i) return ("%s, row %d"):format(path, i) end)
 end
 
 return objects

@@ -50,7 +50,9 @@ end
 
 --- Reads a record from `reader.position` on. Returns it, or nil and a cause.
 local function read_record(reader)
-  local whole, record = reader.whole, { line = reader.line }
+  local whole, start = reader.whole, reader.whole:match("^\n*()", reader.position)
+  reader.line, reader.position = reader.line + start - reader.position, start
+  local record = { line = reader.line }
   repeat
     local opening = reader.dialect.quoting ~= "none" and whole:match('^ *()"', reader.position)
     local cell, after
@@ -84,6 +86,17 @@ function records.filled(record)
     end
   end
   return count, last
+end
+
+--- Whether a record repeats a header, as in files joined end to end. One cell alone proves nothing.
+---@param record lt.Record
+---@param header lt.Record
+---@return boolean
+function records.repeats(record, header)
+  for column, name in ipairs(header) do
+    if record[column] ~= name then return false end
+  end
+  return #header > 1
 end
 
 --- The most frequent result of `measure` over some records, the larger in a tie, and its share of them.

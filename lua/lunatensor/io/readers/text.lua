@@ -79,11 +79,13 @@ local function convert(bytes, encoding)
   return table.concat(pieces), not invalid
 end
 
---- Whether it holds a character beyond ASCII in UTF-8's form, which text in Windows-1252 hardly ever does.
+--- Whether part of a file is surely UTF-8: a whole line beyond ASCII, or a Latin letter or a quote in UTF-8's form.
 local function has_utf8(bytes)
-  return bytes:find("[\194-\197][\128-\191]")
-    or bytes:find("[\224-\244][\128-\191][\128-\191]")
-    or bytes:find("[\198-\223][\128-\191][\198-\223][\128-\191]")
+  for line in bytes:gmatch("[^\r\n]+") do
+    if (utf8.len(line) or #line) < #line or line:find("\195[\128-\191]") or line:find("\226\128") then return true end
+    jobs.pause()
+  end
+  return false
 end
 
 local function decode(path, bytes, encoding)

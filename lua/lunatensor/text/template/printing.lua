@@ -6,7 +6,7 @@ local values = require("lunatensor.text.template.values")
 
 local printing = {}
 
-local NUMBER_STEPS = 8 -- finding the shortest digits takes several tries
+local NUMBER_STEPS = 20 -- finding the shortest digits takes several tries
 local WORDS = { [true] = "True", [false] = "False", [values.none] = "None" }
 local NOT_FINITE = { NaN = "nan", Infinity = "inf", ["-Infinity"] = "-inf" }
 local ESCAPES = { ["\\"] = "\\\\", ["'"] = "\\'", ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t" }
@@ -68,7 +68,7 @@ end
 function export(budget, value, layout, depth)
   local kind = values.kind(value)
   local bytes = (kind == "string" and #value or 0) + 2 * (layout.indent or 0) * depth
-  budget:spend(NUMBER_STEPS + bytes / 4)
+  budget:spend((kind == "number" and NUMBER_STEPS or 8) + bytes / 2)
   budget:scan(bytes * depth)
   if kind == "dict" then return export_dict(budget, value, layout, depth) end
   if kind == "list" and not value.lazy then
@@ -90,7 +90,10 @@ end
 ---@return string
 function printing.json(budget, value, layout)
   local text = json.encode(export(budget, value, layout, 0), layout)
-  if layout.ascii then text = text:gsub("[\127\194-\244][\128-\191]*", ascii_escape) end
+  if layout.ascii then
+    budget:spend(#text / 2)
+    text = text:gsub("[\127\194-\244][\128-\191]*", ascii_escape)
+  end
   budget:check_length(#text)
   return text
 end

@@ -39,9 +39,11 @@ end
 ---@param text string
 ---@param position integer
 ---@param set? table<string, true> by default, white space
+---@param budget? lt.TemplateBudget
 ---@return integer
-function strings.skip(text, position, set)
+function strings.skip(text, position, set, budget)
   while (set or SPACES)[character_at(text, position)] do
+    if budget then budget:spend(1) end
     position = position + #character_at(text, position)
   end
   return position
@@ -51,9 +53,11 @@ end
 ---@param text string
 ---@param last integer
 ---@param set? table<string, true> by default, white space
+---@param budget? lt.TemplateBudget
 ---@return integer
-function strings.skip_back(text, last, set)
+function strings.skip_back(text, last, set, budget)
   while last > 0 and (set or SPACES)[character_ending_at(text, last)] do
+    if budget then budget:spend(1) end
     last = last - #character_ending_at(text, last)
   end
   return last
@@ -90,10 +94,9 @@ function strings.strip(budget, text, characters, sides)
   for _, character in ipairs(strings.characters(budget, characters or "")) do
     set[character] = true
   end
-  local first = sides == "right" and 1 or strings.skip(text, 1, set)
-  local last = (sides == "left" or first > #text) and #text or strings.skip_back(text, #text, set)
+  local first = sides == "right" and 1 or strings.skip(text, 1, set, budget)
+  local last = (sides == "left" or first > #text) and #text or strings.skip_back(text, #text, set, budget)
   budget:scan(#text)
-  budget:spend(#text - (last - first + 1))
   return text:sub(first, last)
 end
 
@@ -111,15 +114,16 @@ function strings.find(budget, text, wanted)
 end
 
 local function split_at_spaces(budget, text, limit)
-  budget:spend(#text)
-  local parts, first = {}, strings.skip(text, 1)
+  budget:scan(#text)
+  local parts, first = {}, strings.skip(text, 1, SPACES, budget)
   while first <= #text do
     local after = #parts == limit and #text + 1 or first
     while after <= #text and not SPACES[character_at(text, after)] do
+      budget:spend(1)
       after = after + #character_at(text, after)
     end
     parts[#parts + 1] = text:sub(first, after - 1)
-    first = strings.skip(text, after)
+    first = strings.skip(text, after, SPACES, budget)
   end
   return parts
 end
