@@ -1,5 +1,307 @@
+/* The native tokenizer. Lua fills it from a definition that it has checked, a slice at a time. */
+#include "text/tokenizer.h"
 #include "bind/bind.h"
+#include "text/utf8.h"
+
+#define TOKENIZER "lunatensor.Tokenizer"
+
+/* Entries read in one call, and the size up to which scratch is kept between calls. */
+enum { SLICE = 2048, KEPT_SCRATCH = 16384 };
+
+static lt_tokenizer *check_tokenizer(lua_State *L) {
+  lt_tokenizer *self = luaL_checkudata(L, 1, TOKENIZER);
+  if (!self->context.heap) lt_bind_raise(L, "the tokenizer is closed");
+  return self;
+}
+
+static void check(lua_State *L, lt_tokenizer *self, lt_status status) {
+  if (status != LT_OK) lt_tokenizer_trim(self, KEPT_SCRATCH);
+  lt_bind_check(L, status, &self->context.error);
+}
+
+static lt_piece to_bytes(lua_State *L, int index, const char *what) {
+  if (lua_type(L, index) != LUA_TSTRING)
+    lt_bind_raise(L, "%s must be a string, not a %s", what, luaL_typename(L, index));
+  lt_piece piece = {0};
+  piece.bytes = (const uint8_t *)lua_tolstring(L, index, &piece.length);
+  return piece;
+}
+
+static lt_piece to_text(lua_State *L, int index, const char *what) {
+  lt_piece piece = to_bytes(L, index, what);
+  if (lt_utf8_valid_prefix(piece.bytes, piece.length) < piece.length)
+    lt_bind_raise(L, "%s is not valid UTF-8", what);
+  return piece;
+}
+
+/* These read fields of the table at index 2, and leave them on the stack. Nil is "", false, 0 or the first
+   choice. */
+
+static lt_piece text_field(lua_State *L, const char *name) {
+  lua_getfield(L, 2, name);
+  return lua_isnil(L, -1) ? lt_piece_of("") : to_text(L, -1, name);
+}
+
+static bool flag_field(lua_State *L, const char *name) {
+  lua_getfield(L, 2, name);
+  return lua_toboolean(L, -1);
+}
+
+static lua_Integer integer_field(lua_State *L, const char *name) {
+  lua_getfield(L, 2, name);
+  return lua_tointeger(L, -1);
+}
+
+static int choice_field(lua_State *L, const char *name, const char *const *choices) {
+  lua_getfield(L, 2, name);
+  return luaL_checkoption(L, lua_gettop(L), choices[0], choices);
+}
+
+/* tokenizer(): an empty one. */
+static int new_tokenizer(lua_State *L) {
+  lt_bind_make_room(L, 0);
+  lt_tokenizer *self = lt_lua_new_object(L, TOKENIZER, sizeof *self);
+  self->context.heap = lt_bind_heap(L);
+  self->model.unknown = LT_NONE;
+  return 1;
+}
+
+static int close_tokenizer(lua_State *L) {
+  lt_tokenizer_release(luaL_checkudata(L, 1, TOKENIZER));
+  return 0;
+}
+
+static int configure(lua_State *L) {
+  static const char *const kinds[] = {"BPE", "WordPiece", "Unigram", "WordLevel", NULL};
+  lt_tokenizer *self = check_tokenizer(L);
+  lt_model *model = &self->model;
+  model->kind = (lt_model_kind)choice_field(L, "kind", kinds);
+  model->byte_fallback = flag_field(L, "byte_fallback");
+  model->fuse_unknown = flag_field(L, "fuse_unknown");
+  model->ignore_merges = flag_field(L, "ignore_merges");
+  model->max_word_characters = (size_t)integer_field(L, "max_word_characters");
+  model->unknown = flag_field(L, "unknown") ? (int32_t)integer_field(L, "unknown") : LT_NONE;
+  self->trim_offsets = flag_field(L, "trim_offsets");
+  self->keep_first_space = flag_field(L, "keep_first_space");
+  check(L, self, lt_text_append(&model->prefix, text_field(L, "prefix"), &self->context));
+  check(L, self, lt_text_append(&model->suffix, text_field(L, "suffix"), &self->context));
+  return 0;
+}
+
+/* add_vocabulary(ids by token, last token or nil) gives the last token that it read, or nil at the end. */
+static int add_vocabulary(lua_State *L) {
+  lt_tokenizer *self = check_tokenizer(L);
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_settop(L, 3);
+  for (int i = 0; i < SLICE; i++) {
+    if (!lua_next(L, 2)) return 0;
+    lt_piece token = to_text(L, 3, "a token");
+    int64_t id = 0;
+    if (!lt_lua_to_integer(L, 4, &id)) lt_bind_raise(L, "the id of '%s' is not an integer", token.bytes);
+    check(L, self, lt_model_add_token(&self->model, id, token, 0, &self->context));
+    lua_pop(L, 1);
+  }
+  return 1;
+}
+
+/* Pushes both items of the pair on top of the stack. */
+static void unpack_pair(lua_State *L, const char *what, lua_Integer position) {
+  if (!lua_istable(L, -1) || lt_lua_length(L, -1) != 2)
+    lt_bind_raise(L, "%s %d is not a pair", what, (int)position);
+  lua_rawgeti(L, -1, 1);
+  lua_rawgeti(L, -2, 2);
+}
+
+static lt_status read_scored_token(lua_State *L, lt_tokenizer *self, lua_Integer position) {
+  unpack_pair(L, "the vocabulary's entry", position);
+  if (lua_type(L, -1) != LUA_TNUMBER)
+    lt_bind_raise(L, "the vocabulary's entry %d has no score", (int)position);
+  return lt_model_add_token(&self->model, position - 1, to_text(L, -2, "a token"), lua_tonumber(L, -1),
+                            &self->context);
+}
+
+static lt_status read_merge(lua_State *L, lt_tokenizer *self, lua_Integer position) {
+  if (lua_type(L, -1) != LUA_TSTRING) {
+    unpack_pair(L, "merge", position);
+    return lt_bpe_add_merge(&self->model, to_text(L, -2, "a merge's part"), to_text(L, -1, "a merge's part"),
+                            (int32_t)position, &self->context);
+  }
+  lt_piece merge = to_text(L, -1, "a merge");
+  const uint8_t *space = memchr(merge.bytes, ' ', merge.length);
+  if (!space) lt_bind_raise(L, "merge %d, '%s', is not two tokens and a space", (int)position, merge.bytes);
+  size_t at = (size_t)(space - merge.bytes);
+  return lt_bpe_add_merge(&self->model, lt_piece_slice(merge, 0, at),
+                          lt_piece_slice(merge, at + 1, merge.length), (int32_t)position, &self->context);
+}
+
+/* Takes (list, last position or nil), and gives the last position that it read, or nil at the end. */
+static int read_slice(lua_State *L, lt_status (*read)(lua_State *, lt_tokenizer *, lua_Integer)) {
+  lt_tokenizer *self = check_tokenizer(L);
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_Integer done = luaL_optinteger(L, 3, 0), length = (lua_Integer)lt_lua_length(L, 2);
+  for (lua_Integer position = done + 1; position <= done + SLICE; position++) {
+    if (position > length) return 0;
+    lua_settop(L, 2);
+    lua_rawgeti(L, 2, position);
+    check(L, self, read(L, self, position));
+  }
+  lua_pushinteger(L, done + SLICE);
+  return 1;
+}
+
+static int add_scored_vocabulary(lua_State *L) {
+  return read_slice(L, read_scored_token);
+}
+
+static int add_merges(lua_State *L) {
+  return read_slice(L, read_merge);
+}
+
+static void read_edit(lua_State *L, lt_tokenizer *self, lt_step *step) {
+  const char *name = (const char *)text_field(L, "edit").bytes;
+  step->edit = lt_edit_named(name);
+  if (!step->edit) lt_bind_raise(L, "there is no edit '%s'", name);
+  bool binary = step->edit == lt_edit_precompiled;
+  if (binary) lua_getfield(L, 2, "content");
+  lt_piece content = binary ? to_bytes(L, -1, "the character map") : text_field(L, "content");
+  if (binary) check(L, self, lt_precompiled_check(content, &self->context.error));
+  check(L, self, lt_text_append(&step->content, content, &self->context));
+  step->left = (size_t)integer_field(L, "left");
+  step->right = (size_t)integer_field(L, "right");
+}
+
+/* add_step(step, whether it is the decoder's) */
+static int add_step(lua_State *L) {
+  static const char *const kinds[] = {"edit", "split",         "added_tokens", "normalized_tokens",
+                                      "fuse", "byte_fallback", "byte_level",   NULL};
+  static const char *const scopes[] = {"all", "first", "not_first", "last", "not_last", NULL};
+  static const char *const patterns[] = {"string", "regex", "whitespace", "punctuation", NULL};
+  static const char *const behaviors[] = {"Removed",        "Isolated",   "MergedWithPrevious",
+                                          "MergedWithNext", "Contiguous", NULL};
+  lt_tokenizer *self = check_tokenizer(L);
+  bool decoding = lua_toboolean(L, 3);
+  lt_step *step = NULL;
+  check(L, self, lt_tokenizer_add_step(self, decoding ? &self->decoder : &self->encoder, &step));
+  step->kind = (lt_step_kind)choice_field(L, "kind", kinds);
+  step->scope = (lt_scope)choice_field(L, "scope", scopes);
+  step->behavior = (lt_behavior)choice_field(L, "behavior", behaviors);
+  step->invert = flag_field(L, "invert");
+  self->needs_origins |= !decoding && step->scope == LT_FIRST;
+  lt_pattern_kind pattern = (lt_pattern_kind)choice_field(L, "match", patterns);
+  check(L, self, lt_pattern_compile(&step->pattern, pattern, text_field(L, "pattern"), &self->context));
+  if (step->kind == LT_STEP_EDIT) read_edit(L, self, step);
+  return 0;
+}
+
+/* add_token(an entry of "added_tokens") */
+static int add_token(lua_State *L) {
+  lt_tokenizer *self = check_tokenizer(L);
+  lt_added_token token = {.id = (int32_t)integer_field(L, "id")};
+  token.special = flag_field(L, "special");
+  token.normalized = flag_field(L, "normalized");
+  token.single_word = flag_field(L, "single_word");
+  token.strip_left = flag_field(L, "lstrip");
+  token.strip_right = flag_field(L, "rstrip");
+  check(L, self, lt_tokenizer_add_token(self, text_field(L, "content"), token));
+  return 0;
+}
+
+/* Fills the four tables on top of the stack. Offsets are as string.sub takes them. */
+static void store_places(lua_State *L, const lt_tokenizer *self) {
+  for (size_t i = 0; i < self->places.count; i++) {
+    lt_token_place place = self->places.items[i];
+    lua_pushinteger(L, (lua_Integer)place.span.start + 1);
+    lua_rawseti(L, -4, (lua_Integer)i + 1);
+    lua_pushinteger(L, place.span.end);
+    lua_rawseti(L, -3, (lua_Integer)i + 1);
+    lua_pushinteger(L, (lua_Integer)place.word + 1);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+}
+
+/* encode(text, places, split_special_tokens, plain) gives ids, and with places also starts, ends, words. */
+static int encode(lua_State *L) {
+  lt_tokenizer *self = check_tokenizer(L);
+  lt_piece text = to_bytes(L, 2, "the text");
+  size_t plain_length = 0;
+  lt_encode_options options = {lua_toboolean(L, 3), lua_toboolean(L, 4), lua_tolstring(L, 5, &plain_length)};
+  luaL_argcheck(L, !options.plain || plain_length == text.length, 5, "not as long as the text");
+  check(L, self, lt_tokenizer_encode(self, text, options));
+  int lists = options.places ? 4 : 1;
+  for (int i = 0; i < lists; i++) lua_createtable(L, (int)self->ids.count, 0);
+  for (size_t i = 0; i < self->ids.count; i++) {
+    lua_pushinteger(L, self->ids.items[i]);
+    lua_rawseti(L, -lists - 1, (lua_Integer)i + 1);
+  }
+  if (options.places) store_places(L, self);
+  lt_tokenizer_trim(self, KEPT_SCRATCH);
+  return lists;
+}
+
+/* decode(ids, skip_special_tokens) gives the text, or nil and the position of what is not an id. */
+static int decode(lua_State *L) {
+  lt_tokenizer *self = check_tokenizer(L);
+  luaL_checktype(L, 2, LUA_TTABLE);
+  self->ids.count = 0;
+  for (size_t i = 1, length = lt_lua_length(L, 2); i <= length; i++) {
+    int64_t id = 0;
+    lua_rawgeti(L, 2, (lua_Integer)i);
+    if (!lt_lua_to_integer(L, -1, &id) || id < 0) {
+      lua_pushnil(L);
+      lua_pushinteger(L, (lua_Integer)i);
+      return 2;
+    }
+    lua_pop(L, 1);
+    if (id <= LT_MAX_TOKEN_ID) check(L, self, LT_PUSH(self->ids, (int32_t)id, &self->context));
+  }
+  lt_piece text = {0};
+  check(L, self, lt_tokenizer_decode(self, lua_toboolean(L, 3), &text));
+  lua_pushlstring(L, (const char *)text.bytes, text.length);
+  lt_tokenizer_trim(self, KEPT_SCRATCH);
+  return 1;
+}
+
+/* The token's id in the model's own vocabulary, or nil. */
+static int find_token(lua_State *L) {
+  int32_t id = lt_trie_find(&check_tokenizer(L)->model.ids, to_bytes(L, 2, "the token"));
+  if (id == LT_NONE)
+    lua_pushnil(L);
+  else
+    lua_pushinteger(L, id);
+  return 1;
+}
+
+static int token_text(lua_State *L) {
+  lt_piece token = lt_model_token(&check_tokenizer(L)->model, luaL_checkinteger(L, 2));
+  if (token.length == 0)
+    lua_pushnil(L);
+  else
+    lua_pushlstring(L, (const char *)token.bytes, token.length);
+  return 1;
+}
+
+/* One more than the highest id. */
+static int size(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)check_tokenizer(L)->model.entries.count);
+  return 1;
+}
 
 void lt_open_tokenizer(lua_State *L) {
-  (void)L;
+  static const luaL_Reg functions[] = {{"tokenizer", new_tokenizer}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"configure", configure},
+      {"add_vocabulary", add_vocabulary},
+      {"add_scored_vocabulary", add_scored_vocabulary},
+      {"add_merges", add_merges},
+      {"add_step", add_step},
+      {"add_token", add_token},
+      {"encode", encode},
+      {"decode", decode},
+      {"find", find_token},
+      {"token", token_text},
+      {"size", size},
+      {NULL, NULL},
+  };
+  lt_lua_define_class(L, TOKENIZER, methods, close_tokenizer);
+  lt_lua_set_functions(L, functions);
 }

@@ -1,0 +1,22 @@
+---@meta
+--- The native tokenizer. The three bulk loaders take what their last call gave, and give nil at the end.
+
+---@class lt.core
+local core = {}
+
+---@class lt.NativeTokenizer
+---@field configure fun(self, settings: table)
+---@field add_vocabulary fun(self, ids: table<string, integer>, last: string?): string?
+---@field add_scored_vocabulary fun(self, entries: table[], last: integer?): integer?
+---@field add_merges fun(self, merges: any[], last: integer?): integer?
+---@field add_step fun(self, step: lt.TextStep, decoding: boolean)
+---@field add_token fun(self, token: table)
+---@field encode fun(self, text: string, places: boolean?, split: boolean?, plain: string?): integer[], ...
+---@field decode fun(self, ids: integer[], skip_special_tokens: boolean?): string?, integer?
+---@field find fun(self, token: string): integer?
+---@field token fun(self, id: integer): string?
+---@field size fun(self): integer
+---@field close fun(self)
+
+---@return lt.NativeTokenizer
+function core.tokenizer() end

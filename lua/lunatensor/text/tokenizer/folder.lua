@@ -1,0 +1,168 @@
+--- Reads a tokenizer's files, whichever of them a checkpoint has, into one description.
+
+local check = require("lunatensor.util.check")
+local errors = require("lunatensor.util.errors")
+local families = require("lunatensor.text.tokenizer.families")
+local json = require("lunatensor.util.json")
+local old_files = require("lunatensor.text.tokenizer.old_files")
+local tables = require("lunatensor.util.tables")
+
+local folder = {}
+
+folder.ROLES = tables.sorted_keys(families.USUAL_TOKENS)
+
+-- Files write "no limit" as 1e30.
+local NO_LIMIT = 2 ^ 31
+
+---@class lt.TokenizerFolder
+---@field label string
+---@field definition table in the form of tokenizer.json
+---@field contents table<string, string> the files that were read
+---@field config table tokenizer_config.json, with its nulls
+---@field model_config table
+---@field family? lt.TokenizerFamily
+---@field tokens table<string, string|false> the special tokens by role; false if the files say that there is none
+---@field model_max_length? integer
+---@field chat_template? string
+
+local function without_nulls(object)
+  local kept = {}
+  for key, value in pairs(object) do
+    if value ~= json.null then kept[key] = value end
+  end
+  return kept
+end
+
+local function read_object(source, contents, file, options)
+  contents[file] = source:read(file)
+  local object = json.decode(contents[file] or "{}", source:label(file), options)
+  if not json.is_object(object) then errors.raise("%s must hold a JSON object", source:label(file)) end
+  return object
+end
+
+-- A special token is written as a string or as an object.
+local function special_entry(source, name, value)
+  local entry = json.is_object(value) and without_nulls(value) or { content = value }
+  check.argument(source.name, name, entry.content, check.string)
+  return tables.merge({ normalized = false }, entry, { special = true })
+end
+
+local function special_tokens(source, named, family)
+  local tokens, entries = {}, {}
+  for _, role in ipairs(folder.ROLES) do
+    local value = named[role .. "_token"]
+    if value == json.null then
+      tokens[role] = false
+    elseif value ~= nil or (family and family.tokens[role]) then
+      local entry = special_entry(source, role .. "_token", value or family.tokens[role])
+      entry.usual = value == nil
+      if entry.content == "<mask>" and entry.lstrip == nil then entry.lstrip = true end
+      tokens[role], entries[#entries + 1] = entry.content, entry
+    end
+  end
+  for _, key in ipairs({ "additional_special_tokens", "extra_special_tokens" }) do
+    for _, value in ipairs(json.is_array(named[key]) and named[key] or {}) do
+      entries[#entries + 1] = special_entry(source, key, value)
+    end
+  end
+  return tokens, entries
+end
+
+-- The added tokens that the files beside the vocabulary list, in the order of their ids.
+local function listed_tokens(source, config, ids)
+  local by_id = {}
+  for content, id in pairs(ids) do
+    by_id[check.argument(source:label("added_tokens.json"), "an id", id, check.count)] = { content = content }
+  end
+  for id, entry in pairs(json.is_object(config.added_tokens_decoder) and config.added_tokens_decoder or {}) do
+    id = check.argument(source.name, "an added token's id", tonumber(id), check.count)
+    by_id[id] = without_nulls(check.argument(source.name, "an added token", entry, check.table))
+  end
+  return tables.map(tables.sorted_keys(by_id), function(id) return by_id[id] end)
+end
+
+local function add_old_tokens(definition, listed, specials)
+  local special_of = {}
+  for _, entry in ipairs(specials) do
+    special_of[entry.content] = entry
+  end
+  for _, entry in ipairs(listed) do
+    table.insert(definition.added_tokens, tables.merge(special_of[entry.content], entry))
+  end
+  for _, entry in ipairs(specials) do
+    if definition.model.vocab[entry.content] or not entry.usual then table.insert(definition.added_tokens, entry) end
+  end
+end
+
+local function chat_template(source, config)
+  local template = source:read("chat_template.jinja") or config.chat_template
+  if type(template) ~= "table" then
+    return template and check.argument(source.name, "chat_template", template, check.string)
+  end
+  for _, entry in ipairs(template) do
+    if type(entry) == "table" and entry.name == "default" then
+      return check.argument(source.name, "the default chat template", entry.template, check.string)
+    end
+  end
+end
+
+local function length_limit(source, config)
+  local limit = config.model_max_length or config.max_len
+  if limit == nil or (type(limit) == "number" and limit >= NO_LIMIT) then return nil end
+  return check.argument(source:label("tokenizer_config.json"), "model_max_length", limit, check.positive_integer)
+end
+
+local function old_family(source, family, class)
+  if class and not (family and family.files) then
+    errors.raise(
+      "%s has no tokenizer.json, which %s needs here: save it again with transformers",
+      source.name,
+      errors.describe(class)
+    )
+  end
+  return family and family.files and family or old_files.guess_family(source)
+end
+
+--- Whether a source has a tokenizer that can be read.
+---@param source lt.Source
+---@return boolean
+function folder.has_tokenizer(source)
+  return source:has("tokenizer.json") or source:has("vocab.txt") or source:has("vocab.json")
+end
+
+---@param source lt.Source
+---@param model_config table config.json, or an empty table
+---@param file? string another name for tokenizer.json
+---@return lt.TokenizerFolder
+function folder.read(source, model_config, file)
+  local contents = {}
+  local full_config = read_object(source, contents, "tokenizer_config.json", { keep_null = true })
+  local config, map = without_nulls(full_config), read_object(source, contents, "special_tokens_map.json")
+  local class = config.tokenizer_class or model_config.tokenizer_class
+  local family, whole = families.find(class, model_config.model_type), source:read(file or "tokenizer.json")
+  if not whole then family = old_family(source, family, class) end
+  local named = config.added_tokens_decoder and tables.merge(map, full_config) or tables.merge(full_config, map)
+  local tokens, specials = special_tokens(source, named, family)
+  local listed = listed_tokens(source, config, read_object(source, contents, "added_tokens.json"))
+  local found =
+    { contents = contents, config = full_config, model_config = model_config, family = family, tokens = tokens }
+  found.model_max_length, found.chat_template = length_limit(source, config), chat_template(source, config)
+  if whole then
+    found.label, contents["tokenizer.json"] = source:label(file or "tokenizer.json"), whole
+    found.definition = json.decode(whole, found.label)
+    if not json.is_object(found.definition) then errors.raise("%s must hold a JSON object", found.label) end
+    local added = check.argument(found.label, "added_tokens", found.definition.added_tokens or {}, check.list)
+    found.definition.added_tokens = tables.extend(added, listed)
+    return found
+  end
+  ---@cast family lt.TokenizerFamily
+  for _, name in ipairs(family.files) do
+    source:need(name)
+    contents[name] = source:read(name)
+  end
+  found.label, found.definition = source.name, old_files.define(source, contents, family, config, tokens)
+  add_old_tokens(found.definition, listed, specials)
+  return found
+end
+
+return folder
