@@ -40,9 +40,9 @@ typedef struct {
 typedef struct {
   int64_t group, queries, keys, width;
   lt_heads q, k, v, out;
-  lt_heads statistics; /* optional in the forward: each row's largest score, and 1 / sum(exp(score - that)) */
-  lt_heads bias;       /* optional: a column for each key */
-  lt_key_tags mask;    /* optional: a key whose tag is 0 is never read */
+  lt_heads statistics;  /* each row's largest score, and 1 / sum(exp(score - that)) */
+  lt_heads bias;        /* optional: a column for each key */
+  lt_key_tags mask;     /* optional: a key whose tag is 0 is never read */
   lt_key_tags segments; /* optional: a query sees only the run of equal tags in which it stands */
   float scale;
   bool causal;    /* query i stands at key i + keys - queries, and sees no later one */

@@ -5,8 +5,8 @@
    [3]. Mask, bias and segments may have size 1 on any axis. The backward adds out, statistics, grad_out
    integers  causal, window (0 for none), the number of the first head in the whole model
    reals     scale, dropout rate
-   outputs   out [batch, queries, heads, width], so that merging the heads is a view; and optionally
-             statistics [batch, queries, heads, 2]
+   outputs   out [batch, queries, heads, width], so that merging the heads is a view; and, for the backward,
+             statistics [batch, heads, queries, 2]
    backward  the gradients of q, k and v, with their middle axes swapped like those of out; and optionally
    that of the bias, as [batch, heads, queries, keys] */
 #include "kernels/attention.h"
@@ -44,8 +44,12 @@ static bool has_shape(const lt_tensor *tensor, int64_t batch, int64_t second, in
   return lt_same_shape(tensor, &wanted) && lt_has_float_rows(tensor);
 }
 
-static bool like_out(const lt_tensor *tensor, const attention_plan *plan, int64_t width) {
-  return has_shape(tensor, plan->batch, plan->queries, plan->heads, width);
+static bool like_out(const lt_tensor *tensor, const attention_plan *plan) {
+  return has_shape(tensor, plan->batch, plan->queries, plan->heads, plan->width);
+}
+
+static bool has_row_for_each_query(const lt_tensor *tensor, const attention_plan *plan, int64_t width) {
+  return has_shape(tensor, plan->batch, plan->heads, plan->queries, width);
 }
 
 static bool broadcasts_to(const lt_tensor *tensor, int rank, const int64_t *shape) {
@@ -184,11 +188,10 @@ static void plan_decoding(lt_call *call, attention_plan *plan) {
 
 static lt_status prepare_forward(lt_call *call, lt_error *error) {
   attention_plan *plan = (attention_plan *)call->plan;
-  LT_TRY(lt_expect_operands(call, FORWARD_INPUTS, OPTIONAL_INPUTS, call->output_count > 1 ? 2 : 1, error));
+  LT_TRY(lt_expect_operands(call, FORWARD_INPUTS, OPTIONAL_INPUTS, 2, error));
   LT_TRY(measure(call, plan, error));
-  const lt_tensor *statistics = optional_output(call, STATISTICS);
-  LT_REQUIRE(like_out(call->outputs[OUT], plan, plan->width), error);
-  LT_REQUIRE(!statistics || like_out(statistics, plan, 2), error);
+  LT_REQUIRE(like_out(call->outputs[OUT], plan), error);
+  LT_REQUIRE(has_row_for_each_query(call->outputs[STATISTICS], plan, 2), error);
   if (plan->rows == 0) return LT_OK;
   call->flops = 2 * product_flops(call, plan);
   plan->decodes = plan->rows <= LT_DECODE_ROWS && call->reals[DROPOUT] == 0;
@@ -205,7 +208,7 @@ static lt_status prepare_forward(lt_call *call, lt_error *error) {
 static void describe_forward(lt_attention *attention, const lt_call *call, int64_t group) {
   group_place at = describe_group(attention, call, group);
   attention->out = heads_from(call->outputs[OUT], POSITIONS_FIRST, at.batch, at.head);
-  attention->statistics = heads_from(optional_output(call, STATISTICS), POSITIONS_FIRST, at.batch, at.head);
+  attention->statistics = heads_from(call->outputs[STATISTICS], HEADS_FIRST, at.batch, at.head);
 }
 
 /* The first phase leaves a part for each chunk of keys. The second merges them, unless there is only one. */
@@ -234,13 +237,13 @@ static void run_forward(const lt_call *call, int phase, int64_t tile, void *scra
 
 static lt_status check_gradients(const lt_call *call, const attention_plan *plan, lt_error *error) {
   const lt_tensor *grad_bias = optional_output(call, GRAD_BIAS);
-  LT_REQUIRE(like_out(call->inputs[SAVED_OUT], plan, plan->width), error);
-  LT_REQUIRE(like_out(call->inputs[SAVED_STATISTICS], plan, 2), error);
-  LT_REQUIRE(like_out(call->inputs[GRAD_OUT], plan, plan->width), error);
-  LT_REQUIRE(like_out(call->outputs[GRAD_Q], plan, plan->width), error);
+  LT_REQUIRE(like_out(call->inputs[SAVED_OUT], plan), error);
+  LT_REQUIRE(has_row_for_each_query(call->inputs[SAVED_STATISTICS], plan, 2), error);
+  LT_REQUIRE(like_out(call->inputs[GRAD_OUT], plan), error);
+  LT_REQUIRE(like_out(call->outputs[GRAD_Q], plan), error);
   LT_REQUIRE(has_shape(call->outputs[GRAD_K], plan->batch, plan->keys, plan->key_heads, plan->width), error);
   LT_REQUIRE(has_shape(call->outputs[GRAD_V], plan->batch, plan->keys, plan->key_heads, plan->width), error);
-  LT_REQUIRE(!grad_bias || has_shape(grad_bias, plan->batch, plan->heads, plan->queries, plan->keys), error);
+  LT_REQUIRE(!grad_bias || has_row_for_each_query(grad_bias, plan, plan->keys), error);
   return LT_OK;
 }
 
@@ -272,7 +275,7 @@ static void run_backward(const lt_call *call, int phase, int64_t tile, void *scr
   lt_attention attention;
   group_place at = describe_group(&attention, call, tile / pieces);
   attention.out = heads_from(call->inputs[SAVED_OUT], POSITIONS_FIRST, at.batch, at.head);
-  attention.statistics = heads_from(call->inputs[SAVED_STATISTICS], POSITIONS_FIRST, at.batch, at.head);
+  attention.statistics = heads_from(call->inputs[SAVED_STATISTICS], HEADS_FIRST, at.batch, at.head);
   attention.grad_out = heads_from(call->inputs[GRAD_OUT], POSITIONS_FIRST, at.batch, at.head);
   if (whole || of_keys) {
     attention.grad_k = heads_from(call->outputs[GRAD_K], POSITIONS_FIRST, at.batch, at.key_head);

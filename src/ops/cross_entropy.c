@@ -3,7 +3,7 @@
 
    summarize_logits        logits [..., held], labels -> summary [..., 3]
                            integers: the first class held, the number of classes in all
-   cross_entropy           summaries [..., 3 * parts], labels -> losses [...], softmax [..., 2]
+   merge_summaries         summaries [..., 3 * parts], labels -> losses [...], softmax [..., 2]
    cross_entropy_backward  grad_losses [...], logits, labels, softmax -> grad_logits, which may be the logits
                            integers: the first class held */
 #include "kernels/rows.h"
@@ -144,5 +144,5 @@ static void run_backward(const lt_call *call, int phase, int64_t tile, void *scr
 }
 
 const lt_op lt_summarize_logits_op = {"summarize_logits", prepare_summary, run_summary};
-const lt_op lt_cross_entropy_op = {"cross_entropy", prepare_loss, run_loss};
+const lt_op lt_merge_summaries_op = {"merge_summaries", prepare_loss, run_loss};
 const lt_op lt_cross_entropy_backward_op = {"cross_entropy_backward", prepare_backward, run_backward};

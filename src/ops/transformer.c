@@ -9,7 +9,7 @@ const lt_op *const lt_transformer_ops[] = {
     &lt_rms_norm_backward_op,
     &lt_rope_op,
     &lt_summarize_logits_op,
-    &lt_cross_entropy_op,
+    &lt_merge_summaries_op,
     &lt_cross_entropy_backward_op,
     &lt_adamw_op,
     &lt_sum_of_squares_op,

@@ -150,7 +150,6 @@ static void finish_panel(workspace *work, const lt_attention *attention, int64_t
     vec_store(factors + part * LT_LANES, reciprocal * kept_factor(attention));
   }
   store_sums(work, &attention->out, index, attention->width, factors);
-  if (!attention->statistics.data) return;
   for (int64_t lane = 0; lane < panel->count; lane++) {
     float *statistics = heads_at(&attention->statistics, panel->head[lane], panel->query[lane]);
     statistics[0] = largest[lane];

@@ -161,7 +161,6 @@ static void merge_row(const lt_attention *attention, int64_t row, const float *l
   float inverse = total == 0 ? 0 : 1 / total;
   for (int64_t at = 0; at < width; at += LT_LANES)
     vec_store_first(out + at, vec_load_first(out + at, width - at, 0) * inverse, width - at);
-  if (!attention->statistics.data) return;
   float *statistics = heads_at(&attention->statistics, head, query);
   statistics[0] = largest;
   statistics[1] = inverse;
