@@ -64,6 +64,7 @@ end
 ---@field quotes? boolean false if a quote is a character like any other
 ---@field numbers? string[] fields that must be numbers
 ---@field decimal? "."|","
+
 local LIST_OPTIONS = {
   columns = { expected = 'names or numbers by field, like { text = "utterance", label = 2 }', accept = accept_columns },
 }
@@ -157,8 +158,8 @@ function Dataset:labels()
   local seen, first = {}, nil
   for position = 1, #self do
     for _, label in ipairs(labels_of(self, position)) do
-      local key = type(label) == "string" and label or check.to_integer(label)
-      if not key then
+      local key = check.to_integer(label) or label
+      if type(key) ~= "string" and not check.to_integer(key) then
         errors.raise("labels: row %d's label must be a name or an integer, not %s", position, errors.describe(label))
       end
       first = first or key

@@ -29,7 +29,8 @@ function shuffle.generator(...)
     a, b = absorb(a, b, (select(i, ...)))
   end
   return function(n)
-    local span, drawn = MODULUS_A - 1, nil
+    local span = MODULUS_A - 1
+    local drawn
     repeat
       a, b = a * MULTIPLIER_A % MODULUS_A, b * MULTIPLIER_B % MODULUS_B
       drawn = (a - b) % span

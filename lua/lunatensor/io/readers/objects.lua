@@ -115,7 +115,7 @@ end
 local function has_value_a_line(whole, path)
   local next_line = text.lines(whole)
   local _, first = next_line()
-  if not next_line() or not first:find('[]}"][ \t]*$') then return false end
+  if not next_line() or not (first or ""):find('[]}"][ \t]*$') then return false end
   local ok = pcall(decode, first, path)
   jobs.pause() -- a cancelled job raises again
   return ok

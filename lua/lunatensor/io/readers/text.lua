@@ -65,7 +65,8 @@ local function last_line(whole) return select(2, whole:gsub("\n", "")) + 1 end
 
 --- The text up to the first invalid bytes, and whether that is all of it.
 local function convert(bytes, encoding)
-  local converter = core.converter(encoding) or errors.raise("dataset: unknown encoding %s", errors.describe(encoding))
+  local converter = core.converter(encoding)
+  if not converter then return errors.raise("dataset: unknown encoding %s", errors.describe(encoding)) end
   local pieces, offset, invalid, after_return = {}, 0, false, false
   while offset < #bytes and not invalid do
     local piece

@@ -18,7 +18,9 @@ local function global(signature, body) calls.define(builtins.globals, signature,
 ---@param group "test"|"filter"
 ---@return function
 function builtins.find(budget, group, name)
-  return builtins[group][name] or budget:fail("the %s '%s' is not supported", group, printing.text(budget, name))
+  local found = builtins[group][name]
+  if not found then budget:fail("the %s '%s' is not supported", group, printing.text(budget, name)) end
+  return found
 end
 
 -- Tests
@@ -106,7 +108,7 @@ builtins.filter.d = builtins.filter.default
 
 filter("items(value)", function(budget, value)
   if values.kind(value) == "undefined" then return values.list({}, "lazy") end
-  return values.list(methods.dict.items(budget, { value, named = values.dict() }), "lazy")
+  return values.list(methods.dict.items(budget, calls.arguments({ value })), "lazy")
 end)
 
 filter("int(value, default?)", function(budget, value, default)
@@ -135,8 +137,8 @@ end)
 
 --- A function that applies, to an item, the test or filter that `arguments[position]` names, with those after it.
 local function partial(budget, group, arguments, position)
-  local applied, rest = builtins.find(budget, group, arguments[position]), tables.slice(arguments, position + 1)
-  rest.named = arguments.named
+  local applied = builtins.find(budget, group, arguments[position])
+  local rest = calls.arguments(tables.slice(arguments, position + 1), arguments.named)
   return function(item) return budget:descend(applied, calls.prepend(item, rest)) end
 end
 

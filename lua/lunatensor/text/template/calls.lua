@@ -31,12 +31,21 @@ function calls.bind(budget, callee, names, arguments)
   if #arguments > #names then budget:fail("'%s' is given too many arguments", callee) end
   local bound = tables.slice(arguments, 1)
   for _, name in ipairs(arguments.named.keys) do
-    local position = tables.find(names, name)
-    if not position then budget:fail("'%s' has no parameter '%s'", callee, name) end
+    local position = tables.find(names, name) or 0
+    if position == 0 then budget:fail("'%s' has no parameter '%s'", callee, name) end
     if bound[position] ~= nil then budget:fail("'%s' is given '%s' twice", callee, name) end
     bound[position] = arguments.named.fields[name]
   end
   return bound
+end
+
+--- Makes a Lua list, in place, a call's arguments.
+---@param list table
+---@param named? table
+---@return table
+function calls.arguments(list, named)
+  list.named = named or values.dict()
+  return list
 end
 
 --- The same arguments, after one more.

@@ -48,8 +48,7 @@ local function evaluate_all(budget, nodes, scope)
 end
 
 local function evaluate_arguments(budget, nodes, scope)
-  local arguments = evaluate_all(budget, nodes, scope)
-  arguments.named = values.dict()
+  local arguments = calls.arguments(evaluate_all(budget, nodes, scope))
   for _, keyword in ipairs(nodes.keywords) do
     values.put(arguments.named, keyword.name, evaluate(budget, keyword.value, scope))
   end
