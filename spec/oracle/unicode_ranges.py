@@ -68,7 +68,7 @@ def unknown_to_normal_forms():
 def newer_than_pcre2(name):
     remover = normalizers.Replace(Regex(rf"\p{{{name}}}"), "")
     found = ranges(
-        lambda code: unicodedata.category(chr(code))[0] != name and not remover.normalize_str(chr(code)),
+        lambda code: not unicodedata.category(chr(code)).startswith(name) and not remover.normalize_str(chr(code)),
         lambda code: True,
     )
     return " ".join(f"{first:x}-{last:x}" for first, last in found)
@@ -87,7 +87,7 @@ Path("src/text/unicode_ranges.h").write_text(
     + "#endif\n"
 )
 Path("lua/lunatensor/text/tokenizer/unicode_ranges.lua").write_text(
-    f"--- The letters and numbers that `tokenizers` knows and PCRE2 10.42 does not.\n--- {NOTICE}\n\nreturn {{\n"
-    + "".join(f"  {name} = [[\n{textwrap.fill(newer_than_pcre2(name), 116)}]],\n" for name in "LN")
+    f"--- The letters, marks and numbers that `tokenizers` knows and PCRE2 10.42 does not.\n--- {NOTICE}\n\nreturn {{\n"
+    + "".join(f"  {name} = [[\n{textwrap.fill(newer_than_pcre2(name), 116)}]],\n" for name in ["L", "M", "N", "Nd"])
     + "}\n"
 )

@@ -20,10 +20,10 @@ static lt_status normalize(lt_tokenizer *tokenizer, lt_piece *piece) {
 lt_status lt_tokenizer_add_token(lt_tokenizer *tokenizer, lt_piece content, lt_added_token token) {
   lt_text_context *context = &tokenizer->context;
   lt_added_index *index = token.normalized ? &tokenizer->normalized : &tokenizer->as_typed;
-  if (token.normalized) LT_TRY(normalize(tokenizer, &content));
   LT_TRY(lt_model_name_id(&tokenizer->model, token.id, content, context));
   tokenizer->model.entries.items[token.id].special = token.special;
   LT_TRY(LT_PUSH(tokenizer->added, token, context));
+  if (token.normalized) LT_TRY(normalize(tokenizer, &content));
   if (content.length > 0) index->starts[content.bytes[0]] = true;
   return lt_trie_add(&index->trie, content, (int32_t)tokenizer->added.count - 1, context);
 }

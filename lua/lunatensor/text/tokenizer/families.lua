@@ -129,4 +129,12 @@ function families.find(class, model_type)
   end
 end
 
+--- The family of a tokenizer.json that comes with nothing else, where its post-processor tells.
+---@param definition table
+---@return lt.TokenizerFamily?
+function families.guess(definition)
+  local processor = definition.post_processor
+  return type(processor) == "table" and processor.type == "RobertaProcessing" and families.find(nil, "roberta") or nil
+end
+
 return families

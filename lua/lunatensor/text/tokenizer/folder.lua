@@ -130,38 +130,51 @@ function folder.has_tokenizer(source)
   return source:has("tokenizer.json") or source:has("vocab.txt") or source:has("vocab.json")
 end
 
+-- Fills in the definition from the vocabulary files.
+local function read_old_files(source, found, config)
+  for _, name in ipairs(found.family.files) do
+    source:need(name)
+    found.contents[name] = source:read(name)
+  end
+  found.label = source.name
+  found.definition = old_files.define(source, found.contents, found.family, config, found.tokens)
+end
+
+-- Fills in the family, and the definition if there is a tokenizer.json.
+local function identify(source, found, class, file)
+  found.family = families.find(class, found.model_config.model_type)
+  if not source:has(file) then
+    found.family = old_family(source, found.family, class)
+    return
+  end
+  local contents = {}
+  found.label, found.definition = source:label(file), read_object(source, contents, file)
+  found.contents["tokenizer.json"] = contents[file]
+  if class == nil and found.model_config.model_type == nil then found.family = families.guess(found.definition) end
+end
+
 ---@param source lt.Source
 ---@param model_config table config.json, or an empty table
 ---@param file? string another name for tokenizer.json
 ---@return lt.TokenizerFolder
 function folder.read(source, model_config, file)
   local contents = {}
-  local full_config = read_object(source, contents, "tokenizer_config.json", { keep_null = true })
-  local config, map = without_nulls(full_config), read_object(source, contents, "special_tokens_map.json")
-  local class = config.tokenizer_class or model_config.tokenizer_class
-  local family, whole = families.find(class, model_config.model_type), source:read(file or "tokenizer.json")
-  if not whole then family = old_family(source, family, class) end
-  local named = config.added_tokens_decoder and tables.merge(map, full_config) or tables.merge(full_config, map)
-  local tokens, specials = special_tokens(source, named, family)
-  local listed = listed_tokens(source, config, read_object(source, contents, "added_tokens.json"))
-  local found =
-    { contents = contents, config = full_config, model_config = model_config, family = family, tokens = tokens }
+  local found = { contents = contents, model_config = model_config }
+  found.config = read_object(source, contents, "tokenizer_config.json", { keep_null = true })
+  local config, map = without_nulls(found.config), read_object(source, contents, "special_tokens_map.json")
   found.model_max_length, found.chat_template = length_limit(source, config), chat_template(source, config)
-  if whole then
-    found.label, contents["tokenizer.json"] = source:label(file or "tokenizer.json"), whole
-    found.definition = json.decode(whole, found.label)
-    if not json.is_object(found.definition) then errors.raise("%s must hold a JSON object", found.label) end
+  identify(source, found, config.tokenizer_class or model_config.tokenizer_class, file or "tokenizer.json")
+  local named = config.added_tokens_decoder and tables.merge(map, found.config) or tables.merge(found.config, map)
+  local tokens, specials = special_tokens(source, named, found.family)
+  local listed = listed_tokens(source, config, read_object(source, contents, "added_tokens.json"))
+  found.tokens = tokens
+  if found.definition then
     local added = check.argument(found.label, "added_tokens", found.definition.added_tokens or {}, check.list)
     found.definition.added_tokens = tables.extend(added, listed)
-    return found
+  else
+    read_old_files(source, found, config)
+    add_old_tokens(found.definition, listed, specials)
   end
-  ---@cast family lt.TokenizerFamily
-  for _, name in ipairs(family.files) do
-    source:need(name)
-    contents[name] = source:read(name)
-  end
-  found.label, found.definition = source.name, old_files.define(source, contents, family, config, tokens)
-  add_old_tokens(found.definition, listed, specials)
   return found
 end
 

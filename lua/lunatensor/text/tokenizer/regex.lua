@@ -9,7 +9,7 @@ local function with_newer(category)
   return "\\p{" .. category .. "}" .. newer[category]:gsub("%s*([0-9a-f]+)%-([0-9a-f]+)", "\\x{%1}-\\x{%2}")
 end
 
-local WORD = "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\p{Join_Control}"
+local WORD = with_newer("L") .. with_newer("M") .. with_newer("Nd") .. "\\p{Alphabetic}\\p{Pc}\\p{Join_Control}"
 
 -- Escapes that the two read differently, as the insides of a class.
 local CLASSES = {
@@ -19,6 +19,8 @@ local CLASSES = {
   ["\\h"] = "0-9a-fA-F",
   ["\\v"] = "\\x0b",
   ["\\p{L}"] = with_newer("L"),
+  ["\\d"] = with_newer("Nd"),
+  ["\\p{M}"] = with_newer("M"),
   ["\\p{N}"] = with_newer("N"),
 }
 

@@ -1,4 +1,4 @@
---- The letters and numbers that `tokenizers` knows and PCRE2 10.42 does not.
+--- The letters, marks and numbers that `tokenizers` knows and PCRE2 10.42 does not.
 --- Written by spec/oracle/unicode_ranges.py.
 
 return {
@@ -7,7 +7,13 @@ return {
 1138e-1138e 11390-113b5 113b7-113b7 113d1-113d1 113d3-113d3 11bc0-11be0 11f02-11f02 11f04-11f10 11f12-11f33
 1342f-1342f 13441-13446 13460-143fa 16100-1611d 16d40-16d6c 18cff-18cff 1b132-1b132 1b155-1b155 1df25-1df2a
 1e030-1e06d 1e4d0-1e4eb 1e5d0-1e5ed 1e5f0-1e5f0 2b739-2b739 2ebf0-2ee5d 31350-323af]],
+  M = [[
+897-897 cf3-cf3 ece-ece 10d69-10d6d 10efc-10eff 11241-11241 113b8-113c0 113c2-113c2 113c5-113c5 113c7-113ca
+113cc-113d0 113d2-113d2 113e1-113e2 11f00-11f01 11f03-11f03 11f34-11f3a 11f3e-11f42 11f5a-11f5a 13440-13440
+13447-13455 1611e-1612f 1e08f-1e08f 1e4ec-1e4ef 1e5ee-1e5ef]],
   N = [[
 10d40-10d49 116d0-116e3 11bf0-11bf9 11f50-11f59 16130-16139 16d70-16d79 1ccf0-1ccf9 1d2c0-1d2d3 1e4f0-1e4f9
 1e5f1-1e5fa]],
+  Nd = [[
+10d40-10d49 116d0-116e3 11bf0-11bf9 11f50-11f59 16130-16139 16d70-16d79 1ccf0-1ccf9 1e4f0-1e4f9 1e5f1-1e5fa]],
 }
