@@ -1,0 +1,130 @@
+--- Packing a weight in place, for products that are faster or smaller; and undoing that, for training.
+--- A packed tensor works wherever a plain one does: `linear` and `embedding` read it as it is, and other ops unpack it.
+
+local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor")
+local memory = require("lunatensor.tensor.memory")
+local ops = require("lunatensor.tensor.ops")
+local pack = require("lunatensor.tensor.ops.pack")
+local placement = require("lunatensor.tensor.placement")
+local scope = require("lunatensor.tensor.scope")
+local shapes = require("lunatensor.tensor.shapes")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+
+local packing = {}
+
+---@alias lt.Precision "float32"|"bfloat16"|"int8"|"int4"
+
+--- The kind of a precision, for `check`.
+packing.PRECISION = check.one_of({ "float32", "bfloat16", "int8", "int4" })
+
+--- The dtype that holds a format's values exactly, where that is not the format's own name.
+local DTYPES = { bfloat16_dot = "bfloat16", int8 = "float32", int4 = "float32" }
+
+local function from_bytes(bytes, shape, layout)
+  local packed = { format = layout.format, transposed = layout.transposed, bytes = shapes.count(bytes._shape) }
+  local dtype = DTYPES[layout.format] or layout.format
+  return class.new({ _shape = shape, _dtype = dtype, _native = bytes._native, _packing = packed })
+end
+
+--- What `transform(piece, slot)` makes of each piece of a tensor, or of the whole if it has none.
+local function map_pieces(x, shape, where, transform)
+  return x._pieces and sharding.wrap(tables.map(x._pieces, transform), where, shape) or transform(x)
+end
+
+local function packed_copy(x, layout)
+  return map_pieces(x, x._shape, x._placement, function(piece)
+    local packed = from_bytes(ops.pack(piece, layout), piece._shape, layout)
+    memory.release_pages(piece)
+    return packed
+  end)
+end
+
+--- How a weight, or each piece of it, is packed; nil if it is plain.
+---@param weight lt.Tensor
+---@return lt.Packing?
+function packing.of(weight) return (weight._pieces and weight._pieces[1] or weight)._packing end
+
+---@class lt.PackOptions
+---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]
+---@field embedding? boolean it is a table of tokens or the head that predicts them, which int4 would hurt most: so int8
+
+--- Packs a matrix of floats in place, and lets go of the memory or file pages that it had.
+---@param weight lt.Tensor plain or sharded
+---@param precision lt.Precision float32 keeps its values and width
+---@param options? lt.PackOptions
+function packing.pack(weight, precision, options)
+  options = options or {}
+  local formats = { float32 = weight._dtype, bfloat16 = "bfloat16_dot", int4 = options.embedding and "int8" }
+  local layout = { format = formats[precision] or precision, transposed = options.transposed or false }
+  local present = packing.of(weight)
+  if present and present.format == layout.format and present.transposed == layout.transposed then return end
+  class.rebind(weight, scope.outside(packed_copy, weight, layout))
+end
+
+--- Makes a parameter plain float32 in memory of its own, as training needs. Does nothing to one that is.
+---@param weight lt.Tensor
+function packing.promote(weight)
+  if weight._dtype == "float32" and not packing.of(weight) and not weight._base then return end
+  local promoted = scope.outside(ops.copy, weight, { dtype = "float32" })
+  memory.release_pages(weight)
+  class.rebind(weight, promoted)
+end
+
+--- The axis of the bytes that an axis of the matrix runs along, and the positions that one step of it covers.
+local function byte_axis(layout, axis)
+  if (axis == 1) ~= layout.transposed then return 1, pack.PANEL_ROWS end
+  return 2, pack.BLOCK_COLUMNS
+end
+
+--- Ranges whose borders are multiples of this are cut from a packed weight as they are. Others are packed anew, which
+--- rounds an int8 or int4 weight a second time.
+---@param weight lt.Tensor
+---@param axis integer
+---@return integer
+function packing.unit(weight, axis)
+  local layout = packing.of(weight)
+  return layout and select(2, byte_axis(layout, axis)) or 1
+end
+
+--- The placement of the bytes that goes with a placement of the matrix: nil for none, false if a border is in a block.
+local function byte_placement(where, shape, layout)
+  if not where then return nil end
+  local axis, unit = byte_axis(layout, where.axis)
+  return placement.moved(where, axis, function(ranges)
+    local blocks = {}
+    for _, range in ipairs(ranges) do
+      local past = range.offset + range.count
+      if range.offset % unit ~= 0 or (past % unit ~= 0 and past ~= shape[where.axis]) then return nil end
+      placement.append(blocks, math.floor(range.offset / unit), math.ceil(range.count / unit))
+    end
+    return blocks
+  end) or false
+end
+
+local function move(weight, where, layout)
+  local shape = weight._shape
+  local from, to = byte_placement(weight._placement, shape, layout), byte_placement(where, shape, layout)
+  if from == false or to == false then return packed_copy(sharding.place(weight, where), layout) end
+  local bytes = map_pieces(weight, pack.byte_shape(shape, layout), from, function(piece)
+    local sizes = pack.byte_shape(piece._shape, layout)
+    return class.new({ _shape = sizes, _dtype = "uint8", _native = piece._native:view("uint8", sizes, nil, 0) })
+  end)
+  return map_pieces(sharding.place(bytes, to), shape, where, function(piece, slot)
+    local count = where and placement.count(where.ranges[where.group.ranks[slot] + 1])
+    return from_bytes(piece, where and shapes.replace(shape, where.axis, count) or shape, layout)
+  end)
+end
+
+--- Like `sharding.place`, but a packed weight stays packed.
+---@param weight lt.Tensor
+---@param where lt.Placement?
+---@return lt.Tensor
+function packing.place(weight, where)
+  local layout = packing.of(weight)
+  if not layout or placement.same(weight._placement, where) then return scope.outside(sharding.place, weight, where) end
+  return scope.outside(move, weight, where, layout)
+end
+
+return packing
