@@ -14,7 +14,7 @@ SANITIZE_ENVIRONMENT = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 # What is installed decides how to build, so a second make does the building: on every core, unless -j was given.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN))
 
-.PHONY: demo test test-hub test-sanitize build-packages test-packages test-prerequisites test-build
+.PHONY: demo test test-hub test-sanitize test-install build-packages test-packages test-prerequisites test-build
 
 build-packages:
 	@make/install-packages $(sort $(BUILD_PACKAGES))
@@ -37,6 +37,13 @@ test-sanitize: override BUILD := $(BUILD)/sanitize
 test-sanitize: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD) CFLAGS='$(SANITIZE_CFLAGS)' test-prerequisites
 	BUILD=$(BUILD) $(IN_TREE) $(SANITIZE_ENVIRONMENT) $(BUSTED) $(SPECS)
+
+# The installed library must work with nothing of the tree on Lua's paths.
+TRIAL_PREFIX = $(abspath $(BUILD))/trial
+test-install: test-build
+	rm -rf "$(TRIAL_PREFIX)" && $(MAKE) --silent install PREFIX="$(TRIAL_PREFIX)"
+	cd "$(TRIAL_PREFIX)" && LUA_PATH='share/lua/5.4/?.lua;share/lua/5.4/?/init.lua' LUA_CPATH='lib/lua/5.4/?.so' \
+		$(LUA) -e 'assert(require("lunatensor").tensor({ 7 }):item() == 7)'
 
 demo: build-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) all
