@@ -2,6 +2,15 @@
 
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
+  compile = { "graph.compile" },
+  info = { "util.runtime", "info" },
+  input = { "graph.record", "input" },
+  memory = { "util.runtime", "memory" },
+  passes = { "graph.passes" },
+  profile = { "tensor.profile" },
+  set_memory_limit = { "util.runtime", "set_memory_limit" },
+  set_threads = { "util.runtime", "set_threads" },
+  trace = { "graph", "trace" },
   dataset = { "io.dataset", "new" },
   zeros = { "tensor.ops.create", "zeros" },
   ones = { "tensor.ops.create", "ones" },

@@ -25,6 +25,7 @@ void lt_open_errors(lua_State *L);
 void lt_open_runtime(lua_State *L);
 void lt_open_native(lua_State *L);
 void lt_open_run(lua_State *L);
+void lt_open_program(lua_State *L);
 void lt_open_files(lua_State *L);
 void lt_open_elementwise(lua_State *L);
 void lt_open_json(lua_State *L);

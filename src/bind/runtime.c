@@ -1,5 +1,6 @@
 /* The runtime of one Lua state, kept in its registry, and how native memory drives its collector. */
 #include "bind/objects.h"
+#include "kernels/gemm.h"
 
 #define RUNTIME "lunatensor.runtime"
 #define RUNTIME_CLASS "lunatensor.Runtime"
@@ -79,9 +80,13 @@ static int threads(lua_State *L) {
   return 1;
 }
 
-static int isa(lua_State *L) {
+/* The names of the instruction set and of BLIS's kernel. */
+static int processor(lua_State *L) {
+  lt_error error;
+  lt_bind_check(L, lt_blis_check(&error), &error);
   lua_pushstring(L, lt_isa_name(lt_bind_cpu(L)->isa));
-  return 1;
+  lua_pushstring(L, lt_blis_kernel_name(lt_bind_cpu(L)));
+  return 2;
 }
 
 /* The bytes in use, their peak, the spare arena among them, and the limit or nil. */
@@ -129,7 +134,7 @@ static void create_runtime(lua_State *L) {
 void lt_open_runtime(lua_State *L) {
   static const luaL_Reg functions[] = {{"clock", now},
                                        {"threads", threads},
-                                       {"isa", isa},
+                                       {"processor", processor},
                                        {"memory", memory},
                                        {"set_memory_limit", set_memory_limit},
                                        {"reclaim", reclaim},

@@ -17,8 +17,8 @@ function core.clock() end
 ---@return integer
 function core.threads(count) end
 
----@return string
-function core.isa() end
+---@return string isa, string blis_kernel
+function core.processor() end
 
 ---@return integer used, integer peak, integer spare_arena, integer? limit
 function core.memory() end

@@ -35,3 +35,14 @@ function core.map_file(path) end
 ---@param reals number[]
 ---@return lt.Run
 function core.start_op(name, inputs, outputs, integers, reals) end
+
+---@class lt.NativeProgram
+---@field start fun(self, sizes: integer[], natives: lt.Native[], more_natives: lt.Native[]): lt.Run
+---@field measure fun(self, sizes: integer[]): integer, integer
+---@field close fun(self)
+
+---@param lists table<string, any[]>
+---@param size_arguments integer
+---@param externals integer
+---@return lt.NativeProgram
+function core.new_program(lists, size_arguments, externals) end

@@ -18,6 +18,7 @@ local scope = require("lunatensor.tensor.scope")
 ---@field _placement? lt.Placement
 ---@field _pieces? lt.Tensor[] one for each of this process's ranks
 ---@field _reduced? lt.Tensor the sum of partial pieces, once it is known
+---@field _gathered? lt.Tensor under a trace, the whole of a sharded tensor, once it is known
 ---@field _base? lt.Tensor for a view: the tensor, not itself a view, that owns the elements
 ---@field _chain? lt.ViewStep[] for a view: the way from `_base` to it
 ---@field _version? integer a view whose version is not its base's must be derived again

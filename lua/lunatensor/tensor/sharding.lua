@@ -43,9 +43,13 @@ end
 function sharding.replicate(x)
   local where = x._placement
   if not where then return x end
-  if not where.partial then return collect(x, ops.all_gather, { placement = where, size = x._shape[where.axis] }) end
-  x._reduced = x._reduced or collect(x, ops.all_reduce, { placement = where })
-  return x._reduced
+  if where.partial then
+    x._reduced = x._reduced or collect(x, ops.all_reduce, { placement = where })
+    return x._reduced
+  end
+  local whole = x._gathered or collect(x, ops.all_gather, { placement = where, size = x._shape[where.axis] })
+  if x._trace then x._gathered = whole end
+  return whole
 end
 
 --- `x` with another placement: sharded along an axis, or replicated if `where` is nil.

@@ -115,6 +115,20 @@ function views.may_overlap(a, b)
   return first < other_past and other_first < past and first < past and other_first < other_past
 end
 
+---@param caller string
+---@param target lt.Tensor
+function views.check_writable(caller, target)
+  for _, step in ipairs(target._chain or {}) do
+    if step.op == "expand" then errors.raise("%s: cannot write through an expanded view; clone it first", caller) end
+  end
+end
+
+--- Call it after writing to a tensor's memory: a view of a sharded tensor may be a gathered copy.
+---@param base lt.Tensor
+function views.note_write(base)
+  if base._pieces then base._version = (base._version or 0) + 1 end
+end
+
 --- Puts a new value of the whole of `base`, which nothing else uses, into its memory.
 local function store(base, value)
   if base._packing or (base._placement and base._placement.partial) then
@@ -123,7 +137,7 @@ local function store(base, value)
     for i, piece in ipairs(sharding.place(value, base._placement)._pieces) do
       store(base._pieces[i], piece)
     end
-    class.outdate(base) -- A view that had to be gathered has its own copy.
+    views.note_write(base)
   else
     eager:copy(sharding.replicate(value), base)
   end
@@ -145,9 +159,7 @@ function views.write(caller, target, value)
   local current = scope.current()
   target = views.handle(current, target)
   local base, chain, overlay = target._base or target, target._chain or {}, current.overlay
-  for _, step in ipairs(chain) do
-    if step.op == "expand" then errors.raise("%s: cannot write through an expanded view; clone it first", caller) end
-  end
+  views.check_writable(caller, target)
   if not shapes.same(value._shape, target._shape) then
     local wide = shapes.broadcast(caller, target._shape, value._shape)
     if not shapes.require_same(wide, target._shape) then

@@ -1,0 +1,138 @@
+--- Calling a graph whose guards have passed: as a program, or as a part of the caller's tape or trace.
+
+local Program = require("lunatensor.graph.program")
+local expression = require("lunatensor.tensor.expression")
+local graph_class = require("lunatensor.graph.class")
+local ops = require("lunatensor.tensor.ops")
+local replay = require("lunatensor.graph.replay")
+local scope = require("lunatensor.tensor.scope")
+local sharding = require("lunatensor.tensor.sharding")
+local size = require("lunatensor.tensor.size")
+local tables = require("lunatensor.util.tables")
+local tree = require("lunatensor.tensor.tree")
+local views = require("lunatensor.tensor.views")
+
+--- Programs differ only by how the arguments are sharded or packed.
+local MOST_PROGRAMS = 4
+
+--- What all calls of a graph share.
+---@class lt.Callable
+---@field graph lt.Graph without the outputs that are inputs or parameters
+---@field sources { output: integer?, input: integer?, tensor: lt.Tensor? }[] where each output comes from
+---@field written table<integer, true> inputs
+---@field written_tensors lt.Tensor[]
+---@field programs lt.Program[] the last used first
+
+local call = {}
+
+local callables = setmetatable({}, { __mode = "k" })
+
+--- Eager code that returns a tensor that it was given, or holds, returns that very tensor. So does a graph.
+local function new_callable(graph)
+  local position, tensor_of, outputs = {}, {}, {}
+  local callable = { written = {}, written_tensors = {}, programs = {} }
+  for i, input in ipairs(graph.inputs) do
+    position[input] = i
+  end
+  for _, write in ipairs(graph.writes) do
+    local target = write.target
+    tensor_of[target], tensor_of[write.value] = false, target
+    if position[target] then callable.written[position[target]] = true end
+    if target.node.tensor then table.insert(callable.written_tensors, target.node.tensor) end
+  end
+  callable.sources = tables.map(graph.outputs, function(value)
+    local own = tensor_of[value] == nil and value or tensor_of[value]
+    if own and (position[own] or own.node.op == "parameter") then
+      return { input = position[own], tensor = own.node.tensor }
+    end
+    outputs[#outputs + 1] = value
+    return { output = #outputs }
+  end)
+  callable.graph = graph_class.new({ outputs = outputs }, graph)
+  return callable
+end
+
+---@return lt.Callable
+local function callable_of(graph)
+  graph = graph._unfused or graph
+  callables[graph] = callables[graph] or new_callable(graph)
+  return callables[graph]
+end
+
+--- The program for inputs that are held so.
+---@param graph lt.Graph
+---@param inputs lt.Layout[]
+---@return lt.Program
+function call.program(graph, inputs)
+  local programs = callable_of(graph).programs
+  for i = #programs, 1, -1 do
+    if not programs[i]:is_current() then table.remove(programs, i) end
+  end
+  for _, program in ipairs(programs) do
+    if program:takes(inputs) then return program end
+  end
+  local program = Program.new(callable_of(graph).graph, inputs)
+  table.insert(programs, 1, program)
+  programs[MOST_PROGRAMS + 1] = nil
+  return call.program(graph, inputs)
+end
+
+--- Whether a program can use the tensor's memory as it is.
+local function is_direct(x, written)
+  if x._placement and x._placement.partial then return false end
+  for _, part in ipairs(x._pieces or { x }) do
+    if part._strides or (written and part._packing) then return false end
+  end
+  return not (written and x._base and (x._base._pieces or x._base._packing))
+end
+
+local function run(graph, callable, binding)
+  local current, inputs = scope.current(), {}
+  for i, x in ipairs(binding.inputs) do
+    views.handle(current, x)
+    if callable.written[i] then views.check_writable("graph", x) end
+    inputs[i] = is_direct(x, callable.written[i]) and x or ops.copy(sharding.replicate(x))
+  end
+  local outputs = call.program(graph, inputs):run(inputs, binding)
+  for i, x in ipairs(binding.inputs) do
+    if callable.written[i] and inputs[i] ~= x then views.write("graph", x, inputs[i]) end
+    if callable.written[i] then views.note_write(x) end
+  end
+  for _, x in ipairs(callable.written_tensors) do
+    views.note_write(x)
+  end
+  return outputs
+end
+
+local function inline(graph, binding)
+  local current, tensors, targets = scope.current(), {}, {}
+  for i, input in ipairs(graph.inputs) do
+    local x = views.read(current, binding.inputs[i])
+    tensors[input], targets[input] = x._strides and ops.copy(x) or x, binding.inputs[i]
+  end
+  replay.nodes(graph.nodes, tensors, binding.value_of)
+  local outputs = tables.map(graph.outputs, function(value) return ops.copy(tensors[value]) end)
+  local values = tables.map(graph.writes, function(write) return ops.copy(tensors[write.value]) end)
+  for i, write in ipairs(graph.writes) do
+    views.write("graph", targets[write.target] or write.target.node.tensor, values[i])
+  end
+  return outputs
+end
+
+--- Returns what the traced function would.
+---@param graph lt.Graph
+---@param binding lt.Binding
+---@return any ...
+function call.bound(graph, binding)
+  local callable = callable_of(graph)
+  local outputs = scope.current().overlay and inline(callable.graph, binding) or run(graph, callable, binding)
+  local leaves = tables.map(graph._results.leaves, function(leaf)
+    local source = callable.sources[leaf.position]
+    if not source then return size.wrap(expression.substitute(leaf.dim, binding.value_of)) end
+    return source.tensor or binding.inputs[source.input] or outputs[source.output]
+  end)
+  local results = tree.build(graph._results.skeleton, leaves)
+  return table.unpack(results, 1, results.n)
+end
+
+return call

@@ -1,0 +1,100 @@
+--- What a graph is: a flat list of nodes in which each value is assigned once. Nothing changes a finished graph, so
+--- graphs may share nodes. Its methods are in init.lua.
+
+---@class lt.Value
+---@field name string its node's, with a number after it for each output but the first
+---@field node lt.Node
+---@field shape lt.Shape
+---@field dtype lt.Dtype
+---@field packing? table
+
+---@class lt.Node
+---@field name string
+---@field op string an op's name; or "input", "parameter" (any tensor held by reference) or "constant"
+---@field inputs (lt.Value|false)[]
+---@field attributes table
+---@field outputs lt.Value[]
+---@field shape lt.Shape of its first output
+---@field dtype lt.Dtype
+---@field module? string the path of the module that it ran in
+---@field where? string the user's line
+---@field tensor? lt.Tensor of a parameter or a constant
+
+---@class lt.Guard
+---@field left lt.Dim
+---@field relation "=="|"~="|"<="|">"
+---@field right lt.Dim
+---@field key string
+---@field where? string
+
+--- The arguments, or the results, as a list. Each leaf is a size, or one of the graph's inputs or outputs.
+---@class lt.Signature
+---@field skeleton lt.Skeleton
+---@field leaves { path: string, dim: lt.Dim?, position: integer? }[]
+---@field loose? boolean other fields of the arguments are ignored
+
+---@class lt.Graph
+---@field nodes lt.Node[]
+---@field inputs lt.Value[]
+---@field outputs lt.Value[]
+---@field writes { target: lt.Value, value: lt.Value }[] what written inputs and parameters hold afterwards
+---@field guards lt.Guard[]
+---@field _arguments lt.Signature
+---@field _results lt.Signature
+---@field _dependencies { state: table, key: string, value: any, module: string? }[]
+---@field _uses_identity? boolean it took gradients, which go by which tensor is which
+---@field _names integer how many node names have been given out
+---@field _unfused? lt.Graph the same computation in public ops, if this one has others
+local Graph = { __name = "graph" }
+Graph.__index = Graph
+
+local class = { Graph = Graph }
+
+local FIELDS = {
+  "nodes",
+  "inputs",
+  "outputs",
+  "writes",
+  "guards",
+  "_arguments",
+  "_results",
+  "_dependencies",
+  "_uses_identity",
+  "_names",
+}
+
+--- A graph with these fields, and the others as `source` has them.
+---@param fields table
+---@param source? lt.Graph
+---@return lt.Graph
+function class.new(fields, source)
+  for _, name in ipairs(source and FIELDS or {}) do
+    if fields[name] == nil then fields[name] = source[name] end
+  end
+  return setmetatable(fields, Graph)
+end
+
+--- The nodes that read each value, once for each time that they do. The graph itself stands for a use as an output
+--- or as a write, so `#users[value] == 1` means that one thing needs it.
+---@param graph lt.Graph
+---@return table<lt.Value, (lt.Node|lt.Graph)[]>
+function class.users(graph)
+  local users = {}
+  for _, node in ipairs(graph.nodes) do
+    for _, value in ipairs(node.outputs) do
+      users[value] = {}
+    end
+    for _, value in ipairs(node.inputs) do
+      if value then table.insert(users[value], node) end
+    end
+  end
+  for _, value in ipairs(graph.outputs) do
+    table.insert(users[value], graph)
+  end
+  for _, write in ipairs(graph.writes) do
+    table.insert(users[write.value], graph)
+  end
+  return users
+end
+
+return class

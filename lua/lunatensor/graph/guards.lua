@@ -1,0 +1,214 @@
+--- Whether a graph may serve a call. All of it is checked before anything is changed.
+
+local class = require("lunatensor.tensor.class")
+local dims = require("lunatensor.tensor.dims")
+local errors = require("lunatensor.util.errors")
+local expression = require("lunatensor.tensor.expression")
+local record = require("lunatensor.graph.record")
+local scope = require("lunatensor.tensor.scope")
+local shapes = require("lunatensor.tensor.shapes")
+local size = require("lunatensor.tensor.size")
+local tables = require("lunatensor.util.tables")
+local tree = require("lunatensor.tensor.tree")
+local views = require("lunatensor.tensor.views")
+
+--- A call's arguments, as the graph sees them.
+---@class lt.Binding
+---@field inputs lt.Tensor[]
+---@field sizes table<lt.Atom, lt.Dim>
+---@field value_of fun(symbol: lt.Atom): lt.Dim
+
+local guards = {}
+
+local HOLDS = {
+  ["=="] = dims.require_equal,
+  ["~="] = function(a, b) return not dims.equal(a, b) end,
+  ["<="] = dims.require_at_most,
+  [">"] = function(a, b) return not dims.at_most(a, b) end,
+}
+
+guards.relations = HOLDS
+
+---@param sizes table<lt.Atom, lt.Dim>
+---@return lt.Binding
+function guards.new_binding(sizes)
+  local function value_of(symbol)
+    return sizes[symbol] or errors.raise("the size '%s' comes from another trace", symbol.name)
+  end
+  return { inputs = {}, sizes = sizes, value_of = value_of }
+end
+
+--- Why the first of these guards that fails does so, or nil.
+---@param list lt.Guard[]
+---@param binding lt.Binding
+---@return string?
+function guards.failure(list, binding)
+  for i = 1, #list do
+    local guard = list[i]
+    local left = expression.substitute(guard.left, binding.value_of)
+    local right = expression.substitute(guard.right, binding.value_of)
+    if not HOLDS[guard.relation](left, right) then
+      local condition = ("%s %s %s"):format(tostring(guard.left), guard.relation, tostring(guard.right))
+      local place = guard.where and " at " .. guard.where or ""
+      return ("the trace relied on %s%s, but they are %s and %s"):format(
+        condition,
+        place,
+        dims.text(left),
+        dims.text(right)
+      )
+    end
+  end
+end
+
+local function changed_reference(node)
+  local x = node.tensor
+  if x._closed then return ("the tensor %s is closed"):format(node.name) end
+  if x._dtype == node.dtype and shapes.same(x._shape, node.shape) then return nil end
+  return ("the tensor %s has become %s %s since the trace"):format(node.name, x._dtype, shapes.text(x._shape))
+end
+
+local function find_change(graph)
+  for _, dependency in ipairs(graph._dependencies) do
+    if not rawequal(dependency.state[dependency.key], dependency.value) then
+      local module = dependency.module and dependency.module ~= "" and " of " .. dependency.module or ""
+      return ("'%s'%s has changed since the trace"):format(dependency.key, module)
+    end
+  end
+  for _, node in ipairs(graph.nodes) do
+    local problem = node.tensor and changed_reference(node)
+    if problem then return problem end
+  end
+end
+
+local found_current = setmetatable({}, { __mode = "k" })
+
+--- What has changed since the trace in a way that matters, or nil.
+---@param graph lt.Graph
+---@return string?
+function guards.outdated(graph)
+  for _, dependency in ipairs(scope.current().trace and graph._dependencies or {}) do
+    scope.depend(dependency.state, dependency.key)
+  end
+  if found_current[graph] == scope.changes then return nil end
+  local problem = find_change(graph)
+  if not problem then found_current[graph] = scope.changes end
+  return problem
+end
+
+local function bind_size(sizes, expected, actual)
+  local symbol = expression.as_symbol(expected)
+  if not symbol then return dims.require_equal(expected, actual) end
+  sizes[symbol] = sizes[symbol] or actual
+  return dims.require_equal(sizes[symbol], actual)
+end
+
+local function expected_text(sizes, shape)
+  local texts = tables.map(shape, function(dim)
+    local bound = sizes[expression.as_symbol(dim) or false]
+    return bound and tostring(dim) .. " = " .. dims.text(bound) or tostring(dim)
+  end)
+  return "[" .. table.concat(texts, ", ") .. "]"
+end
+
+local function bind_tensor(sizes, input, x)
+  if not class.is(x) then return "must be a tensor, not " .. errors.describe(x) end
+  local fits = x._dtype == input.dtype and #x._shape == #input.shape
+  for axis = 1, fits and #input.shape or 0 do
+    fits = fits and bind_size(sizes, input.shape[axis], x._shape[axis])
+  end
+  if fits then return nil end
+  return ("must be %s %s, not %s %s"):format(
+    input.dtype,
+    expected_text(sizes, input.shape),
+    x._dtype,
+    shapes.text(x._shape)
+  )
+end
+
+local function bind_leaf(graph, binding, leaf, given)
+  if leaf.position then
+    binding.inputs[leaf.position] = given
+    return bind_tensor(binding.sizes, graph.inputs[leaf.position], given)
+  end
+  if not size.is(given) then return "must be a size, such as lt.size(n), not " .. errors.describe(given) end
+  if dims.require_at_most(0, given._dim) and bind_size(binding.sizes, leaf.dim, given._dim) then return nil end
+  return ("must be the size %s, not %s"):format(expected_text(binding.sizes, { leaf.dim }), dims.text(given._dim))
+end
+
+local function mismatch_text(keys, problem, signature, arguments)
+  local path = ""
+  for _, key in ipairs(keys) do
+    path = tree.path(path, key)
+  end
+  if path ~= "n" and path ~= "" then return record.argument_name(path, arguments.n) .. " " .. problem end
+  local traced = signature.skeleton.children[tables.find(signature.skeleton.keys, "n")].value
+  return ("it was traced with %d arguments%s"):format(
+    traced,
+    traced ~= arguments.n and ", not " .. arguments.n or ", some nil"
+  )
+end
+
+--- Matches a list of arguments, with its length in `n`, to the graph. Returns nil and the reason if they don't fit.
+---@param graph lt.Graph
+---@param arguments table
+---@return lt.Binding?, string?
+function guards.bind(graph, arguments)
+  local signature, given, binding = graph._arguments, {}, guards.new_binding({})
+  local keys, problem = tree.match(signature.skeleton, arguments, given, signature.loose)
+  if keys then return nil, mismatch_text(keys, problem, signature, arguments) end
+  for i, leaf in ipairs(signature.leaves) do
+    problem = bind_leaf(graph, binding, leaf, given[i])
+    if problem then return nil, leaf.path .. " " .. problem end
+  end
+  problem = guards.outdated(graph) or guards.failure(graph.guards, binding)
+  if problem then return nil, problem end
+  return binding
+end
+
+local aliasing_of = setmetatable({}, { __mode = "k" })
+
+--- The tensors that the graph holds by reference, and which of those and of its inputs it writes.
+local function aliasing(graph)
+  if not aliasing_of[graph] then
+    local held, written = {}, {}
+    for _, node in ipairs(graph.nodes) do
+      if node.tensor then held[node.tensor] = true end
+    end
+    for _, dependency in ipairs(graph._dependencies) do
+      if dependency.key == "_base" then held[dependency.state] = true end
+    end
+    for _, write in ipairs(graph.writes) do
+      written[write.target.node.tensor or tables.find(graph.inputs, write.target)] = true
+    end
+    aliasing_of[graph] = { held = held, written = written }
+  end
+  return aliasing_of[graph].held, aliasing_of[graph].written
+end
+
+--- The arguments that the graph takes for separate tensors although they are not, where that would show: one of
+--- them is written, or gradients are taken. nil if there are none.
+---@param graph lt.Graph
+---@param binding lt.Binding
+---@return table<lt.Tensor, true>?
+function guards.aliases(graph, binding)
+  if #graph.writes == 0 and not graph._uses_identity then return nil end
+  local held, written = aliasing(graph)
+  local current, found, by_base = scope.current(), {}, {}
+  for i, x in ipairs(binding.inputs) do
+    local base = x._base or x
+    local shared = held[base] and (written[i] or written[base])
+    if shared or (graph._uses_identity and held[x]) then found[x] = true end
+    for _, earlier in ipairs(by_base[base] or {}) do
+      local other = binding.inputs[earlier]
+      local clash = (written[i] or written[earlier])
+        and (current.trace or views.may_overlap(views.handle(current, x), views.handle(current, other)))
+      if clash or (graph._uses_identity and rawequal(x, other)) then
+        found[x], found[other] = true, true
+      end
+    end
+    by_base[base] = tables.extend(by_base[base] or {}, { i })
+  end
+  return next(found) and found or nil
+end
+
+return guards

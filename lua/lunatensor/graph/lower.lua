@@ -1,0 +1,119 @@
+--- Turns nodes into instructions over buffers. Views vanish here, into the strides and offsets of operands. Each value
+--- still has a buffer of its own: plan.lua decides which of them are the same memory.
+
+local Machine = require("lunatensor.tensor.machine")
+local jobs = require("lunatensor.util.jobs")
+local ops = require("lunatensor.tensor.ops")
+local scope = require("lunatensor.tensor.scope")
+local shapes = require("lunatensor.tensor.shapes")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.Buffer
+---@field count lt.Dim
+---@field dtype lt.Dtype
+---@field external? boolean it is the caller's: an input, a parameter or a result
+---@field is_result? boolean
+---@field home? lt.Buffer it is a state of that written input or parameter, and may live there
+
+---@class lt.Operand: lt.Layout
+---@field _buffer lt.Buffer
+---@field _offset lt.Dim
+
+---@class lt.Listing
+---@field instructions table[] each an `lt.Instruction` with its C op's `name` and its `node`
+---@field held { tensor: lt.Tensor, buffer: lt.Buffer }[]
+---@field inputs lt.Buffer[]
+---@field results lt.Operand[]
+---@field write_backs { from: lt.Operand, to: lt.Operand, node: lt.Node }[] due at the very end
+
+---@class lt.ProgramMachine: lt.Machine
+---@field instructions table[]
+---@field node lt.Node
+local ProgramMachine = setmetatable({ shares_values = true }, Machine)
+ProgramMachine.__index = ProgramMachine
+
+---@return lt.Operand
+function ProgramMachine:allocate(shape, dtype)
+  return { _shape = shape, _dtype = dtype, _buffer = { count = shapes.count(shape), dtype = dtype }, _offset = 0 }
+end
+
+---@param x lt.Operand
+---@return lt.Operand
+function ProgramMachine:view(x, shape, strides, offset)
+  strides, offset = shapes.unless_dense(shape, strides), x._offset + (offset or 0)
+  return { _shape = shape, _dtype = x._dtype, _strides = strides, _buffer = x._buffer, _offset = offset }
+end
+
+function ProgramMachine:run(name, instruction)
+  self.instructions[#self.instructions + 1] = tables.merge(instruction, { name = name, node = self.node })
+end
+
+local function layout_of(value) return { _shape = value.shape, _dtype = value.dtype } end
+
+local function external(machine, value)
+  local operand = machine:allocate(value.shape, value.dtype)
+  operand._buffer.external, operand._packing = true, value.packing
+  return operand
+end
+
+local function lower_nodes(machine, graph, listing)
+  local operands, current = {}, scope.current()
+  for _, node in ipairs(graph.nodes) do
+    machine.node, current.origin = node, node
+    local outputs
+    if ops[node.op] then
+      local inputs = tables.map(node.inputs, function(value) return value and operands[value] end)
+      outputs = machine:lower(ops[node.op], node.attributes, inputs, tables.map(node.outputs, layout_of))
+    else
+      outputs = { external(machine, node.outputs[1]) }
+    end
+    if node.tensor then table.insert(listing.held, { tensor = node.tensor, buffer = outputs[1]._buffer }) end
+    for i, value in ipairs(node.outputs) do
+      operands[value] = outputs[i]
+    end
+    jobs.pause()
+  end
+  return operands
+end
+
+--- A copy that the plan will drop if it can.
+local function own_copy(machine, value, operand)
+  machine.node = value.node
+  if operand._packing then operand = machine:call(ops.unpack, {}, operand) end
+  return machine:copy(operand, machine:allocate(value.shape, value.dtype))
+end
+
+--- Only what eager code would have left in a tensor may go there early, so a run that stops leaves nothing stranger.
+local function mark_states(write, operands)
+  local value, home = write.value, operands[write.target]._buffer
+  while value.node.op == "update" or (value.node.op == "copy" and value ~= write.value) do
+    local buffer = operands[value]._buffer
+    if not (buffer.external or buffer.home) and buffer.count == home.count and buffer.dtype == home.dtype then
+      buffer.home = home
+    end
+    value = value.node.inputs[1] --[[@as lt.Value]]
+  end
+end
+
+--- Call it under a trace, which collects any guards that the ops' rules add.
+---@param graph lt.Graph
+---@return lt.Listing
+return function(graph)
+  local machine = setmetatable({ instructions = {} }, ProgramMachine)
+  local listing = { instructions = machine.instructions, held = {} }
+  local operands = lower_nodes(machine, graph, listing)
+  listing.inputs = tables.map(graph.inputs, function(value) return operands[value]._buffer end)
+  listing.results = tables.map(graph.outputs, function(value)
+    local result = own_copy(machine, value, operands[value])
+    result._buffer.external, result._buffer.is_result = true, true
+    return result
+  end)
+  -- Each last value is set aside first, since writing one tensor back may destroy the value of another.
+  listing.write_backs = tables.map(graph.writes, function(write)
+    mark_states(write, operands)
+    local last, target = own_copy(machine, write.value, operands[write.value]), operands[write.target]
+    last._buffer.home = target._buffer
+    return { from = last, to = target, node = write.value.node }
+  end)
+  return listing
+end

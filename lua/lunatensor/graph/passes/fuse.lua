@@ -1,0 +1,16 @@
+--- Joins nodes into fewer, private ones. Each kind of fusion is a pass in fusions/, and they run in this order.
+
+local graph_class = require("lunatensor.graph.class")
+local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
+
+local FUSIONS = {}
+
+---@param graph lt.Graph
+---@return lt.Graph
+return function(graph)
+  local fused = remove_dead_code(graph)
+  for _, fusion in ipairs(FUSIONS) do
+    fused = remove_dead_code(fusion(fused))
+  end
+  return graph_class.new({ _unfused = graph._unfused or graph }, fused)
+end

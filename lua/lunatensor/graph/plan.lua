@@ -1,0 +1,121 @@
+--- The memory plan: which buffers are the same memory, and when each is live. An output takes over an input that is
+--- dead afterwards, so a pure `update` becomes a write in place again, and the copy that it began with is dropped.
+--- C places the buffers in the arena at each call, once it knows their sizes.
+
+local jobs = require("lunatensor.util.jobs")
+local shapes = require("lunatensor.tensor.shapes")
+
+--- Buffers that are one piece of memory, one after another.
+---@class lt.Region
+---@field buffer lt.Buffer the first of them, or the one that is the caller's
+---@field busy_until integer the last instruction that uses any of them so far
+---@field first? integer the instructions, of those that are kept, between which it is live
+---@field last? integer
+
+local NONE = {}
+
+local function each_operand(instruction, visit)
+  for _, list in ipairs({ instruction.inputs or NONE, instruction.outputs }) do
+    for _, operand in ipairs(list) do
+      if operand then visit(operand) end
+    end
+  end
+end
+
+local function is_whole(operand)
+  return operand._offset == 0
+    and not (operand._strides or operand._packing)
+    and shapes.count(operand._shape) == operand._buffer.count
+end
+
+local function may_overwrite(instruction, output, input)
+  for _, pair in ipairs(instruction.overwrites) do
+    if pair[1] == output and pair[2] == input then return is_whole(input) end
+  end
+end
+
+local Planner = {}
+Planner.__index = Planner
+
+function Planner:region_of(buffer)
+  self.regions[buffer] = self.regions[buffer] or { buffer = buffer, busy_until = self.last_use[buffer] or 0 }
+  return self.regions[buffer]
+end
+
+--- Whether an output can be written over a region that this instruction is the last to read.
+function Planner:can_take(instruction, position, output, region)
+  local owner, buffer = region.buffer, output._buffer
+  if region.busy_until ~= position or owner.count ~= buffer.count or owner.dtype ~= buffer.dtype then return false end
+  if owner.external and buffer.home ~= owner then return false end
+  local safe = true
+  each_operand(instruction, function(operand)
+    if self.regions[operand._buffer] == region then safe = safe and may_overwrite(instruction, output, operand) end
+  end)
+  return safe
+end
+
+--- Its home is best, then any input.
+function Planner:region_for(instruction, position, output)
+  local home, found = output._buffer.home and self:region_of(output._buffer.home), nil
+  for _, pair in ipairs(is_whole(output) and instruction.overwrites or NONE) do
+    local region = pair[1] == output and self:region_of(pair[2]._buffer)
+    if region and (not found or region == home) and self:can_take(instruction, position, output, region) then
+      found = region
+    end
+  end
+  local dropped = found and instruction.name == "copy"
+  return home and home.busy_until < position and not dropped and home or found
+end
+
+--- Gives each new output its region, and tells whether the instruction is still needed.
+function Planner:place_outputs(instruction, position)
+  for _, input in ipairs(instruction.inputs or NONE) do
+    if input then self:region_of(input._buffer) end
+  end
+  local needed = true
+  for _, output in ipairs(instruction.outputs) do
+    local buffer = output._buffer
+    local region = not self.regions[buffer] and self:region_for(instruction, position, output)
+    if region then
+      self.regions[buffer], region.busy_until = region, self.last_use[buffer]
+      region.buffer = buffer.is_result and buffer or region.buffer
+      needed = instruction.name ~= "copy" or self.regions[instruction.inputs[1]._buffer] ~= region
+    end
+    self:region_of(buffer)
+  end
+  return needed
+end
+
+local function last_uses(listing)
+  local last_use = {}
+  for position, instruction in ipairs(listing.instructions) do
+    each_operand(instruction, function(operand) last_use[operand._buffer] = position end)
+  end
+  for _, write in ipairs(listing.write_backs) do
+    last_use[write.from._buffer] = math.huge
+  end
+  return last_use
+end
+
+--- The instructions that are left, and the region of each buffer.
+---@param listing lt.Listing
+---@return table[], table<lt.Buffer, lt.Region>
+return function(listing)
+  local planner, kept = setmetatable({ regions = {}, last_use = last_uses(listing) }, Planner), {}
+  for position, instruction in ipairs(listing.instructions) do
+    if planner:place_outputs(instruction, position) then kept[#kept + 1] = instruction end
+    jobs.pause()
+  end
+  for _, write in ipairs(listing.write_backs) do
+    if planner:region_of(write.from._buffer) ~= planner:region_of(write.to._buffer) then
+      kept[#kept + 1] = { name = "copy", inputs = { write.from }, outputs = { write.to }, node = write.node }
+    end
+  end
+  for position, instruction in ipairs(kept) do
+    each_operand(instruction, function(operand)
+      local region = planner.regions[operand._buffer]
+      region.first, region.last = region.first or position, position
+    end)
+  end
+  return kept, planner.regions
+end

@@ -1,0 +1,187 @@
+--- A graph made ready to run on its tensors as they are held now: sharded, cleaned, fused, planned and encoded.
+
+local Trace = require("lunatensor.graph.trace")
+local class = require("lunatensor.tensor.class")
+local eager = require("lunatensor.tensor.eager")
+local encode = require("lunatensor.graph.encode")
+local errors = require("lunatensor.util.errors")
+local execute = require("lunatensor.tensor.execute")
+local guards = require("lunatensor.graph.guards")
+local lower = require("lunatensor.graph.lower")
+local ops = require("lunatensor.tensor.ops")
+local passes = require("lunatensor.graph.passes")
+local placement = require("lunatensor.tensor.placement")
+local plan = require("lunatensor.graph.plan")
+local replay = require("lunatensor.graph.replay")
+local scope = require("lunatensor.tensor.scope")
+local shard = require("lunatensor.graph.shard")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.Program
+---@field labels lt.Label[] one for each instruction
+---@field collectives integer
+---@field private native lt.NativeProgram
+---@field private symbols lt.Atom[]
+---@field private guards lt.Guard[] those that sharding and lowering added
+---@field private held lt.Tensor[] parameters and constants, and the pieces of those that are sharded
+---@field private memory table<integer, lt.Native> where they were. Weak, so an outdated program keeps nothing alive
+---@field private whole table<lt.Tensor, any> the graph's own tensors, with their placements or false
+---@field private checked integer
+---@field private inputs lt.Layout[]
+---@field private results lt.Operand[]
+---@field private forms table[]
+local Program = {}
+Program.__index = Program
+
+--- All the passes that keep a graph's ops public.
+---@param graph lt.Graph
+---@return lt.Graph
+function Program.clean(graph)
+  graph = passes.evaluate_static_sizes(passes.remove_dead_code(graph))
+  return passes.remove_dead_code(passes.merge_duplicates(passes.fold_constants(graph)))
+end
+
+--- A packed layout cannot be written.
+local function unpack_written(graph)
+  for _, write in ipairs(graph.writes) do
+    local x = write.target.node.tensor
+    for _, part in ipairs(x and (x._pieces or { x }) or {}) do
+      if part._packing then class.rebind(part, scope.outside(ops.copy, part)) end
+    end
+  end
+end
+
+--- How a tensor is held, without a reference to its memory.
+local function holding(x)
+  local pieces = x._pieces and tables.map(x._pieces, holding)
+  return { _shape = x._shape, _dtype = x._dtype, _packing = x._packing, _placement = x._placement, _pieces = pieces }
+end
+
+local function guards_beyond(graph, all)
+  local known, further = {}, {}
+  for _, guard in ipairs(graph.guards) do
+    known[guard.key] = true
+  end
+  for _, guard in ipairs(all) do
+    if not known[guard.key] then further[#further + 1] = guard end
+  end
+  return further
+end
+
+---@private
+function Program:assemble(graph, source)
+  local trace = Trace.new()
+  replay.guards(trace, graph)
+  local listing = trace:recording(lower, graph)
+  local instructions, regions = plan(listing)
+  local externals = tables.map(listing.held, function(held) return held.buffer end)
+  tables.extend(externals, listing.inputs)
+  tables.extend(externals, tables.map(listing.results, function(result) return result._buffer end))
+  self.native, self.symbols = encode(instructions, regions, externals)
+  self.guards, self.results = guards_beyond(source, trace.guards), listing.results
+  self.held = tables.map(listing.held, function(held) return held.tensor end)
+  self.labels = tables.map(instructions, function(instruction)
+    local node = instruction.node
+    return { op = instruction.name, module = node.module, where = node.where }
+  end)
+end
+
+---@param graph lt.Graph
+---@param inputs lt.Layout[] how each input will be held
+---@return lt.Program
+function Program.new(graph, inputs)
+  unpack_written(graph)
+  local self = setmetatable({ inputs = tables.map(inputs, holding), whole = {}, collectives = 0 }, Program)
+  local cleaned = Program.clean(graph)
+  -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
+  self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
+  local before = {}
+  for _, node in ipairs(cleaned.nodes) do
+    local x = node.tensor
+    for _, part in ipairs(x and (x._pieces or { x }) or {}) do
+      self.whole[x], before[part] = x._placement or false, part._native
+    end
+  end
+  local sharded, forms = shard(cleaned, inputs)
+  self:assemble(passes.fuse(sharded), cleaned)
+  self.forms = forms
+  for i, x in ipairs(self.held) do
+    self.memory[i] = before[x]
+  end
+  for _, node in ipairs(sharded.nodes) do
+    if ops[node.op] and ops[node.op].collective then self.collectives = self.collectives + 1 end
+  end
+  return self
+end
+
+--- Whether the parameters are still held as they were.
+---@return boolean
+function Program:is_current()
+  if self.checked == scope.changes then return true end
+  for i, x in ipairs(self.held) do
+    if not self.memory[i] or x._native ~= self.memory[i] then return false end
+  end
+  for x, where in pairs(self.whole) do
+    if (x._placement or false) ~= where then return false end
+  end
+  self.checked = scope.changes
+  return true
+end
+
+local function held_alike(x, expected)
+  if x._packing ~= expected._packing or not placement.same(x._placement, expected._placement) then return false end
+  for slot, piece in ipairs(x._pieces or {}) do
+    if piece._packing ~= expected._pieces[slot]._packing then return false end
+  end
+  return true
+end
+
+---@param inputs lt.Tensor[]
+---@return boolean
+function Program:takes(inputs)
+  for i = 1, #inputs do
+    if not held_alike(inputs[i], self.inputs[i]) then return false end
+  end
+  return true
+end
+
+--- The arena's bytes at these sizes, and the most of them that are live at once.
+---@param binding lt.Binding
+---@return integer, integer
+function Program:measure(binding) return self.native:measure(tables.map(self.symbols, binding.value_of)) end
+
+---@private
+function Program:gather_results(pieces, binding)
+  local taken = 0
+  return tables.map(self.forms, function(form)
+    local count = form.placement and #form.placement.group.ranks or 1
+    taken = taken + count
+    if not form.placement then return pieces[taken] end
+    local shape = replay.substitute(form.shape, binding.value_of)
+    return sharding.wrap(tables.slice(pieces, taken - count + 1, taken), form.placement, shape)
+  end)
+end
+
+--- Runs it on dense inputs, and returns the outputs.
+---@param inputs lt.Tensor[]
+---@param binding lt.Binding
+---@return lt.Tensor[]
+function Program:run(inputs, binding)
+  local problem = guards.failure(self.guards, binding)
+  if problem then errors.raise("graph: %s", problem) end
+  local natives, results = {}, {}
+  for _, x in ipairs(inputs) do
+    for _, part in ipairs(x._pieces or { x }) do
+      natives[#natives + 1] = part._native
+    end
+  end
+  for i, result in ipairs(self.results) do
+    results[i] = eager:allocate(replay.substitute(result._shape, binding.value_of), result._dtype)
+    natives[#natives + 1] = results[i]._native
+  end
+  execute(self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives), self.labels)
+  return self:gather_results(results, binding)
+end
+
+return Program

@@ -1,0 +1,65 @@
+--- The pass that fits a graph to its tensors as they are now. It replays the graph with each sharded tensor in
+--- pieces, so that `apply` inserts the collectives, and with each packed one in its present layout.
+
+local Trace = require("lunatensor.graph.trace")
+local expression = require("lunatensor.tensor.expression")
+local ops = require("lunatensor.tensor.ops")
+local replay = require("lunatensor.graph.replay")
+local shapes = require("lunatensor.tensor.shapes")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+
+--- A sharded axis has the size that its ranges add up to.
+local function sharded_sizes(graph, inputs)
+  local sizes = {}
+  for i, x in ipairs(inputs) do
+    local axis = x._placement and x._placement.axis
+    local symbol = axis and expression.as_symbol(graph.inputs[i].shape[axis])
+    if symbol then sizes[symbol] = x._shape[axis] end
+  end
+  return next(sizes) and function(symbol) return sizes[symbol] end
+end
+
+local function add_input(trace, name, shape, x)
+  if not x._placement then return trace:input(name, { _shape = shape, _dtype = x._dtype, _packing = x._packing }) end
+  local axis = x._placement.axis
+  local pieces = tables.map(
+    x._pieces,
+    function(piece) return add_input(trace, name, shapes.replace(shape, axis, piece._shape[axis]), piece) end
+  )
+  return sharding.wrap(pieces, x._placement, shape)
+end
+
+--- Where placements are settled, these two no longer need the tensor that they imitate.
+local function without_model(node, inputs)
+  if node.op == "zeros_like" and not inputs[1]._placement then
+    return { ops.full({ shape = inputs[1]._shape, value = 0, dtype = "float32" }) }
+  end
+  if node.op == "copy_like" and not inputs[2]._placement then return { ops.copy(sharding.replicate(inputs[1])) } end
+end
+
+--- The new graph takes each sharded input as its pieces. It gives each gradient as its pieces too, and gathers the
+--- other outputs. The second result has, for each old output, its shape and any placement that it keeps.
+---@param graph lt.Graph
+---@param inputs lt.Layout[] how each input is held
+---@return lt.Graph, { shape: lt.Shape, placement: lt.Placement? }[]
+return function(graph, inputs)
+  local trace, value_of = Trace.new(graph), sharded_sizes(graph, inputs)
+  trace.expands = true
+  return trace:recording(function()
+    replay.guards(trace, graph, value_of)
+    local tensors, outputs, forms = {}, {}, {}
+    for i, input in ipairs(graph.inputs) do
+      tensors[input] = add_input(trace, input.name, replay.substitute(input.shape, value_of), inputs[i])
+    end
+    replay.nodes(graph.nodes, tensors, value_of, without_model)
+    for i, value in ipairs(graph.outputs) do
+      local is_gradient = value.node.op == "copy_like" or value.node.op == "zeros_like"
+      local x = is_gradient and tensors[value] or sharding.replicate(tensors[value])
+      forms[i] = { shape = x._shape, placement = x._placement }
+      tables.extend(outputs, tables.map(x._pieces or { x }, function(piece) return piece._value end))
+    end
+    replay.writes(trace, graph, tensors)
+    return trace:finish({ outputs = outputs }), forms
+  end)
+end

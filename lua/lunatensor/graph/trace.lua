@@ -1,0 +1,252 @@
+--- A trace in progress. `apply` hands it each op in place of running it.
+
+local class = require("lunatensor.tensor.class")
+local errors = require("lunatensor.util.errors")
+local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
+local protocol = require("lunatensor.tensor.protocol")
+local scope = require("lunatensor.tensor.scope")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+local views = require("lunatensor.tensor.views")
+
+---@class lt.Trace
+---@field nodes lt.Node[]
+---@field inputs lt.Value[]
+---@field guards lt.Guard[]
+---@field overlay lt.Overlay
+---@field uses_identity? boolean
+---@field expands? boolean sharded tensors are captured piece by piece, so that sharding rules apply
+---@field on_call? fun(module: table, path: string, forward: function, ...: any): ... stands in for a module's call
+---@field private source? lt.Graph
+---@field private dependencies table[]
+---@field private known table<any, any> guards by key, and the keys depended on by state
+---@field private taken table<string, true> node names
+---@field private names integer
+---@field private captured table<lt.Tensor, lt.Tensor>
+---@field private paths table<table, string> of modules and of their tensors
+---@field private failure? string
+local Trace = {}
+Trace.__index = Trace
+
+local NONE = {}
+
+--- A trace that continues from a source graph keeps its dependencies and its names.
+---@param source? lt.Graph
+---@return lt.Trace
+function Trace.new(source)
+  return setmetatable({
+    source = source,
+    nodes = {},
+    inputs = {},
+    guards = {},
+    overlay = views.new_overlay(),
+    uses_identity = source and source._uses_identity,
+    dependencies = source and tables.slice(source._dependencies, 1) or {},
+    known = {},
+    taken = {},
+    names = source and source._names or 0,
+    captured = {},
+    paths = {},
+  }, Trace)
+end
+
+--- Calls `body(...)` while this trace records.
+---@param body function
+---@param ... any
+---@return any ...
+function Trace:recording(body, ...)
+  local fields = { trace = self, tapes = {}, overlay = self.overlay, raw = false, origin = false, module = false }
+  return errors.finally(scope.with, function()
+    if self.failure then error(self.failure, 0) end
+  end, fields, body, ...)
+end
+
+--- Raises, and makes the trace raise at its end even if the traced code catches this.
+---@param format string
+---@param ... any
+function Trace:fail(format, ...)
+  self.failure = self.failure or select(2, pcall(errors.raise, format, ...))
+  error(self.failure, 0)
+end
+
+---@private
+function Trace:new_name(op, wanted)
+  local name = wanted
+  while not name or self.taken[name] do
+    self.names = self.names + 1
+    name = (wanted or op) .. "_" .. self.names
+  end
+  self.taken[name] = true
+  return name
+end
+
+---@private
+---@return lt.Tensor[]
+function Trace:add(node, results, name)
+  local current = scope.current()
+  local origin, outputs = current.origin, {}
+  node.name = self:new_name(node.op, name or (origin and origin.op == node.op and origin.name or nil))
+  node.module = current.module or (origin and origin.module)
+  node.where = origin and origin.where or errors.where()
+  node.outputs, node.shape, node.dtype = {}, results[1]._shape, results[1]._dtype
+  for i, result in ipairs(results) do
+    local value = { name = i == 1 and node.name or node.name .. "#" .. i, node = node }
+    value.shape, value.dtype, value.packing = result._shape, result._dtype, result._packing
+    node.outputs[i] = value
+    outputs[i] = class.new({
+      _shape = result._shape,
+      _dtype = result._dtype,
+      _strides = result._strides,
+      _packing = result._packing,
+      _trace = self,
+      _value = value,
+    })
+  end
+  self.nodes[#self.nodes + 1] = node
+  jobs.pause()
+  return outputs
+end
+
+---@param op lt.Op
+---@param attributes table
+---@param inputs (lt.Tensor|false)[]
+---@param results lt.Layout[]
+---@return lt.Tensor[]
+function Trace:record(op, attributes, inputs, results)
+  local values = {}
+  for i = 1, #inputs do
+    values[i] = inputs[i] and inputs[i]._value
+  end
+  return self:add({ op = op.name, attributes = attributes, inputs = values }, results)
+end
+
+--- The graph's next input, which is dense.
+---@param name string
+---@param layout lt.Layout
+---@return lt.Tensor
+function Trace:input(name, layout)
+  local x = self:add({ op = "input", attributes = NONE, inputs = NONE }, { layout }, name)[1]
+  self.inputs[#self.inputs + 1] = x._value
+  return x
+end
+
+---@private
+function Trace:reference(x)
+  if x._placement and x._placement.partial then class.rebind(x, scope.outside(sharding.replicate, x)) end
+  if x._placement and self.expands then
+    return sharding.wrap(tables.map(x._pieces, function(piece) return self:capture(piece) end), x._placement, x._shape)
+  end
+  local node = { op = x._constant and "constant" or "parameter", attributes = NONE, inputs = NONE, tensor = x }
+  return self:add(node, { x })[1]
+end
+
+--- What stands for an eager tensor in this trace: a reference to it, or for a view, the same view of its base's.
+---@param x lt.Tensor
+---@return lt.Tensor
+function Trace:capture(x)
+  if not self.captured[x] then
+    x._captured = true
+    if x._base then self:depend(x, "_base") end
+    self.captured[x] = x._base and scope.with({ tapes = {} }, views.derive, x._base, x._chain) or self:reference(x)
+  end
+  return self.captured[x]
+end
+
+local function guard_key(left, relation, right)
+  local difference = left - right
+  if type(difference) == "number" then return relation .. difference end
+  local symmetric = relation == "==" or relation == "~="
+  return relation .. (symmetric and difference.terms[1].coefficient < 0 and -difference or difference).key
+end
+
+---@param left lt.Dim
+---@param relation string
+---@param right lt.Dim
+---@return boolean
+function Trace:has_guard(left, relation, right) return self.known[guard_key(left, relation, right)] ~= nil end
+
+---@param left lt.Dim
+---@param relation "=="|"~="|"<="|">"
+---@param right lt.Dim
+---@param where? string
+function Trace:guard(left, relation, right, where)
+  local key, origin = guard_key(left, relation, right), scope.current().origin
+  if self.known[key] then return end
+  where = where or (origin and origin.where) or errors.where()
+  self.known[key] = true
+  table.insert(self.guards, { left = left, relation = relation, right = right, key = key, where = where })
+end
+
+---@param state table
+---@param key string
+function Trace:depend(state, key)
+  self.known[state] = self.known[state] or {}
+  if self.known[state][key] then return end
+  self.known[state][key] = true
+  table.insert(self.dependencies, { state = state, key = key, value = state[key], module = scope.current().module })
+end
+
+--- Learns the paths of a module's parts, unless it is a part of one that is known.
+---@param module table
+function Trace:name_parts(module)
+  if self.paths[module] then return end
+  local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
+  for _, parts in ipairs({ methods.modules(module), methods.parameters(module), methods.tensors(module) }) do
+    for path, part in pairs(parts) do
+      self.paths[part] = self.paths[part] or path
+    end
+    jobs.pause()
+  end
+end
+
+---@param module table
+---@param forward function
+---@param ... any
+---@return any ...
+function Trace:call_module(module, forward, ...)
+  self:name_parts(module)
+  local path = self.paths[module] or ""
+  if self.on_call then return scope.with({ module = path }, self.on_call, module, path, forward, ...) end
+  return scope.with({ module = path }, forward, module, ...)
+end
+
+--- The value that a tensor has now.
+---@param x lt.Tensor
+---@return lt.Value
+function Trace:value_of(x) return views.read(scope.current(), x)._value end
+
+--- The inputs and parameters that were written, with their last values.
+---@private
+function Trace:visible_writes()
+  local writes = {}
+  for _, base in ipairs(self.overlay.bases) do
+    local last = scope.with({ raw = true }, sharding.place, self.overlay.values[base], base._placement)
+    for slot, target in ipairs(base._pieces or { base }) do
+      local op = target._value.node.op
+      if op == "input" or op == "parameter" then
+        writes[#writes + 1] = { target = target._value, value = (last._pieces and last._pieces[slot] or last)._value }
+      end
+    end
+  end
+  return writes
+end
+
+--- Makes the graph. Call it while recording.
+---@param fields table `outputs`, and the signatures if they are not the source's
+---@return lt.Graph
+function Trace:finish(fields)
+  local writes = self:visible_writes()
+  for _, node in ipairs(self.nodes) do -- A parameter may be read before its module is called.
+    local path = node.tensor and self.paths[node.tensor]
+    if path and path ~= node.name then
+      node.name = self:new_name(node.op, path)
+      node.outputs[1].name = node.name
+    end
+  end
+  local recorded = { nodes = self.nodes, inputs = self.inputs, writes = writes, guards = self.guards }
+  recorded._dependencies, recorded._uses_identity, recorded._names = self.dependencies, self.uses_identity, self.names
+  return graph_class.new(tables.merge(recorded, fields), self.source)
+end
+
+return Trace
