@@ -66,7 +66,8 @@ local function last_line(whole) return select(2, whole:gsub("\n", "")) + 1 end
 --- The text up to the first invalid bytes, and whether that is all of it.
 local function convert(bytes, encoding)
   local converter = core.converter(encoding)
-  if not converter then return errors.raise("dataset: unknown encoding %s", errors.describe(encoding)) end
+  if not converter then errors.raise("dataset: unknown encoding %s", errors.describe(encoding)) end
+  ---@cast converter -nil
   local pieces, offset, invalid, after_return = {}, 0, false, false
   while offset < #bytes and not invalid do
     local piece
@@ -98,8 +99,10 @@ local function decode(path, bytes, encoding)
     encoding = "WINDOWS-1252"
     whole, valid = convert(bytes, encoding)
   end
-  if valid then return whole end
-  text.fail(path, last_line(whole), "not valid %s: mend the line, or give the option 'encoding'", encoding or "UTF-8")
+  if not valid then
+    text.fail(path, last_line(whole), "not valid %s: mend the line, or give the option 'encoding'", encoding or "UTF-8")
+  end
+  return whole
 end
 
 ---@param path string
