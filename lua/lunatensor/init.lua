@@ -27,6 +27,7 @@ local PUBLIC = {
   from_bytes = { "tensor.memory", "from_bytes" },
   is_tensor = { "tensor.class", "is" },
   size = { "tensor.size", "new" },
+  state = { "parallel.state", "public" },
   tensor = { "tensor.memory", "tensor" },
   tensorizer = { "text.tensorizer", "load" },
   tokenizer = { "text.tokenizer", "load" },

@@ -30,7 +30,10 @@ local module = { Module = Module }
 module.kind = check.kind("a module", fields.is_module)
 
 -- Methods of every module that are written elsewhere, and loaded on first use: name = { module, field }.
-local LAZY = {}
+local LAZY = {
+  shard = { "parallel.shard", "shard" },
+  unshard = { "parallel.shard", "unshard" },
+}
 
 setmetatable(Module, {
   __index = function(_, name) return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]] end,
