@@ -5,7 +5,7 @@
 #ifndef LT_KERNELS_ISA_DOT_H
 #define LT_KERNELS_ISA_DOT_H
 
-#include "kernels/isa/panels.h"
+#include "kernels/isa/blocks.h"
 
 #if defined(LT_COMPILE_AVX512)
 #define LT_HAS_BFLOAT16_DOT 1
@@ -53,7 +53,9 @@ LT_INLINE shorts multiply_pairs(uvec weights, uvec inputs) {
 }
 
 LT_INLINE uvec add_pairs(shorts pairs) {
-#if defined(LT_COMPILE_AVX512)
+#if defined(LT_EMULATE_X86) /* SIMDe 0.7's alias is misspelt */
+  return (uvec)simde_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
+#elif defined(LT_COMPILE_AVX512)
   return (uvec)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
 #else
   return (uvec)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));

@@ -37,7 +37,15 @@
 #define LT_PER_ISA(portable, avx2, avx512, neon) portable
 #endif
 
+/* LT_UNROLLED is for loops with a constant count, so that the arrays that they index live in registers.
+   Emulated or sanitized kernels would take minutes to compile that way. */
+#if defined(LT_EMULATE_X86) || defined(__SANITIZE_ADDRESS__)
+#define LT_INLINE static inline
+#define LT_UNROLLED
+#else
 #define LT_INLINE static inline __attribute__((always_inline))
+#define LT_UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LT_LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LT_LANES))); /* also a comparison's result: -1 or 0 */

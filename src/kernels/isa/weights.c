@@ -1,5 +1,5 @@
 /* Converting between weights and float32 panels. */
-#include "kernels/isa/panels.h"
+#include "kernels/isa/blocks.h"
 
 /* Transposing ------------------------------------------------------------------------------------------- */
 

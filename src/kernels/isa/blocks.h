@@ -1,12 +1,9 @@
 /* Reading the blocks of a packed weight as vectors. kernels/weights.h has the layouts. */
-#ifndef LT_KERNELS_ISA_PANELS_H
-#define LT_KERNELS_ISA_PANELS_H
+#ifndef LT_KERNELS_ISA_BLOCKS_H
+#define LT_KERNELS_ISA_BLOCKS_H
 
 #include "kernels/isa/vector.h"
 #include "kernels/weights.h"
-
-/* For loops with a constant count, so that the arrays that they index live in registers. */
-#define LT_UNROLLED _Pragma("GCC unroll 16")
 
 enum {
   PANEL_VECTORS = LT_PANEL_ROWS / LT_LANES,

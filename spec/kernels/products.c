@@ -1,0 +1,234 @@
+/* Packing and the linear kernels, against plain loops in double precision over lt_weight_row. */
+#include "harness.h"
+
+#include "base/half.h"
+#include "kernels/linear.h"
+#include "ops/product.h"
+
+#include <math.h>
+
+/* Rows of x, then of the weight, then the columns of both: every count of rows that has a kernel of its own,
+   and the edges of panels, strips, blocks, pieces and tiles. */
+static const int64_t SIZES[][3] = {{1, 1, 1},    {1, 130, 67}, {2, 65, 33}, {3, 17, 64},
+                                   {4, 48, 31},  {5, 3, 801},  {6, 64, 96}, {7, 81, 2},
+                                   {9, 20, 130}, {149, 5, 7},  {2, 3, 0},   {0, 3, 2}};
+
+typedef struct {
+  lt_tensor operand;
+  int64_t format, rows, columns;
+  float *values; /* what it stands for, by the plain decoder */
+} test_weight;
+
+static test_weight decoded(lt_tensor operand, int64_t format, int64_t rows, int64_t columns) {
+  lt_weight weight;
+  lt_error error;
+  EXPECT(lt_as_weight(&operand, format, rows, columns, &weight, &error) == LT_OK);
+  float *values = TENSOR(LT_FLOAT32, rows, columns).data;
+  for (int64_t row = 0; row < rows; row++) lt_weight_row(&weight, row, values + row * columns);
+  return (test_weight){operand, format, rows, columns, values};
+}
+
+static test_weight packed(const lt_cpu *cpu, lt_tensor plain, lt_format format) {
+  lt_tensor bytes = TENSOR(LT_UINT8, lt_divide_up(plain.shape[0], LT_PANEL_ROWS),
+                           lt_divide_up(plain.shape[1], LT_BLOCK_COLUMNS), lt_block_bytes(format));
+  run_op(cpu, &lt_pack_op, (lt_call){INPUTS(&plain), OUTPUTS(&bytes), INTEGERS(format)});
+  return decoded(bytes, format, plain.shape[0], plain.shape[1]);
+}
+
+static lt_tensor random_floats(int64_t rows, int64_t columns) {
+  return randomized(TENSOR(LT_FLOAT32, rows, columns));
+}
+
+/* The three float dtypes, stored by rows, by columns, and with gaps. */
+enum { PLAIN_KINDS = 9 };
+
+static test_weight plain_weight(int kind, int64_t rows, int64_t columns) {
+  lt_tensor plain = randomized(TENSOR((lt_dtype)(kind % 3), rows, columns * (kind < 6 ? 1 : 2)));
+  plain.shape[1] = columns;
+  if (kind / 3 == 1) plain.strides[0] = 1, plain.strides[1] = rows;
+  if (kind / 3 == 2) plain.strides[1] = 2;
+  return decoded(plain, LT_PLAIN, rows, columns);
+}
+
+static test_weight any_weight(const lt_cpu *cpu, int kind, int64_t rows, int64_t columns) {
+  describe("weight of kind %d, %ld x %ld", kind, (long)rows, (long)columns);
+  return kind < PLAIN_KINDS ? plain_weight(kind, rows, columns)
+                            : packed(cpu, random_floats(rows, columns), kind - PLAIN_KINDS);
+}
+
+static float *linear(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
+  lt_tensor y = TENSOR(LT_FLOAT32, x.shape[0], weight.rows);
+  run_op(
+      cpu, &lt_linear_op,
+      (lt_call){INPUTS(&x, NULL, &weight.operand, NULL), OUTPUTS(&y), INTEGERS(LT_IDENTITY, weight.format)});
+  return y.data;
+}
+
+/* A row of x as the product sees it. Checks that this is within a rounding of what was given. */
+static const float *as_seen(const lt_cpu *cpu, test_weight weight, const float *x) {
+  if (weight.format == LT_PLAIN) return x;
+  const lt_multiplier *way =
+      lt_multiplier_for(cpu, &(lt_weight){.format = weight.format, .layout = LT_PACKED});
+  if (!way->encode) return x;
+  float *seen = TENSOR(LT_FLOAT32, weight.columns).data;
+  lt_input_block *blocks = allocate(lt_divide_up(weight.columns, LT_BLOCK_COLUMNS) * way->block_bytes);
+  way->encode(x, weight.columns, blocks);
+  for (int64_t k = 0; k < weight.columns; k++) {
+    if (weight.format == LT_FORMAT_BFLOAT16_DOT) {
+      seen[k] = lt_bfloat16_to_float(lt_float_to_bfloat16(x[k]));
+      continue;
+    }
+    const lt_input_block *block = &blocks[k / LT_BLOCK_COLUMNS];
+    seen[k] = block->scale * (float)block->values[k % LT_BLOCK_COLUMNS];
+    EXPECT(fabsf(seen[k] - x[k]) <= 0.501F * block->scale && block->scale <= 4.0F / 126);
+  }
+  return seen;
+}
+
+static double dot(const float *a, const float *b, int64_t b_step, int64_t count) {
+  double sum = 0;
+  for (int64_t k = 0; k < count; k++) sum += (double)a[k] * b[k * b_step];
+  return sum;
+}
+
+static void expect_product(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
+  const float *y = linear(cpu, x, weight);
+  for (int64_t i = 0; i < x.shape[0]; i++) {
+    const float *row = as_seen(cpu, weight, (float *)x.data + i * weight.columns);
+    for (int64_t j = 0; j < weight.rows; j++)
+      expect_near(y[i * weight.rows + j], dot(row, weight.values + j * weight.columns, 1, weight.columns),
+                  2e-5);
+  }
+}
+
+CASE(packing_keeps_each_value_within_its_formats_step) {
+  static const double steps[LT_FORMAT_COUNT] = {0, 0x1p-12, 0x1p-9, 0x1p-9, 0.0046, 0.12};
+  for (int kind = 0; kind < PLAIN_KINDS; kind++)
+    for (int format = 0; format < LT_FORMAT_COUNT; format++) {
+      describe("kind %d to format %d", kind, format);
+      test_weight plain = plain_weight(kind, 19, 70);
+      bool exact = format == (int)plain.operand.dtype;
+      expect_all_near(packed(cpu, plain.operand, format).values, plain.values, 19L * 70,
+                      exact ? 0 : steps[format]);
+    }
+}
+
+CASE(unpacking_gives_what_row_lookup_gives) {
+  for (int kind = 0; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++) {
+    test_weight weight = any_weight(cpu, kind, 18, 1059);
+    lt_tensor whole = TENSOR(LT_FLOAT32, weight.rows, weight.columns);
+    run_op(cpu, &lt_unpack_op, (lt_call){INPUTS(&weight.operand), OUTPUTS(&whole), INTEGERS(weight.format)});
+    expect_all_near(whole.data, weight.values, weight.rows * weight.columns, 0);
+  }
+}
+
+CASE(linear_multiplies_by_every_kind_of_weight) {
+  for (size_t i = 0; i < LT_COUNT_OF(SIZES); i++)
+    for (int kind = 0; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++)
+      expect_product(cpu, random_floats(SIZES[i][0], SIZES[i][2]),
+                     any_weight(cpu, kind, SIZES[i][1], SIZES[i][2]));
+}
+
+CASE(linear_transposed_multiplies_by_every_kind_of_weight) {
+  for (size_t i = 0; i < LT_COUNT_OF(SIZES); i++)
+    for (int kind = PLAIN_KINDS - 1; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++) {
+      int64_t rows = SIZES[i][0], width = SIZES[i][1], depth = SIZES[i][2];
+      test_weight weight = any_weight(cpu, kind, depth, width);
+      lt_tensor x = random_floats(rows, depth), y = TENSOR(LT_FLOAT32, rows, width);
+      run_op(cpu, &lt_linear_transposed_op,
+             (lt_call){INPUTS(&x, NULL, &weight.operand, NULL), OUTPUTS(&y),
+                       INTEGERS(LT_IDENTITY, weight.format)});
+      for (int64_t j = 0; j < rows * width; j++)
+        expect_near(((float *)y.data)[j],
+                    dot((float *)x.data + j / width * depth, weight.values + j % width, width, depth), 2e-5);
+    }
+}
+
+CASE(integer_products_dont_saturate) {
+  for (lt_format format = LT_FORMAT_INT8; format <= LT_FORMAT_INT4; format++) {
+    lt_tensor x = random_floats(40, 64), plain = random_floats(16, 64);
+    float *inputs = x.data, *weights = plain.data;
+    for (int i = 0; i < 40 * 64; i++) /* rows of one sign: equal values, then nearly equal ones */
+      inputs[i] = (i / 64 % 2 ? -1.0F : 1.0F) * (1 - (i < 128 ? 0 : 0.02F * fabsf(inputs[i])));
+    for (int i = 0; i < 16 * 64; i++) weights[i] = i % 32 == 0 && i / 64 % 2 ? -1.0F : 1.0F;
+    expect_product(cpu, x, packed(cpu, plain, format));
+  }
+}
+
+CASE(a_rows_result_doesnt_depend_on_the_other_rows) {
+  for (int kind = PLAIN_KINDS - 1; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++) {
+    test_weight weight = any_weight(cpu, kind, 20, 421);
+    lt_tensor x = random_floats(8, 421);
+    const float *all = linear(cpu, x, weight);
+    for (x.shape[0] = 1; x.shape[0] < 6; x.shape[0]++)
+      expect_all_near(linear(cpu, x, weight), all, x.shape[0] * 20, 0);
+  }
+}
+
+CASE(what_isnt_finite_spoils_only_its_own_row_or_column) {
+  static const float values[] = {NAN, INFINITY};
+  for (int i = 0; i < 2 * LT_FORMAT_COUNT; i++) {
+    describe("%f in format %d", values[i % 2], i / 2);
+    lt_tensor x = random_floats(7, 40), plain = random_floats(5, 40);
+    ((float *)x.data)[2 * 40 + 3] = ((float *)plain.data)[1 * 40 + 37] = values[i % 2];
+    const float *y = linear(cpu, x, packed(cpu, plain, i / 2));
+    for (int j = 0; j < 7 * 5; j++) EXPECT(!isfinite(y[j]) == (j / 5 == 2 || j % 5 == 1));
+  }
+}
+
+CASE(quantizing_keeps_the_scale_of_zeros_and_of_tiny_and_huge_values) {
+  static const float sizes[] = {0, 1e-30F, 1e30F};
+  for (lt_format format = LT_FORMAT_INT8; format <= LT_FORMAT_INT4; format++)
+    for (size_t i = 0; i < LT_COUNT_OF(sizes); i++) {
+      describe("%g in format %d", sizes[i], format);
+      lt_tensor ones = TENSOR(LT_FLOAT32, 1, 32), sized = TENSOR(LT_FLOAT32, 1, 32);
+      for (int k = 0; k < 32; k++) ((float *)ones.data)[k] = 1, ((float *)sized.data)[k] = sizes[i];
+      EXPECT(fabsf(*linear(cpu, ones, packed(cpu, sized, format)) - 32 * sizes[i]) <= sizes[i]);
+      EXPECT(fabsf(*linear(cpu, sized, packed(cpu, ones, format)) - 32 * sizes[i]) <= sizes[i]);
+    }
+}
+
+static double activate(lt_activation activation, double x) {
+  switch (activation) {
+  case LT_RELU: return fmax(x, 0);
+  case LT_GELU: return x * erfc(-x / sqrt(2)) / 2;
+  case LT_GELU_TANH: return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+  case LT_SILU: return x / (1 + exp(-x));
+  case LT_TANH: return tanh(x);
+  default: return x;
+  }
+}
+
+CASE(gated_linear_adds_biases_activates_multiplies_and_adds_the_residual) {
+  enum { ROWS = 3, WIDTH = 83 };
+  for (int activation = 0; activation < LT_ACTIVATION_COUNT; activation++) {
+    test_weight gate = any_weight(cpu, PLAIN_KINDS + activation, WIDTH, 9),
+                up = any_weight(cpu, PLAIN_KINDS + activation, WIDTH, 9);
+    lt_tensor x = random_floats(ROWS, 9), residual = random_floats(ROWS, WIDTH),
+              y = TENSOR(LT_FLOAT32, ROWS, WIDTH);
+    lt_tensor gate_bias = random_floats(1, WIDTH), up_bias = random_floats(1, WIDTH);
+    run_op(cpu, &lt_gated_linear_op,
+           (lt_call){INPUTS(&x, &residual, &gate.operand, &gate_bias, &up.operand, &up_bias), OUTPUTS(&y),
+                     INTEGERS(activation, gate.format, up.format)});
+    const float *gates = linear(cpu, x, gate), *ups = linear(cpu, x, up);
+    for (int i = 0; i < ROWS * WIDTH; i++) {
+      double opened = activate(activation, gates[i] + ((float *)gate_bias.data)[i % WIDTH]);
+      expect_near(((float *)y.data)[i],
+                  opened * (ups[i] + ((float *)up_bias.data)[i % WIDTH]) + ((float *)residual.data)[i], 1e-5);
+    }
+  }
+}
+
+CASE(sibling_linears_give_what_each_gives_alone) {
+  for (int kind = PLAIN_KINDS; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++) {
+    test_weight w[] = {any_weight(cpu, kind, 70, 35), any_weight(cpu, kind, 0, 35),
+                       any_weight(cpu, kind, 129, 35)};
+    lt_tensor x = random_floats(5, 35), y[3];
+    for (int i = 0; i < 3; i++) y[i] = TENSOR(LT_FLOAT32, 5, w[i].rows);
+    run_op(cpu, &lt_linear_op,
+           (lt_call){INPUTS(&x, NULL, &w[0].operand, NULL, &w[1].operand, NULL, &w[2].operand, NULL),
+                     OUTPUTS(&y[0], &y[1], &y[2]),
+                     INTEGERS(LT_IDENTITY, w[0].format, w[1].format, w[2].format)});
+    for (int i = 0; i < 3; i++) expect_all_near(y[i].data, linear(cpu, x, w[i]), 5 * w[i].rows, 0);
+  }
+}
