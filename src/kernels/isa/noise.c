@@ -2,14 +2,12 @@
 
 #include "base/sizes.h"
 #include "kernels/isa/functions.h"
+#include "kernels/isa/random.h"
 
 /* lt_random_unit(lt_random_bits(key, column)) for LT_LANES columns from `first` on. */
 LT_INLINE vec random_units(uint64_t key, uint32_t first) {
-  uvec bits = ((uvec)vec_lanes() + first) * 0x9e3779b9U + (uint32_t)key;
-  bits = (bits ^ (bits >> 16)) * 0x21f0aaadU;
-  bits ^= (uint32_t)(key >> 32);
-  bits = (bits ^ (bits >> 15)) * 0x735a2d97U;
-  return __builtin_convertvector((ivec)((bits ^ (bits >> 15)) >> 8), vec) * 0x1p-24F;
+  const uvec zero = {0};
+  return vec_random_unit(zero + (uint32_t)key, zero + (uint32_t)(key >> 32), (uvec)vec_lanes() + first);
 }
 
 /* Without fused steps, so that they add no difference between instruction sets. */

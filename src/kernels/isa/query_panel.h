@@ -6,6 +6,7 @@
 #define LT_KERNELS_ISA_QUERY_PANEL_H
 
 #include "base/random.h"
+#include "kernels/isa/random.h"
 #include "kernels/isa/visible_keys.h"
 
 /* Lanes from `count` on repeat the last row, and are never stored. */
@@ -127,14 +128,10 @@ static void score_block(float *scores, const lt_attention *attention, const quer
     }
 }
 
-/* The lanes that keep their weight for the key at `position`: lt_random_unit(lt_random_bits(...)) >= rate. */
+/* The lanes whose weight for the key at `position` outlives dropout. */
 LT_INLINE ivec kept_lanes(const query_panel *panel, int64_t part, int32_t position, float rate) {
-  uvec bits = (uint32_t)position * 0x9e3779b9U + (uvec)load_lanes(panel->key_low, part);
-  bits = (bits ^ (bits >> 16)) * 0x21f0aaadU;
-  bits ^= (uvec)load_lanes(panel->key_high, part);
-  bits = (bits ^ (bits >> 15)) * 0x735a2d97U;
-  bits ^= bits >> 15;
-  return __builtin_convertvector((ivec)(bits >> 8), vec) >= rate * 0x1p24F;
+  uvec low = (uvec)load_lanes(panel->key_low, part), high = (uvec)load_lanes(panel->key_high, part);
+  return vec_random_unit(low, high, (uvec){0} + (uint32_t)position) >= rate;
 }
 
 /* What dropout multiplies the kept weights by. */
