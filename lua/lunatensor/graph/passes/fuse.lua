@@ -3,7 +3,9 @@
 local graph_class = require("lunatensor.graph.class")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 
-local FUSIONS = {}
+local FUSIONS = {
+  (require("lunatensor.graph.passes.fusions.elementwise")), -- last, since it takes whatever the others leave
+}
 
 ---@param graph lt.Graph
 ---@return lt.Graph

@@ -1,0 +1,167 @@
+--- Joins elementwise nodes of one shape into one program, which passes over memory once. Filled tensors become its
+--- constants. The results are the same to the bit.
+---
+--- A chain is computed where its last node stood. So it stops growing as soon as anything else reads from it.
+
+local apply = require("lunatensor.tensor.apply")
+local dtypes = require("lunatensor.tensor.dtypes")
+local elementwise = require("lunatensor.tensor.ops.elementwise")
+local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
+local ops = require("lunatensor.tensor.ops")
+local replay = require("lunatensor.graph.replay")
+local shapes = require("lunatensor.tensor.shapes")
+local tables = require("lunatensor.util.tables")
+
+--- C has 64 registers, and its blocks get shorter with each one that is used.
+local MOST_REGISTERS = 40
+--- A chain keeps its inputs alive, so it doesn't wait for more than this many nodes.
+local PATIENCE = 32
+
+--- The dtypes whose values a register holds exactly. Others must be rounded by going through memory.
+local HELD = { float32 = true, int64 = true, bool = true }
+
+---@class lt.Chain
+---@field nodes lt.Node[] each after those that it reads
+---@field exact? boolean nil while all is bool, which either kind of program can compute
+---@field registers integer at most
+---@field open_until integer the last position at which a node may join
+
+--- The step that a node would be, if any. A sum of bools is left out, since it is 2 until it is stored.
+local function step_name(node)
+  if node.op == "copy" then return dtypes.is_float[node.dtype] and node.dtype ~= node.inputs[1].dtype and "identity" end
+  return ops[node.op] and ops[node.op].elementwise and not (node.op == "add" and node.dtype == "bool") and node.op
+end
+
+local function is_constant(value) return value.node.op == "full" and HELD[value.dtype] end
+
+local function is_exact(node)
+  local layouts, only_bool = {}, node.dtype == "bool"
+  for i, value in ipairs(node.inputs) do
+    layouts[i], only_bool = { _dtype = value.dtype }, only_bool and value.dtype == "bool"
+  end
+  if not only_bool then return elementwise.is_exact(layouts, { _dtype = node.dtype }) end
+end
+
+local function close(chain)
+  if chain then chain.open_until = 0 end
+end
+
+local function fits(chain, earlier)
+  local same_kind = chain.exact == nil or earlier.exact == nil or chain.exact == earlier.exact
+  return same_kind
+    and chain.registers + earlier.registers <= MOST_REGISTERS
+    and shapes.same(chain.nodes[1].shape, earlier.nodes[1].shape)
+end
+
+--- Starts a chain with `node`, and lets it take in the open chains that the node reads.
+local function extend(chain_of, node, position, barrier)
+  local chain =
+    { nodes = { node }, exact = is_exact(node), registers = 1 + #node.inputs, open_until = position + PATIENCE }
+  for _, value in ipairs(node.inputs) do
+    if not HELD[value.dtype] then close(chain_of[value.node]) end
+  end
+  for _, value in ipairs(node.inputs) do
+    local earlier = chain_of[value.node]
+    if earlier and earlier ~= chain then
+      if earlier.open_until >= math.max(position, barrier + PATIENCE) and fits(chain, earlier) then
+        chain.nodes, chain.registers =
+          tables.extend(earlier.nodes, chain.nodes), chain.registers + earlier.registers - 1
+        if chain.exact == nil then chain.exact = earlier.exact end
+        for _, member in ipairs(earlier.nodes) do
+          chain_of[member] = chain
+        end
+      end
+      close(earlier)
+    end
+  end
+  chain_of[node] = chain
+end
+
+--- No chain reaches past an update: reading its base any later would keep it from being written in place.
+---@return table<lt.Node, lt.Chain>
+local function find_chains(graph)
+  local chain_of, barrier = {}, 0
+  for position, node in ipairs(graph.nodes) do
+    if step_name(node) then
+      extend(chain_of, node, position, barrier)
+    else
+      if node.op == "update" then barrier = position end
+      for _, value in ipairs(node.inputs) do
+        close(value and chain_of[value.node])
+      end
+    end
+    jobs.pause()
+  end
+  return chain_of
+end
+
+--- What a chain reads from outside: tensors, then integer constants, then real ones.
+local function sources_of(chain, chain_of)
+  local tensors, integers, reals, seen = {}, {}, {}, {}
+  for _, node in ipairs(chain.nodes) do
+    for _, value in ipairs(node.inputs) do
+      if chain_of[value.node] ~= chain and not seen[value] then
+        local real = value.dtype == "float32" and type(value.node.attributes.value) == "number"
+        seen[value] = true
+        table.insert(not is_constant(value) and tensors or real and reals or integers, value)
+      end
+    end
+  end
+  return tensors, integers, reals
+end
+
+local function number_of(value) return value.node.attributes.value end
+
+--- The values that the fused node reads and gives, and its program.
+local function write_program(chain, chain_of, users)
+  local inputs, integers, reals = sources_of(chain, chain_of)
+  local made, register_of = tables.map(chain.nodes, function(node) return node.outputs[1] end), {}
+  for i, value in ipairs(tables.extend(tables.extend(tables.extend(tables.slice(inputs, 1), integers), reals), made)) do
+    register_of[value] = i - 1
+  end
+  local function registers(values)
+    return tables.map(values, function(value) return register_of[value] end)
+  end
+  local outputs = {}
+  for _, value in ipairs(made) do
+    local needed = #users[value] == 0
+    for _, user in ipairs(users[value]) do
+      needed = needed or chain_of[user] ~= chain
+    end
+    if needed then outputs[#outputs + 1] = value end
+  end
+  return inputs,
+    outputs,
+    {
+      exact = chain.exact or false,
+      integers = tables.map(integers, number_of),
+      reals = tables.map(reals, number_of),
+      steps = tables.map(
+        chain.nodes,
+        function(node) return { name = step_name(node), registers = registers(node.inputs) } end
+      ),
+      results = registers(outputs),
+    }
+end
+
+---@param graph lt.Graph
+---@return lt.Graph
+return function(graph)
+  local chain_of, users = find_chains(graph), graph_class.users(graph)
+  if not next(chain_of) then return graph end
+  return replay.rebuild(graph, function(node, _, tensors)
+    local chain = chain_of[node]
+    if not chain or chain.nodes[#chain.nodes] ~= node then return nil end
+    local inputs, outputs, program = write_program(chain, chain_of, users)
+    if #program.steps + #program.integers + #program.reals == 1 then return nil end
+    local attributes =
+      { shape = node.shape, dtypes = tables.map(outputs, function(value) return value.dtype end), program = program }
+    local fused =
+      apply(ops.fused_elementwise, attributes, tables.map(inputs, function(value) return tensors[value] end))
+    for i, value in ipairs(outputs) do
+      tensors[value] = fused[i]
+    end
+    return { fused[#fused] }
+  end)
+end
