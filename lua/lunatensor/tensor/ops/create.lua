@@ -31,8 +31,8 @@ local function held(caller, value, dtype)
 end
 
 local function full(caller, shape, value, dtype)
-  dtype = check.argument(caller, "the dtype", dtype, DTYPE)
-  return ops.full({ shape = shapes.argument(caller, shape), value = held(caller, value, dtype), dtype = dtype })
+  shape, dtype = shapes.argument(caller, shape), check.argument(caller, "the dtype", dtype, DTYPE)
+  return ops.full({ shape = shape, value = held(caller, value, dtype), dtype = dtype })
 end
 
 ---@param shape (integer|lt.Size)[]
