@@ -61,6 +61,17 @@ function replay.nodes(nodes, tensors, value_of, visit)
   scope.with({ origin = false }, replay_nodes, nodes, tensors, value_of, visit)
 end
 
+--- Whether a value is an input, a parameter or a constant, so that a visitor can have it at any time.
+---@param value lt.Value
+---@return boolean
+function replay.is_source(value) return value.node.op == "input" or value.node.tensor ~= nil end
+
+--- For a visitor: what stands for an earlier value, or for a source whose node is still to come.
+---@param value lt.Value
+---@param tensors table<lt.Value, lt.Tensor>
+---@return lt.Tensor
+function replay.early(value, tensors) return tensors[value] or views.read(scope.current(), value.node.tensor) end
+
 --- Gives a trace the guards of a graph, but for those that the substitution has settled.
 ---@param trace lt.Trace
 ---@param graph lt.Graph

@@ -109,6 +109,11 @@ function Machine:reshape(x, shape)
   return strides and self:view(x, shape, strides) or self:view(self:dense(x), shape)
 end
 
+--- `x` as an operand of its own, so that `overwrites` can name this use of it and not another.
+---@param x lt.Layout
+---@return lt.Layout
+function Machine:alias(x) return self:view(x, x._shape, x._strides) end
+
 --- A view of `x` in a shape to which it broadcasts.
 ---@param x lt.Layout
 ---@param shape lt.Shape

@@ -4,6 +4,10 @@ local graph_class = require("lunatensor.graph.class")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 
 local FUSIONS = {
+  require("lunatensor.graph.passes.fusions.linear_tails"),
+  require("lunatensor.graph.passes.fusions.sibling_linears"),
+  require("lunatensor.graph.passes.fusions.accumulate"),
+
   (require("lunatensor.graph.passes.fusions.elementwise")), -- last, since it takes whatever the others leave
 }
 

@@ -76,7 +76,7 @@ ops.define({
 ---@return lt.Layout
 function embedding.lower_backward(machine, attributes, inputs, shape, addend)
   local sums = machine:allocate(shape, "float32")
-  addend = addend and machine:dense(addend, "float32")
+  addend = addend and machine:alias(machine:dense(addend, "float32"))
   machine:run("embedding_backward", {
     inputs = { machine:rows(inputs[1], "float32"), inputs[2], addend or false },
     outputs = { sums },

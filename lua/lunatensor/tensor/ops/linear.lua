@@ -39,12 +39,24 @@ function linear.shape(x, weight, bias, transposed)
   return shapes.replace(x._shape, rank, outputs)
 end
 
---- Whether a packed weight is laid out for the other direction, so that only C's `linear_transposed` can use it.
+--- Whether a packed weight is laid out for the other direction.
+local function runs_backwards(packing, transposed) return packing and packing.transposed ~= (transposed or false) end
+
+--- The C op that can use this weight.
 ---@param weight lt.Layout
 ---@param transposed? boolean
----@return boolean
-function linear.runs_backwards(weight, transposed)
-  return weight._packing ~= nil and weight._packing.transposed ~= (transposed or false)
+---@return string
+function linear.kernel(weight, transposed)
+  return runs_backwards(weight._packing, transposed) and "linear_transposed" or "linear"
+end
+
+--- Weights of one kind can share an instruction. nil for one that can share none.
+---@param packing lt.Packing?
+---@param transposed? boolean
+---@return string?
+function linear.kind(packing, transposed)
+  if runs_backwards(packing, transposed) then return nil end
+  return (packing and packing.format or "plain") .. (transposed and ", transposed" or "")
 end
 
 --- Starts an instruction for one of the ops of src/ops/linear.c.
@@ -72,7 +84,7 @@ local function lower(machine, a, inputs, results)
   local y, instruction = machine:allocate(results[1]._shape, "float32"), linear.instruction(machine, inputs[1], 0)
   linear.add_weight(machine, instruction, inputs[2], inputs[3], a.transposed)
   instruction.outputs[1] = y
-  machine:run(linear.runs_backwards(inputs[2], a.transposed) and "linear_transposed" or "linear", instruction)
+  machine:run(linear.kernel(inputs[2], a.transposed), instruction)
   return y
 end
 
