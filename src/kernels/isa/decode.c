@@ -44,7 +44,7 @@ static void locate_keys(key_chunk *chunk, const lt_attention *attention, float *
 LT_INLINE quad fold_to_quad(vec v) {
   quad parts[LT_LANES / 4];
   memcpy(parts, &v, sizeof v);
-#pragma GCC unroll 4
+  LT_UNROLLED
   for (int i = 1; i < LT_LANES / 4; i++) parts[0] += parts[i];
   return parts[0];
 }
@@ -54,7 +54,7 @@ LT_INLINE quad dot_four(const float *q, const float *const keys[4], int64_t padd
   vec sums[4] = {0};
   for (int64_t at = 0; at < padded; at += PANEL) EACH_PART(part) {
       vec query = vec_load(q + at + part * LT_LANES);
-#pragma GCC unroll 4
+      LT_UNROLLED
       for (int i = 0; i < 4; i++) sums[i] = vec_fma(query, vec_load(keys[i] + at + part * LT_LANES), sums[i]);
     }
   quad folded[4] = {fold_to_quad(sums[0]), fold_to_quad(sums[1]), fold_to_quad(sums[2]),
@@ -67,7 +67,7 @@ LT_INLINE quad dot_four(const float *q, const float *const keys[4], int64_t padd
 static void score_chunk(float *scores, const float *q, int64_t rows, const key_chunk *chunk) {
   for (int64_t first = 0; first < chunk->count; first += 4) {
     const float *keys[4];
-#pragma GCC unroll 4
+    LT_UNROLLED
     for (int i = 0; i < 4; i++) {
       int64_t key = lt_min(first + i, chunk->count - 1);
       keys[i] = heads_at(&chunk->k, 0, key);

@@ -17,7 +17,7 @@ enum { PANEL_VECTORS = 2, PANEL_ROWS = 6 };
 #define PANEL ((int64_t)PANEL_VECTORS * LT_LANES)
 
 /* Visits a panel's vectors: `part` counts them, and `part * LT_LANES` is the first lane of each. */
-#define EACH_PART(part) _Pragma("GCC unroll 4") for (int64_t part = 0; (part) < PANEL_VECTORS; (part)++)
+#define EACH_PART(part) LT_UNROLLED for (int64_t part = 0; (part) < PANEL_VECTORS; (part)++)
 
 /* c[rows, PANEL] = a[rows, depth] * b[depth, PANEL]. The elements of `a` are broadcast one by one, so it can
    have any strides. */
@@ -36,7 +36,7 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
   const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step;
   const int64_t c_row = product->c_row;
   vec sums[8][PANEL_VECTORS];
-#pragma GCC unroll 8
+  LT_UNROLLED
   for (int row = 0; row < count; row++) EACH_PART(part) {
       sums[row][part] = product->accumulate ? vec_load(c + row * c_row + part * LT_LANES) : vec_splat(0);
       if (product->decay) sums[row][part] *= vec_load(product->decay + part * LT_LANES);
@@ -45,13 +45,13 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
   for (int64_t left = product->depth; left > 0; left--, a += a_step, b += b_step) {
     vec columns[PANEL_VECTORS];
     EACH_PART(part) columns[part] = vec_load(b + part * LT_LANES);
-#pragma GCC unroll 8
+    LT_UNROLLED
     for (int row = 0; row < count; row++) {
       vec factor = vec_splat(a[row * a_row]);
       EACH_PART(part) sums[row][part] = vec_fma(factor, columns[part], sums[row][part]);
     }
   }
-#pragma GCC unroll 8
+  LT_UNROLLED
   for (int row = 0; row < count; row++)
     EACH_PART(part) vec_store(c + row * c_row + part * LT_LANES, sums[row][part]);
 }
@@ -108,7 +108,7 @@ static inline void rows_to_panel(float *panel, float *const *rows, int64_t count
     for (int64_t at = 0; at < whole_width; at += 4) {
       quad block[4] = {quad_load(a + at), quad_load(b + at), quad_load(c + at), quad_load(d + at)};
       quad_transpose(block);
-#pragma GCC unroll 4
+      LT_UNROLLED
       for (int i = 0; i < 4; i++) quad_store(panel + (at + i) * PANEL + lane, block[i] * factor);
     }
   }
@@ -125,10 +125,10 @@ static inline void panel_to_rows(float *const *rows, const float *panel, int64_t
     float *to[4] = {rows[lane], rows[lane + 1], rows[lane + 2], rows[lane + 3]};
     quad factor = quad_load(factors + lane), block[4];
     for (int64_t at = 0; at < whole_width; at += 4) {
-#pragma GCC unroll 4
+      LT_UNROLLED
       for (int i = 0; i < 4; i++) block[i] = quad_load(panel + (at + i) * PANEL + lane) * factor;
       quad_transpose(block);
-#pragma GCC unroll 4
+      LT_UNROLLED
       for (int i = 0; i < 4; i++) quad_store(to[i] + at, block[i]);
     }
   }

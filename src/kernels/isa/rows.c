@@ -19,12 +19,11 @@ enum { CHAINS = 4, STRIP = CHAINS * LT_LANES };
 LT_INLINE float sum_about(const float *x, int64_t count, float centre, bool squared) {
   vec sums[CHAINS] = {0};
   int64_t at = 0;
-  for (; at + STRIP <= count; at += STRIP)
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < CHAINS; i++) {
-      vec value = vec_load(x + at + i * LT_LANES) - centre;
-      sums[i] = squared ? vec_fma(value, value, sums[i]) : sums[i] + value;
-    }
+  for (; at + STRIP <= count; at += STRIP) LT_UNROLLED
+  for (int64_t i = 0; i < CHAINS; i++) {
+    vec value = vec_load(x + at + i * LT_LANES) - centre;
+    sums[i] = squared ? vec_fma(value, value, sums[i]) : sums[i] + value;
+  }
   vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   for (; at < count; at += LT_LANES) {
     vec value = vec_load_first(x + at, count - at, centre) - centre;
@@ -139,9 +138,8 @@ static void rotate(const lt_rotation *given, float *y, const float *x) {
 static float largest_of(const float *x, int64_t count) {
   vec lowest = vec_splat(LT_LOWEST_SCORE), chains[CHAINS] = {lowest, lowest, lowest, lowest};
   int64_t at = 0;
-  for (; at + STRIP <= count; at += STRIP)
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < CHAINS; i++) chains[i] = vec_max(vec_load(x + at + i * LT_LANES), chains[i]);
+  for (; at + STRIP <= count; at += STRIP) LT_UNROLLED
+  for (int64_t i = 0; i < CHAINS; i++) chains[i] = vec_max(vec_load(x + at + i * LT_LANES), chains[i]);
   vec largest = vec_max(vec_max(chains[0], chains[1]), vec_max(chains[2], chains[3]));
   for (; at < count; at += LT_LANES)
     largest = vec_max(vec_load_first(x + at, count - at, -INFINITY), largest);

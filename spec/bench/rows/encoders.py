@@ -1,0 +1,174 @@
+"""Encoders: a forward pass against ONNX Runtime, and embeddings against Python's libraries."""
+
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from bench import Line, Rival, SkipError, close, row, show_time
+from checkpoints import BERT, MINILM, config, encode, folder, onnx_files
+from sides import lua, python
+
+SHAPES = {"minilm-1x16": (MINILM, 1, 16), "minilm-32x128": (MINILM, 32, 128), "bert-1x128": (BERT, 1, 128)}
+TITLES = {MINILM: "MiniLM", BERT: "BERT-base"}
+SENTENCE = "The old wizard walked into the tavern and asked for a room, since the road to the north was closed."
+
+PYTHON_START = """
+import sys, torch
+from transformers import AutoModel, AutoTokenizer
+batch = AutoTokenizer.from_pretrained(sys.argv[1])([sys.argv[2]], return_tensors="pt")
+with torch.inference_mode():
+    vectors = AutoModel.from_pretrained(sys.argv[1])(**batch).last_hidden_state.mean(1)
+print(torch.nn.functional.normalize(vectors)[0].tolist())
+"""
+LUA_START = """
+local vector = require("lunatensor").load(%s):embed({ %s }):totable()[1]
+print("[" .. table.concat(vector, ",") .. "]")
+"""
+
+
+def onnx_forward(threads, path, ids):
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    ids = np.array(ids)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    return lambda: session.run(None, inputs)[0][-1]
+
+
+def sentence_transformers_embed(threads, model, texts, batch_size):
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    torch.set_num_threads(threads)
+    return partial(SentenceTransformer(model, device="cpu").encode, texts, batch_size=batch_size)
+
+
+def whole_process(threads, command):
+    del threads  # the child finds them in its environment
+    return lambda: json.loads(subprocess.check_output(command))
+
+
+def token_ids(model, batch, length):
+    """Rows of running text between [CLS] and [SEP], each starting one word later."""
+    words = encode(model, SENTENCE)
+    return [[101, *(words[(start + i) % len(words)] for i in range(length - 2)), 102] for start in range(batch)]
+
+
+def forward(model, batch, length, precision="float32"):
+    return lua("encoders.forward", model=folder(model), ids=token_ids(model, batch, length), precision=precision)
+
+
+def forward_flops(model, batch, length):
+    sizes = config(model)
+    width = sizes["hidden_size"]
+    per_token = 4 * width * width + 2 * width * sizes["intermediate_size"] + 2 * length * width
+    return 2 * batch * length * sizes["num_hidden_layers"] * per_token
+
+
+def onnx_sides(bench, shape, quantized=False):
+    return [python(onnx_forward, path=path, ids=token_ids(*shape)) for path in onnx_files(bench, shape[0], quantized)]
+
+
+def race_forward(bench, shape, precision, rivals):
+    model, batch, length = shape
+    work = f"{TITLES[model]} {batch} x {length}, {precision}"
+    return bench.race(work, forward(*shape, precision), rivals, flops=forward_flops(*shape))
+
+
+def float32_row(shape, bench):
+    return race_forward(bench, shape, "float32", [Rival("ONNX Runtime", onnx_sides(bench, shape), 1.15, close(1e-4))])
+
+
+def int8_row(shape, bench):
+    rivals = [
+        Rival("ONNX Runtime float32", onnx_sides(bench, shape), 2.5, close(0.15)),
+        Rival("ONNX Runtime int8", onnx_sides(bench, shape, quantized=True), 1, close(0.6)),
+    ]
+    return race_forward(bench, shape, "int8", rivals)
+
+
+for name, shape in SHAPES.items():
+    row(f"speed/{name}-float32")(partial(float32_row, shape))
+for name, shape in SHAPES.items():
+    row(f"speed/{name}-int8")(partial(int8_row, shape))
+
+
+def read_stsb(bench):
+    """Each pair's sentences in turn, and the pairs' scores."""
+    with bench.data("stsb/stsb-en-test.csv").open(newline="", encoding="utf-8") as file:
+        pairs = list(csv.reader(file))
+    return [text for pair in pairs for text in pair[:2]], [float(pair[2]) for pair in pairs]
+
+
+@row("speed/embed-stsb")
+def embed_stsb(bench):
+    texts, _ = read_stsb(bench)
+    inputs = {"model": folder(MINILM), "texts": texts}
+    sides = [python(sentence_transformers_embed, batch_size=size, **inputs) for size in (32, 128)]
+    work = f"embedding {len(texts):,} STS-B sentences, float32"
+    rival = Rival("sentence-transformers", sides, 3, close(1e-4))
+    return bench.race(work, lua("encoders.embed", **inputs), [rival], rounds=3)
+
+
+@row("speed/start")
+def start(bench):
+    model = str(folder(MINILM))
+    ours = python(
+        whole_process, command=[bench.options.lua, "-e", LUA_START % (json.dumps(model), json.dumps(SENTENCE))]
+    )
+    theirs = python(whole_process, command=[sys.executable, "-c", PYTHON_START, model, SENTENCE])
+    rival = Rival("Python with transformers", [theirs], 20, close(1e-4))
+    return bench.race("process start to first embedding", ours, [rival], rounds=3)
+
+
+@row("speed/avx2")
+def avx2(bench):
+    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+        raise SkipError("this processor has no AVX-512")
+    side = forward(*SHAPES["minilm-32x128"])
+    narrow, wide = (replace(side, environment={"LUNATENSOR_ISA": isa}) for isa in ("avx2", "avx512"))
+    return bench.race("MiniLM 32 x 128 on AVX2", narrow, [Rival("AVX-512", [wide], 0.45, close(1e-4))])
+
+
+@row("scaling/threads")
+def threads(bench):
+    one, two = (replace(forward(*SHAPES["minilm-32x128"]), threads=count) for count in (1, 2))
+    return bench.race("MiniLM 32 x 128 on two threads", two, [Rival("one thread", [one], 1.7, close(0))])
+
+
+@row("scaling/batch")
+def batch_size(bench):
+    with bench.start(forward(MINILM, 4, 128)) as small, bench.start(forward(MINILM, 40, 128)) as large:
+        small_time, large_time = bench.take_turns([small, large], bench.options.rounds)
+    ratio, against = large_time / small_time, f"4 x 128: {show_time(small_time)}"
+    yield Line("MiniLM 40 x 128", show_time(large_time), against, f"{ratio:.1f}x the time", "at most 11x", ratio <= 11)
+
+
+@row("quality/stsb-int8")
+def stsb_spearman(bench):
+    from scipy.stats import spearmanr
+
+    texts, scores = read_stsb(bench)
+
+    def correlation(precision):
+        vectors = np.array(bench.output(lua("encoders.embed", model=folder(MINILM), texts=texts, precision=precision)))
+        return spearmanr((vectors[0::2] * vectors[1::2]).sum(1), scores).statistic
+
+    exact, quantized = correlation("float32"), correlation("int8")
+    change = quantized - exact
+    yield Line(
+        "STS-B Spearman, MiniLM in int8",
+        f"{quantized:.4f}",
+        f"float32: {exact:.4f}",
+        f"{change:+.4f}",
+        "within 0.003",
+        abs(change) <= 0.003,
+    )

@@ -1,0 +1,87 @@
+"""One side of a comparison, and the process that runs it.
+
+A side is a case with its arguments. A Lua case is a function of rows/NAME.lua: given the arguments as a table, it
+returns `run` and, if the result of that is not plain data, a function to make it so. A Python case is a function
+of rows/NAME.py: given `threads` and the arguments by name, it returns `run`.
+
+Messages are lines of JSON. A worker is sent its case, runs it once and answers { output }. It then answers each
+{ seconds } with the { times } of as many runs as take that long.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Side:
+    language: str
+    module: str
+    case: str
+    arguments: dict
+    threads: int | None = None  # by default, the benchmark's
+    environment: dict = field(default_factory=dict)
+
+
+def lua(case, **arguments):
+    """`case` is "module.function"."""
+    return Side("lua", *case.split("."), arguments)
+
+
+def python(case, **arguments):
+    return Side("python", case.__module__, case.__name__, arguments)
+
+
+class WorkerError(Exception):
+    pass
+
+
+class Worker:
+    """Between its turns the process is stopped, so that its spinning threads cannot slow down another's."""
+
+    def __init__(self, side, options):
+        threads = side.threads or options.threads
+        command = [options.lua, FOLDER / "worker.lua"]
+        if side.language == "python":
+            command = [sys.executable, "-B", FOLDER / "worker.py"]
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LUNATENSOR_THREADS"), str(threads))
+        # NumPy's own pool does none of the work that is timed.
+        environment = os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | side.environment
+        self.name = f"{side.module}.{side.case}"
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        setup = {"module": side.module, "case": side.case, "arguments": side.arguments, "threads": threads}
+        self.output = self.ask(setup)["output"]
+
+    def ask(self, message):
+        self.process.send_signal(signal.SIGCONT)
+        print(json.dumps(message, default=str), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            raise WorkerError(f"{self.name} ended with status {self.process.wait()}")
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(answer)
+
+    def time_runs(self, seconds):
+        """The first of several runs only warms the caches."""
+        times = self.ask({"seconds": seconds})["times"]
+        return times[1:] or times
+
+    def peak_resident_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
