@@ -14,7 +14,7 @@ local ADDING = { outer_sum = "add_outer_sum", embedding_backward = "add_embeddin
 --- The product that only this value's one user needs, through any copies; or nil.
 local function product_behind(value, users)
   while #users[value] == 1 and value.dtype == "float32" do
-    if value.node.op ~= "copy" then return ADDING[value.node.op] and value.node end
+    if value.node.op ~= "copy" and value.node.op ~= "copy_like" then return ADDING[value.node.op] and value.node end
     value = value.node.inputs[1]
   end
 end
