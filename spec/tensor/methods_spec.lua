@@ -44,6 +44,8 @@ describe("arithmetic", function()
     assert.same({ true, false }, ints({ 256, 0 }):to("bool"):totable())
   end)
 
+  it("gives the first size for #", function() assert.equal(2, #lt.ones({ 2, 3 })) end)
+
   it("shares a gradient among equal extremes", function()
     local _, grad = lt.value_and_grad(function(x) return x:max() + x:minimum(1):sum() end)(lt.tensor({ 3, 3, 1, 0 }))
     assert.same({ 0.5, 0.5, 0.5, 1 }, grad:totable())

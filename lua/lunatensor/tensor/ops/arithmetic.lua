@@ -94,6 +94,8 @@ end
 
 function Tensor:__unm() return ops.neg(self) end
 
+function Tensor:__len() return self:size(1) end
+
 function Tensor.__lt()
   errors.raise("Lua's <, <=, > and >= cannot compare tensors: use x:lt(y), le, gt or ge, or x:item()")
 end

@@ -5,6 +5,7 @@ local class = require("lunatensor.tensor.class")
 local dims = require("lunatensor.tensor.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
+local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
 local rules = require("lunatensor.tensor.rules")
@@ -24,7 +25,7 @@ end
 
 local function define(name, shape, gradient, linear)
   local function lower(machine, a, inputs, results)
-    local outputs = tables.map(results, function(y) return machine:allocate(y._shape, y._dtype) end)
+    local outputs = operands.allocate(machine, results)
     machine:run(name, { inputs = inputs, outputs = outputs, integers = { a.axis - 1 } })
     return table.unpack(outputs)
   end

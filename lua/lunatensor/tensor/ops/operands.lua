@@ -1,4 +1,4 @@
---- What the records of the transformer ops share.
+--- What the records of several ops share.
 
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
