@@ -5,6 +5,7 @@ local PUBLIC = {
   compile = { "graph.compile" },
   info = { "util.runtime", "info" },
   input = { "graph.record", "input" },
+  load_graph = { "graph.load" },
   memory = { "util.runtime", "memory" },
   passes = { "graph.passes" },
   profile = { "tensor.profile" },

@@ -54,7 +54,6 @@ end
 
 ---@return lt.Callable
 local function callable_of(graph)
-  graph = graph._unfused or graph
   callables[graph] = callables[graph] or new_callable(graph)
   return callables[graph]
 end

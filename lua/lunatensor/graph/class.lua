@@ -19,6 +19,7 @@
 ---@field module? string the path of the module that it ran in
 ---@field where? string the user's line
 ---@field tensor? lt.Tensor of a parameter or a constant
+---@field body? lt.Node[] of a leaf, whose op is "module"
 
 ---@class lt.Guard
 ---@field left lt.Dim
@@ -44,6 +45,7 @@
 ---@field _dependencies { state: table, key: string, value: any, module: string? }[]
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
+---@field _leaves? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _unfused? lt.Graph the same computation in public ops, if this one has others
 local Graph = { __name = "graph" }
 Graph.__index = Graph

@@ -95,9 +95,9 @@ function guards.outdated(graph)
   return problem
 end
 
-local function bind_size(sizes, expected, actual)
-  local symbol = expression.as_symbol(expected)
-  if not symbol then return dims.require_equal(expected, actual) end
+local function bind_size(binding, expected, actual)
+  local sizes, symbol = binding.sizes, expression.as_symbol(expected)
+  if not symbol then return dims.require_equal(expression.substitute(expected, binding.value_of), actual) end
   sizes[symbol] = sizes[symbol] or actual
   return dims.require_equal(sizes[symbol], actual)
 end
@@ -110,16 +110,16 @@ local function expected_text(sizes, shape)
   return "[" .. table.concat(texts, ", ") .. "]"
 end
 
-local function bind_tensor(sizes, input, x)
+local function bind_tensor(binding, input, x)
   if not class.is(x) then return "must be a tensor, not " .. errors.describe(x) end
   local fits = x._dtype == input.dtype and #x._shape == #input.shape
   for axis = 1, fits and #input.shape or 0 do
-    fits = fits and bind_size(sizes, input.shape[axis], x._shape[axis])
+    fits = fits and bind_size(binding, input.shape[axis], x._shape[axis])
   end
   if fits then return nil end
   return ("must be %s %s, not %s %s"):format(
     input.dtype,
-    expected_text(sizes, input.shape),
+    expected_text(binding.sizes, input.shape),
     x._dtype,
     shapes.text(x._shape)
   )
@@ -128,10 +128,10 @@ end
 local function bind_leaf(graph, binding, leaf, given)
   if leaf.position then
     binding.inputs[leaf.position] = given
-    return bind_tensor(binding.sizes, graph.inputs[leaf.position], given)
+    return bind_tensor(binding, graph.inputs[leaf.position], given)
   end
   if not size.is(given) then return "must be a size, such as lt.size(n), not " .. errors.describe(given) end
-  if dims.require_at_most(0, given._dim) and bind_size(binding.sizes, leaf.dim, given._dim) then return nil end
+  if dims.require_at_most(0, given._dim) and bind_size(binding, leaf.dim, given._dim) then return nil end
   return ("must be the size %s, not %s"):format(expected_text(binding.sizes, { leaf.dim }), dims.text(given._dim))
 end
 

@@ -5,12 +5,17 @@ require("lunatensor.tensor")
 local Program = require("lunatensor.graph.program")
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local cut = require("lunatensor.graph.cut")
+local differentiate = require("lunatensor.graph.differentiate")
+local edit = require("lunatensor.graph.edit")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
 local guards = require("lunatensor.graph.guards")
+local leaves = require("lunatensor.graph.leaves")
 local passes = require("lunatensor.graph.passes")
 local protocol = require("lunatensor.tensor.protocol")
 local record = require("lunatensor.graph.record")
+local tables = require("lunatensor.util.tables")
 local text = require("lunatensor.graph.text")
 
 ---@class lt.Graph
@@ -20,36 +25,101 @@ local graphs = {}
 
 local NAMES = check.list_of(check.string)
 
---- Records what a function or a module does. Give a model the names of the inputs that it will get; give anything
---- else its arguments, with an `lt.input` in place of each tensor.
+--- The paths of the modules that each name stands for: a path, in which `*` is any one part, or a class's name.
+local function leaf_paths(module, names)
+  local paths, modules = {}, protocol.of(module).modules(module)
+  for _, name in ipairs(names) do
+    local pattern, found = "^" .. name:gsub("%p", "%%%0"):gsub("%%%*", "[^.]+") .. "$", false
+    for path, part in pairs(modules) do
+      if path:find(pattern) or getmetatable(part).__name == name then
+        paths[path], found = true, true
+      end
+    end
+    if not found then
+      errors.raise(
+        "trace: no module has the path or the class '%s'%s",
+        name,
+        check.suggest(name, tables.sorted_keys(modules))
+      )
+    end
+  end
+  return paths
+end
+
+---@class lt.TraceOptions
+---@field leaves? string[] modules to show as single nodes, by path (`*` is any one part) or by class
+
+--- Records what a function or a module does. Give a model the names of the inputs that it will get, and then any
+--- `lt.TraceOptions`. Give anything else its arguments, with an `lt.input` in place of each tensor.
 ---@param subject function|table
 ---@param ... any
 ---@return lt.Graph
 function graphs.trace(subject, ...)
   check.argument("trace", "its first argument", subject, check.callable)
   local module, names = protocol.of(subject), NAMES.accept((...))
-  if module and names and #names > 0 then
-    return record.call(subject, table.pack(module.inputs(subject, names)), { loose = true })
-  end
-  return record.call(subject, table.pack(...), {})
+  if not (module and names and #names > 0) then return record.call(subject, table.pack(...), {}) end
+  local options = check.options("trace", select(2, ...) or nil, { leaves = NAMES })
+  local paths = options.leaves and leaf_paths(subject, options.leaves)
+  return leaves.collapse(record.call(subject, table.pack(module.inputs(subject, names)), { loose = true }), paths)
 end
 
 function Graph:__call(...)
-  local binding, problem = guards.bind(self, table.pack(...))
+  local binding, problem = guards.bind(self._unfused or self, table.pack(...))
   if not binding then return errors.raise("graph: %s", problem) end
-  if guards.aliases(self, binding) then
+  if guards.aliases(self._unfused or self, binding) then
     errors.raise("graph: an argument shares its elements with another tensor that the graph uses: pass a clone")
   end
-  return call.bound(self, binding)
+  return call.bound(self._unfused or self, binding)
 end
 
 Graph.__tostring = text.graph
 
+local function expect(caller, self)
+  check.self(caller, self, Graph)
+  return self
+end
+
 --- The graph after all the passes.
 ---@return lt.Graph
-function Graph:optimize()
-  check.self("optimize", self, Graph)
-  return passes.fuse(Program.clean(self))
+function Graph:optimize() return passes.fuse(Program.clean(expect("optimize", self))) end
+
+--- A graph that returns a table of these nodes' values, and computes no more than they and its writes need.
+---@param names table<string|integer, string> for each key of that table, a node's name
+---@return lt.Graph
+function Graph:with_outputs(names) return edit.with_outputs(expect("with_outputs", self), names) end
+
+--- A new graph. `replace` gets each node and tensors for its inputs, and returns what takes its place, or nil.
+---@param replace fun(node: lt.Node, inputs: (lt.Tensor|false)[]): lt.Tensor?, ...
+---@return lt.Graph
+function Graph:rewrite(replace) return edit.rewrite(expect("rewrite", self), replace) end
+
+---@class lt.DifferentiateOptions
+---@field recompute? boolean save only each block's inputs, and compute the rest again in the backward
+---@field save_all? boolean save every value, as before `lt.passes.remove_unused_forward_outputs`
+
+--- A forward, a backward, and a descriptor of what each takes and gives.
+---@param options? lt.DifferentiateOptions
+---@return lt.Split
+function Graph:differentiate(options)
+  options = check.options("differentiate", options, { recompute = check.boolean, save_all = check.boolean })
+  local joint = differentiate(expect("differentiate", self)._unfused or self, options.recompute)
+  local split = cut.at(joint, cut.savable(joint))
+  return options.save_all and split or passes.remove_unused_forward_outputs(split)
+end
+
+--- Its ops and parameters, and the FLOPs and memory of a call.
+---@param sizes? table<string, integer> for each dynamic axis, by name
+---@return lt.Summary
+function Graph:summary(sizes) return require("lunatensor.graph.summary")(expect("summary", self), sizes) end
+
+--- A drawing of it, for Graphviz's `dot`.
+---@return string
+function Graph:dot() return require("lunatensor.graph.dot")(expect("dot", self)) end
+
+--- Writes it and its tensors into a folder, all or none, for `lt.load_graph`.
+---@param folder string
+function Graph:save(folder)
+  require("lunatensor.graph.save").write(expect("save", self), check.argument("save", "the folder", folder, check.path))
 end
 
 return graphs

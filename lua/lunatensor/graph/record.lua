@@ -72,6 +72,22 @@ local function stand_in(trace, leaf, name, named)
   return trace:input(name, { _shape = shape, _dtype = leaf._dtype })
 end
 
+--- The signature for a list of arguments, with its length in `n`, that holds the trace's inputs in their order.
+---@param trace lt.Trace
+---@param arguments table
+---@return lt.Signature
+function record.arguments(trace, arguments)
+  local function is_leaf(value) return size.is(value) or (class.is(value) and value._trace == trace) end
+  local leaves, skeleton, paths = tree.flatten(arguments, is_leaf)
+  local position = 0
+  leaves = tables.map(leaves, function(leaf, i)
+    if size.is(leaf) then return { path = argument_name(paths[i], arguments.n), dim = leaf._dim } end
+    position = position + 1
+    return { path = leaf._value.name, position = position }
+  end)
+  return { skeleton = skeleton, leaves = leaves }
+end
+
 --- The outputs and the signature for a list of results, with its length in `n`. Call it while recording.
 ---@param trace lt.Trace
 ---@param results table
@@ -100,7 +116,6 @@ end
 ---@class lt.RecordOptions
 ---@field held? table<lt.Tensor, true> tensors among the arguments that are to be held by reference
 ---@field loose? boolean
----@field on_call? function
 
 --- Traces `f` on a list of arguments, with its length in `n`. Tensors and sizes in it are examples, whose every size
 --- is dynamic until it is read.
@@ -116,17 +131,13 @@ function record.call(f, arguments, options)
     end
   )
   local trace, named = Trace.new(), named_symbols()
-  local signature = { skeleton = skeleton, leaves = {}, loose = options.loose }
-  trace.on_call = options.on_call
   return trace:recording(function()
-    local stand_ins = {}
-    for i, leaf in ipairs(leaves) do
-      local name = argument_name(paths[i], arguments.n)
-      stand_ins[i] = stand_in(trace, leaf, name, named)
-      local position = class.is(stand_ins[i]) and #trace.inputs or nil
-      signature.leaves[i] = { path = name, dim = size.to_dim(stand_ins[i]), position = position }
-    end
+    local stand_ins = tables.map(
+      leaves,
+      function(leaf, i) return stand_in(trace, leaf, argument_name(paths[i], arguments.n), named) end
+    )
     local given = tree.build(skeleton, stand_ins)
+    local signature = tables.merge(record.arguments(trace, given), { loose = options.loose })
     for i = 1, given.n do
       if protocol.of(given[i]) then trace:name_parts(given[i]) end
     end

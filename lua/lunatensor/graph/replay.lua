@@ -34,6 +34,11 @@ function replay.substitute(data, value_of)
   return copy or data
 end
 
+local function replay_body(leaf, tensors, value_of)
+  replay.nodes(leaf.body, tensors, value_of)
+  return tables.map(leaf.outputs, function(value) return tensors[value] end)
+end
+
 local function replay_nodes(nodes, tensors, value_of, visit)
   local current = scope.current()
   for _, node in ipairs(nodes) do
@@ -43,6 +48,7 @@ local function replay_nodes(nodes, tensors, value_of, visit)
       inputs[i] = value and tensors[value]
     end
     local outputs = visit and visit(node, inputs, tensors)
+      or (node.body and replay_body(node, tensors, value_of))
       or (node.op == "input" and { tensors[node.outputs[1]] })
       or (node.tensor and { views.read(current, node.tensor) })
       or apply(ops[node.op], replay.substitute(node.attributes, value_of), inputs)

@@ -17,8 +17,9 @@ local views = require("lunatensor.tensor.views")
 ---@field overlay lt.Overlay
 ---@field uses_identity? boolean
 ---@field expands? boolean sharded tensors are captured piece by piece, so that sharding rules apply
----@field on_call? fun(module: table, path: string, forward: function, ...: any): ... stands in for a module's call
 ---@field private source? lt.Graph
+---@field private source_nodes table<lt.Tensor, lt.Node>
+---@field private buffers table<lt.Tensor, boolean>
 ---@field private dependencies table[]
 ---@field private known table<any, any> guards by key, and the keys depended on by state
 ---@field private taken table<string, true> node names
@@ -35,8 +36,14 @@ local NONE = {}
 ---@param source? lt.Graph
 ---@return lt.Trace
 function Trace.new(source)
+  local source_nodes = {}
+  for _, node in ipairs(source and source.nodes or NONE) do
+    if node.tensor then source_nodes[node.tensor] = node end
+  end
   return setmetatable({
     source = source,
+    source_nodes = source_nodes,
+    buffers = {},
     nodes = {},
     inputs = {},
     guards = {},
@@ -137,8 +144,11 @@ function Trace:reference(x)
   if x._placement and self.expands then
     return sharding.wrap(tables.map(x._pieces, function(piece) return self:capture(piece) end), x._placement, x._shape)
   end
-  local node = { op = x._constant and "constant" or "parameter", attributes = NONE, inputs = NONE, tensor = x }
-  return self:add(node, { x })[1]
+  local origin = self.source_nodes[x] or scope.current().origin
+  local known = origin and origin.tensor == x and origin or nil
+  local node = { op = x._constant and "constant" or "parameter", inputs = NONE, tensor = x }
+  node.attributes = known and known.attributes or NONE
+  return scope.with({ origin = origin or false }, self.add, self, node, { x })[1]
 end
 
 --- What stands for an eager tensor in this trace: a reference to it, or for a view, the same view of its base's.
@@ -192,9 +202,12 @@ end
 function Trace:name_parts(module)
   if self.paths[module] then return end
   local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
-  for _, parts in ipairs({ methods.modules(module), methods.parameters(module), methods.tensors(module) }) do
+  local tensors = methods.tensors(module)
+  for _, parts in ipairs({ methods.modules(module), methods.parameters(module), tensors }) do
     for path, part in pairs(parts) do
-      self.paths[part] = self.paths[part] or path
+      if not self.paths[part] then
+        self.paths[part], self.buffers[part] = path, parts == tensors
+      end
     end
     jobs.pause()
   end
@@ -206,9 +219,7 @@ end
 ---@return any ...
 function Trace:call_module(module, forward, ...)
   self:name_parts(module)
-  local path = self.paths[module] or ""
-  if self.on_call then return scope.with({ module = path }, self.on_call, module, path, forward, ...) end
-  return scope.with({ module = path }, forward, module, ...)
+  return scope.with({ module = self.paths[module] or "" }, forward, module, ...)
 end
 
 --- The value that a tensor has now.
@@ -239,6 +250,7 @@ function Trace:finish(fields)
   local writes = self:visible_writes()
   for _, node in ipairs(self.nodes) do -- A parameter may be read before its module is called.
     local path = node.tensor and self.paths[node.tensor]
+    if path and self.buffers[node.tensor] then node.attributes = { buffer = true } end
     if path and path ~= node.name then
       node.name = self:new_name(node.op, path)
       node.outputs[1].name = node.name

@@ -22,6 +22,7 @@ local scope = require("lunatensor.tensor.scope")
 ---@field _base? lt.Tensor for a view: the tensor, not itself a view, that owns the elements
 ---@field _chain? lt.ViewStep[] for a view: the way from `_base` to it
 ---@field _version? integer a view whose version is not its base's must be derived again
+---@field _writes? integer how often it or a view of it has been written
 ---@field _captured? boolean some graph refers to it
 ---@field _constant? boolean nothing ever writes to it, so passes may fold it
 ---@field _closed? boolean

@@ -43,13 +43,13 @@ local function check_loss(loss)
   end
 end
 
-local function differentiate(f, subject, ...)
+local function differentiate(f, options, subject, ...)
   local tensors, skeleton = tree.flatten(differentiable(subject, 0))
   if #tensors == 0 then
     local message = "value_and_grad: the first argument must be a float tensor, or a table or module with some, not %s"
     errors.raise(message, class.is(subject) and "one of " .. subject._dtype or errors.describe(subject))
   end
-  local tape, sources, loss = Tape.new(), nil, nil
+  local tape, sources, loss = Tape.new(options.recompute), nil, nil
   local results = tape:recording(function(...)
     sources = tables.map(tensors, function(x) return tape:watch(x) end)
     local returned = table.pack(f(subject, ...))
@@ -66,14 +66,16 @@ end
 --- Makes a function that gives `f`'s first result, its gradients for the first argument, and `f`'s other results.
 --- That argument is a tensor, a table of tensors, or a module, whose gradients are keyed by parameter name.
 ---@param f fun(subject: any, ...: any): lt.Tensor, ...
+---@param options? { recompute?: boolean } compiled, it then keeps only each block's inputs for the backward
 ---@return fun(subject: any, ...: any): lt.Tensor, any, ...
-function gradients.value_and_grad(f)
+function gradients.value_and_grad(f, options)
+  options = check.options("value_and_grad", options, { recompute = check.boolean })
   check.argument("value_and_grad", "its argument", f, check.callable)
   return function(...)
-    if scope.current().overlay then return differentiate(f, ...) end
+    if scope.current().overlay then return differentiate(f, options, ...) end
     local overlay = views.new_overlay()
     local function commit() jobs.uncancellable(views.commit, overlay) end
-    return errors.finally(scope.with, commit, { overlay = overlay }, differentiate, f, ...)
+    return errors.finally(scope.with, commit, { overlay = overlay }, differentiate, f, options, ...)
   end
 end
 

@@ -47,6 +47,7 @@
 ---@field inputs (lt.Tensor|false)[]
 ---@field outputs lt.Tensor[]
 ---@field needs boolean[] by input: whether its gradient is wanted
+---@field again? lt.Call the same call on recomputed values
 
 local apply = require("lunatensor.tensor.apply")
 

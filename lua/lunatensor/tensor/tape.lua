@@ -5,6 +5,7 @@ local dims = require("lunatensor.tensor.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
+local recompute_last_block = require("lunatensor.tensor.recompute")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
@@ -12,13 +13,17 @@ local views = require("lunatensor.tensor.views")
 
 ---@class lt.Tape
 ---@field private calls lt.Call[]
+---@field private recompute? boolean
 ---@field private tracked table<lt.Tensor, true> the sources, and all that depends on them
 ---@field private loose_views table<lt.Tensor, { handle: lt.Tensor, value: lt.Tensor }[]> sources, by their base
 local Tape = {}
 Tape.__index = Tape
 
+---@param recompute? boolean under a trace, the backward computes each block's values again rather than keep them
 ---@return lt.Tape
-function Tape.new() return setmetatable({ calls = {}, tracked = {}, loose_views = {} }, Tape) end
+function Tape.new(recompute)
+  return setmetatable({ calls = {}, tracked = {}, loose_views = {}, recompute = recompute }, Tape)
+end
 
 --- Calls `body(...)` while this tape records.
 ---@param body function
@@ -106,7 +111,7 @@ local function reverse(call, grads, kept)
   if not reached then return end
   if not call.op.gradient then errors.raise("cannot differentiate through the op '%s'", call.op.name) end
   scope.current().origin = call.outputs[1]._value and call.outputs[1]._value.node
-  local outgoing = { call.op.gradient(call, table.unpack(incoming, 1, #call.outputs)) }
+  local outgoing = { call.op.gradient(call.again or call, table.unpack(incoming, 1, #call.outputs)) }
   for i, needed in ipairs(call.needs) do
     if needed and outgoing[i] then accumulate(grads, call.inputs[i], outgoing[i]) end
   end
@@ -128,6 +133,7 @@ function Tape:gradients(outputs, seeds, sources)
       accumulate(grads, output, seeds[i])
     end
     while #self.calls > 0 do
+      if self.recompute then recompute_last_block(self.calls) end
       reverse(table.remove(self.calls), grads, kept)
     end
     return tables.map(

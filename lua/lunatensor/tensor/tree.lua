@@ -11,7 +11,7 @@ local tables = require("lunatensor.util.tables")
 ---@field leaf? integer
 ---@field keys? (string|number)[]
 ---@field children? lt.Skeleton[]
----@field metatable? table
+---@field metatable? table|false false if any will do
 ---@field value? any
 
 local tree = {}
@@ -73,7 +73,7 @@ function tree.build(skeleton, leaves)
   for i, key in ipairs(skeleton.keys) do
     built[key] = tree.build(skeleton.children[i], leaves)
   end
-  return setmetatable(built, skeleton.metatable)
+  return setmetatable(built, skeleton.metatable or nil)
 end
 
 local function same_constant(a, b)
@@ -108,7 +108,8 @@ function tree.match(skeleton, value, leaves, loosely)
     local path, problem = tree.match(skeleton.children[i], rawget(value, keys[i]), leaves, loosely)
     if path then return within(keys[i], path, problem) end
   end
-  if not loosely and (count_keys(value) ~= #keys or getmetatable(value) ~= skeleton.metatable) then
+  local same_class = skeleton.metatable == false or getmetatable(value) == skeleton.metatable
+  if not loosely and not (same_class and count_keys(value) == #keys) then
     return {}, "has other fields than were traced"
   end
 end

@@ -123,10 +123,12 @@ function views.check_writable(caller, target)
   end
 end
 
---- Call it after writing to a tensor's memory: a view of a sharded tensor may be a gathered copy.
----@param base lt.Tensor
-function views.note_write(base)
-  if base._pieces then base._version = (base._version or 0) + 1 end
+--- Call it after writing to a tensor's memory.
+---@param x lt.Tensor
+function views.note_write(x)
+  local base = x._base or x
+  base._writes = (base._writes or 0) + 1
+  if base._pieces then base._version = (base._version or 0) + 1 end -- Its views may be gathered copies.
 end
 
 --- Puts a new value of the whole of `base`, which nothing else uses, into its memory.
@@ -137,10 +139,10 @@ local function store(base, value)
     for i, piece in ipairs(sharding.place(value, base._placement)._pieces) do
       store(base._pieces[i], piece)
     end
-    views.note_write(base)
   else
     eager:copy(sharding.replicate(value), base)
   end
+  views.note_write(base)
 end
 
 --- Makes the writes that an eager tape held back.
@@ -179,6 +181,7 @@ function views.write(caller, target, value)
   else
     value = sharding.replicate(views.read(current, value))
     eager:copy((value._packing or views.may_overlap(target, value)) and ops.copy(value) or value, target)
+    views.note_write(base)
   end
 end
 

@@ -1,19 +1,15 @@
 --- `lt.passes`: functions from a graph to a graph that gives the same outputs, gradients and writes.
 
 local check = require("lunatensor.util.check")
+local cut = require("lunatensor.graph.cut")
 local graph_class = require("lunatensor.graph.class")
+local leaves = require("lunatensor.graph.leaves")
+local remove_unused_forward_outputs = require("lunatensor.graph.passes.remove_unused_forward_outputs")
 
 local GRAPH = check.kind("a graph", function(value) return getmetatable(value) == graph_class.Graph end)
+local SPLIT = check.kind("what graph:differentiate gives", function(value) return getmetatable(value) == cut.Split end)
 
-local function public(name, pass)
-  return function(graph)
-    local passed = pass(check.argument(name, "its argument", graph, GRAPH))
-    passed._unfused = passed._unfused or graph._unfused
-    return passed
-  end
-end
-
----@type table<string, fun(graph: lt.Graph): lt.Graph>
+---@type table<string, function>
 local passes = {}
 
 for name, pass in pairs({
@@ -23,7 +19,18 @@ for name, pass in pairs({
   remove_dead_code = require("lunatensor.graph.passes.remove_dead_code"),
   fuse = require("lunatensor.graph.passes.fuse"),
 }) do
-  passes[name] = public(name, pass)
+  passes[name] = function(graph)
+    return leaves.through(check.argument(name, "its argument", graph, GRAPH), function(plain)
+      local passed = pass(plain)
+      passed._unfused = passed._unfused or plain._unfused
+      return passed
+    end)
+  end
+end
+
+function passes.remove_unused_forward_outputs(split)
+  check.argument("remove_unused_forward_outputs", "its argument", split, check.either(SPLIT, GRAPH))
+  return remove_unused_forward_outputs(split)
 end
 
 return passes

@@ -1,0 +1,92 @@
+--- Writes a graph as graph.json and graph.safetensors: as it was traced, before sharding, fusion and planning.
+
+local codec = require("lunatensor.graph.codec")
+local errors = require("lunatensor.util.errors")
+local files = require("lunatensor.util.files")
+local guards = require("lunatensor.graph.guards")
+local json = require("lunatensor.util.json")
+local ops = require("lunatensor.tensor.ops")
+local packing = require("lunatensor.tensor.packing")
+local safetensors = require("lunatensor.io.safetensors")
+
+local save = { FORMAT = "lunatensor.graph", VERSION = 1, GRAPH = "graph.json", TENSORS = "graph.safetensors" }
+
+local PRECISIONS = { bfloat16_dot = "bfloat16", int8 = "int8", int4 = "int4" }
+
+local function name_of(value) return value and value.name end
+
+local function encode_node(node, encode)
+  if ops[node.op] and ops[node.op].private then
+    errors.raise("save: the op '%s' is private: edit the unfused graph", node.op)
+  end
+  local entry = { name = node.name, op = node.op, module = node.module, attributes = encode(node.attributes) }
+  local packed = node.tensor and packing.of(node.tensor)
+  if packed then
+    entry.packing = { precision = PRECISIONS[packed.format] or "float32", transposed = packed.transposed }
+  end
+  if node.op == "input" then
+    entry.shape, entry.dtype = encode(node.shape), node.dtype
+  elseif not node.tensor then
+    entry.inputs = codec.array(node.inputs, name_of)
+  end
+  return entry
+end
+
+--- Metatables are code, so they are left out.
+local function encode_skeleton(skeleton, encode)
+  if skeleton.leaf then return { leaf = skeleton.leaf } end
+  if not skeleton.keys then return { value = skeleton.value ~= nil and encode(skeleton.value) or skeleton.value } end
+  local children = codec.array(skeleton.children, function(child) return encode_skeleton(child, encode) end)
+  return { keys = encode(skeleton.keys), children = children }
+end
+
+local function encode_signature(signature, encode)
+  local leaves = codec.array(
+    signature.leaves,
+    function(leaf) return { path = leaf.path, position = leaf.position, size = leaf.dim and encode(leaf.dim) } end
+  )
+  return { skeleton = encode_skeleton(signature.skeleton, encode), leaves = leaves, loose = signature.loose }
+end
+
+local function document(graph)
+  local symbols = {}
+  local encode = codec.encoder(symbols)
+  local fields = { format = save.FORMAT, version = save.VERSION, uses_identity = graph._uses_identity }
+  fields.arguments = encode_signature(graph._arguments, encode)
+  fields.nodes = codec.array(graph.nodes, function(node) return encode_node(node, encode) end)
+  fields.results = encode_signature(graph._results, encode)
+  fields.outputs = codec.array(graph.outputs, name_of)
+  fields.writes = codec.array(
+    graph.writes,
+    function(write) return { target = write.target.name, value = write.value.name } end
+  )
+  fields.guards = codec.array(
+    graph.guards,
+    function(guard)
+      return { left = encode(guard.left), relation = guard.relation, right = encode(guard.right), where = guard.where }
+    end
+  )
+  fields.symbols = codec.array(
+    symbols,
+    function(symbol) return { name = symbol.name, example = symbol.example, named = symbol.named } end
+  )
+  return fields
+end
+
+---@param graph lt.Graph
+---@param folder string
+function save.write(graph, folder)
+  graph = graph._unfused or graph
+  local problem = guards.outdated(graph)
+  if problem then errors.raise("save: %s", problem) end
+  local fields, tensors = document(graph), {}
+  for _, node in ipairs(graph.nodes) do
+    tensors[node.name] = node.tensor
+  end
+  files.write_folder(folder, function(staging)
+    safetensors.save(files.join(staging, save.TENSORS), tensors)
+    files.write(files.join(staging, save.GRAPH), json.encode(fields) .. "\n")
+  end)
+end
+
+return save
