@@ -38,12 +38,9 @@ test-sanitize: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD) CFLAGS='$(SANITIZE_CFLAGS)' test-prerequisites
 	BUILD=$(BUILD) $(IN_TREE) $(SANITIZE_ENVIRONMENT) $(BUSTED) $(SPECS)
 
-# The installed library must work with nothing of the tree on Lua's paths.
-TRIAL_PREFIX = $(abspath $(BUILD))/trial
 test-install: test-build
-	rm -rf "$(TRIAL_PREFIX)" && $(MAKE) --silent install PREFIX="$(TRIAL_PREFIX)"
-	cd "$(TRIAL_PREFIX)" && LUA_PATH='share/lua/5.4/?.lua;share/lua/5.4/?/init.lua' LUA_CPATH='lib/lua/5.4/?.so' \
-		$(LUA) -e 'assert(require("lunatensor").tensor({ 7 }):item() == 7)'
+	@make/install-packages git luarocks unzip zip
+	spec/install/check
 
 demo: build-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) all
