@@ -33,7 +33,7 @@ lint-clang-format:
 	$(call on_files,clang-format --dry-run --Werror,$(C_FILES))
 
 lint-ruff:
-	$(call on_files,ruff check --quiet --no-cache,$(PYTHON_FILES))
+	$(call on_files,ruff check --output-format=concise --quiet --no-cache,$(PYTHON_FILES))
 	$(call on_files,ruff format --quiet --no-cache --diff,$(PYTHON_FILES))
 
 # Types cross files, so any file of the library means all of it.
@@ -42,7 +42,9 @@ lint-types:
 		--logpath=$(BUILD)/lint,$(if $(filter lua/%,$(LUA_FILES)),--check=lua))
 
 # A target for each file, so that they run side by side. A kernel is checked once for each instruction set.
-tidy = clang-tidy --quiet $(1) -- $(REQUIRED_CFLAGS) $(LINT_CFLAGS) -fno-caret-diagnostics $(2)
+# The analyzer gets a twentieth of its usual budget, which it would spend on unrolling the kernels' loops.
+tidy = clang-tidy --quiet $(1) -- $(REQUIRED_CFLAGS) $(LINT_CFLAGS) $(2) -fno-caret-diagnostics \
+	-Xclang -analyzer-config -Xclang max-nodes=11000
 
 lint-clang-tidy: $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
