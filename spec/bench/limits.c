@@ -29,9 +29,10 @@ static void *multiply(void *argument) {
   worker *self = argument;
   vec sums[CHAINS], factor = self->data[0] + 0.5F, term = self->data[1] + 1;
   for (int i = 0; i < CHAINS; i++) sums[i] = term * (float)i;
-  for (int step = 0; step < STEPS; step++)
+  for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll 24
     for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + term;
+  }
 #pragma GCC unroll 24
   for (int i = 0; i < CHAINS; i++) self->result += sums[i][0];
   return NULL;
@@ -42,9 +43,10 @@ static void *stream(void *argument) {
   worker *self = argument;
   vec sums[STREAMS] = {0};
   size_t length = self->count / STREAMS;
-  for (size_t at = 0; at < length; at++)
+  for (size_t at = 0; at < length; at++) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < STREAMS; i++) sums[i] += self->data[i * length + at];
+  }
 #pragma GCC unroll 4
   for (int i = 0; i < STREAMS; i++) self->result += sums[i][0];
   return NULL;

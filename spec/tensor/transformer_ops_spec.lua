@@ -1,5 +1,6 @@
 require("lunatensor.tensor")
 
+local core = require("lunatensor.util.core")
 local gradients = require("spec.support.gradients")
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
@@ -142,6 +143,33 @@ describe("attention", function()
     assert.not_same(draw(), draw())
   end)
 
+  it("is traced once for a prompt and for the tokens after it", function()
+    local function attend(q, k, mask, bias) return lt.attention(q, k, k, { mask = mask, bias = bias, causal = true }) end
+    local graph = lt.trace(
+      attend,
+      lt.input({ "batch", 4, "queries", 3 }),
+      lt.input({ "batch", 2, "keys", 3 }),
+      lt.input({ "batch", "keys" }, "bool"),
+      lt.input({ 4, 1, "keys" })
+    )
+    for _, sizes in ipairs({ { 2, 20, 20 }, { 1, 1, 140 }, { 3, 1, 1 } }) do
+      local batch, queries, keys = table.unpack(sizes)
+      local q, k = wave({ batch, 4, queries, 3 }, 1), wave({ batch, 2, keys, 3 }, 2)
+      local mask, bias = wave({ batch, keys }, 3):gt(-1), wave({ 4, 1, keys }, 4)
+      assert_near(attend(q, k, mask, bias), graph(q, k, mask, bias), 0)
+    end
+  end)
+
+  it("holds no matrix of scores, forward or backward", function()
+    local length = 1500
+    local x = lt.ones({ 1, 1, length, 8 })
+    collectgarbage()
+    core.reset_peak()
+    local before = lt.memory().used
+    lt.value_and_grad(function(q) return lt.attention(q, q, q, { causal = true }):sum() end)(x)
+    assert.is_true(lt.memory().peak - before < length * length)
+  end)
+
   it("says what is wrong with its operands", function()
     local q, k, v = table.unpack(heads(2, 4, 2, 3, 5))
     for message, arguments in pairs({
@@ -194,6 +222,27 @@ describe("the norms", function()
   it("take a gain in its stored width", function()
     local x, gain, settings = wave({ 3, 5 }, 1), wave({ 5 }, 2):to("float16"), { epsilon = 1e-5 }
     assert_near(ops.rms_norm(x, gain:to("float32"), settings), ops.rms_norm(x, gain, settings), 0)
+  end)
+end)
+
+describe("adamw", function()
+  it("steps in place when it is compiled", function()
+    local count, one = 100000, lt.tensor(1)
+    local state, grad = { lt.ones({ count }), lt.zeros({ count }), lt.zeros({ count }) }, lt.ones({ count })
+    local step = lt.compile(function()
+      local settings = { beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0 }
+      for i, value in ipairs({ ops.adamw(state[1], grad, state[2], state[3], one, one, one, settings) }) do
+        state[i]:copy_(value)
+      end
+    end)
+    collectgarbage()
+    core.reclaim()
+    core.reset_peak()
+    local before = lt.memory().used
+    step()
+    step()
+    assert.is_true(lt.memory().peak - before < count)
+    assert.same({ -1, -1 }, { state[1]:min():item(), state[1]:max():item() })
   end)
 end)
 

@@ -37,11 +37,13 @@ static void lay_out(workspace *work, int64_t width, float *scratch) {
   work->grad_v = work->grad_k + block;
 }
 
-/* Takes as many of the rows as a tile holds, and returns the keys within their reach. */
+/* Takes as many of the rows as a tile holds, at least one, and returns the keys within their reach. */
 static lt_span describe_tile(workspace *work, const lt_attention *attention, lt_span rows) {
-  work->panel_count = lt_min(lt_divide_up(rows.end - rows.first, PANEL), TILE_PANELS);
-  for (int64_t i = 0; i < work->panel_count; i++)
-    describe_panel(&work->panels[i], attention, (lt_span){rows.first + i * PANEL, rows.end});
+  work->panel_count = 0;
+  do {
+    describe_panel(&work->panels[work->panel_count++], attention, rows);
+    rows.first += PANEL;
+  } while (rows.first < rows.end && work->panel_count < TILE_PANELS);
   return (lt_span){work->panels[0].any.first, work->panels[work->panel_count - 1].any.end};
 }
 

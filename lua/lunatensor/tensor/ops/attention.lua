@@ -154,6 +154,8 @@ ops.define({
 ---@field segments? lt.Tensor integers [keys] or [batch, keys]: a query sees only the run of equal ones it stands in
 ---@field scale? number by default 1 / sqrt(width)
 ---@field dropout? number the share of the weights to drop
+
+---@type table<string, lt.Kind>
 local OPTIONS = {
   mask = class.kind,
   bias = class.kind,
@@ -181,7 +183,7 @@ local function attention(q, k, v, options)
   check_heads(class.expect("attention", q), class.expect("attention", k), class.expect("attention", v))
   local given = check.options("attention", options, OPTIONS)
   local dropout = given.dropout > 0 and given.dropout or nil
-  local scale = given.scale or 1 / math.sqrt(q:size(4))
+  local scale = given.scale or q:size(4) ^ -0.5
   local attributes = { scale = scale, causal = given.causal or nil, window = given.window, dropout = dropout }
   local mask, bias, segments = with_rank(given.mask, 2), with_rank(given.bias, 4), with_rank(given.segments, 2)
   return ops.attention(q, k, v, mask, bias, segments, dropout and random.key(), attributes):transpose(2, 3)
