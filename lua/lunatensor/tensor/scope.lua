@@ -11,6 +11,7 @@ local errors = require("lunatensor.util.errors")
 ---@field origin? lt.Node new nodes take its module and line
 ---@field module? string the path of the module being called, under a trace
 ---@field stream? lt.Tensor the random stream, if it is not the default one
+---@field overrides? table<string, any> what `depend` gives for these keys, whatever the state holds
 ---@field profile? table collects the cost of each run
 
 local scope = {}
@@ -62,8 +63,9 @@ end
 ---@param key string names it in messages
 ---@return any
 function scope.depend(state, key)
-  local trace = scope.current().trace
-  if trace then trace:depend(state, key) end
+  local current = scope.current()
+  if current.overrides and current.overrides[key] ~= nil then return current.overrides[key] end
+  if current.trace then current.trace:depend(state, key) end
   return state[key]
 end
 
