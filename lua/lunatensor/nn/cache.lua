@@ -20,6 +20,7 @@
 --- cache's `cross`; later calls leave `input_ids` out, and read it.
 
 local check = require("lunatensor.util.check")
+local dims = require("lunatensor.tensor.dims")
 local errors = require("lunatensor.util.errors")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
@@ -71,6 +72,11 @@ function cache.new(sizes, group)
   local cross = sizes.source_length and part(sizes.source_length)
   return setmetatable({ entries = part(sizes.capacity), past = size.new(0), cross = cross }, Cache)
 end
+
+--- A cache of other things than tensors: the inputs of a trace.
+---@param parts { entries: any, past: any, cross: any }
+---@return lt.Cache
+function cache.of(parts) return setmetatable(parts, Cache) end
 
 ---@return integer
 function Cache:length() return self.past:value() end
@@ -129,6 +135,20 @@ function Cache:select_rows(rows)
   return setmetatable({ entries = selected(self.entries), past = self.past, cross = cross }, Cache)
 end
 
+--- For a model: raises unless that many rows of that many new tokens fit.
+---@param rows lt.Size
+---@param count lt.Size
+function Cache:expect_room(rows, count)
+  local shape, needed = self.entries._shape, (self.past + count)._dim
+  if not dims.require_equal(rows._dim, shape[ROWS]) then
+    errors.raise("model: the cache has %s rows, but the batch has %s", dims.text(shape[ROWS]), dims.text(rows._dim))
+  end
+  if not dims.require_at_most(needed, shape[POSITIONS]) then
+    local message = "model: the cache has room for %s positions, not %s: call its reserve first"
+    errors.raise(message, dims.text(shape[POSITIONS]), dims.text(needed))
+  end
+end
+
 local function keys_and_values(entries, layer)
   local pair = entries:select(1, layer)
   return pair:select(1, 1), pair:select(1, 2)
@@ -147,10 +167,27 @@ function Cache:extend(layer, keys, values)
   return all_keys:slice(3, 1, last), all_values:slice(3, 1, last)
 end
 
---- For a cross-attention layer: the source's keys and values, as views to read or to fill.
+--- How many of the encoder's positions it has room for.
+---@return lt.Size
+function Cache:source_length()
+  if not self.cross then errors.raise("model: this cache was not made for an encoder-decoder") end
+  return self.cross:axis(POSITIONS)
+end
+
+--- For a cross-attention layer: the source's keys and values. If they are given, it remembers them.
 ---@param layer integer
+---@param keys? lt.Tensor
+---@param values? lt.Tensor
 ---@return lt.Tensor keys, lt.Tensor values
-function Cache:source(layer) return keys_and_values(self.cross, layer) end
+function Cache:source(layer, keys, values)
+  local length = self:source_length()._dim
+  local kept_keys, kept_values = keys_and_values(self.cross, layer)
+  if not (keys and values) then return kept_keys, kept_values end
+  if not dims.require_equal(keys._shape[3], length) then
+    errors.raise("model: the cache is for a source of %s tokens, not %s", dims.text(length), dims.text(keys._shape[3]))
+  end
+  return kept_keys:copy_(keys), kept_values:copy_(values)
+end
 
 --- Lets go of its memory now.
 function Cache:close()

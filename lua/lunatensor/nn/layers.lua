@@ -63,7 +63,7 @@ function Embedding:init(count, features, options)
 end
 
 function Embedding:forward(ids)
-  return ops.embedding(class.expect("Embedding", ids), self.weight, { padding = self.padding_idx })
+  return ops.embedding(self.weight, class.expect("Embedding", ids), { padding = self.padding_idx })
 end
 
 function Embedding:describe() return table.concat(self.weight._shape, ", ") end

@@ -1,0 +1,118 @@
+--- Multi-head attention, with grouped queries, rotary positions and a cache where the context has them.
+
+local attention = require("lunatensor.tensor.ops.attention").attention
+local nn = require("lunatensor.nn")
+
+---@class lt.AttentionBlockOptions
+---@field names { query?: string, key?: string, value?: string, fused?: string, output?: string } of the projections
+---@field layer? integer its place in a cache
+---@field dropout number of the attention weights
+---@field bias? boolean true by default
+---@field output_bias? boolean as `bias` by default
+---@field transposed? boolean
+---@field interleaved? boolean a fused projection holds each head's query, key and value together
+---@field head_norm? number queries and keys are RMS-normalised in each head, with this epsilon
+---@field scale? number
+---@field window? integer
+---@field widths? { query: integer, value: integer } of the inputs, if they aren't the hidden size
+
+--- Without an `output` name, its result is the heads side by side.
+---@class lt.AttentionBlock: lt.Module
+local Attention = nn.module("Attention")
+
+---@param config lt.Config
+---@param options lt.AttentionBlockOptions
+function Attention:init(config, options)
+  local names, widths = options.names, options.widths or { query = config.hidden_size, value = config.hidden_size }
+  local queries, keys = config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
+  local function linear(from, to, bias) return nn.Linear(from, to, { bias = bias, transposed = options.transposed }) end
+  self.options, self.head_dim = options, config.head_dim
+  if names.fused then
+    self[names.fused] = linear(widths.query, 3 * queries, options.bias)
+  else
+    self[names.query] = linear(widths.query, queries, options.bias)
+    self[names.key] = linear(widths.query, keys, options.bias)
+    self[names.value] = linear(widths.value, keys, options.bias)
+  end
+  if names.output then
+    local bias = options.output_bias
+    if bias == nil then bias = options.bias end
+    self[names.output] = linear(queries, config.hidden_size, bias)
+  end
+  if options.head_norm then
+    self.q_norm = nn.RMSNorm(config.head_dim, { eps = options.head_norm })
+    self.k_norm = nn.RMSNorm(config.head_dim, { eps = options.head_norm })
+  end
+  self.dropout = nn.Dropout(options.dropout)
+end
+
+--- [batch, length, heads * width] as [batch, length, heads, width].
+---@param x lt.Tensor
+---@return lt.Tensor
+function Attention:split_heads(x)
+  return x:view({ x:axis(1), x:axis(2), x:axis(3):floor_div(self.head_dim), self.head_dim })
+end
+
+local function split_fused(self, fused)
+  local width, parts = fused:axis(3):floor_div(3), {}
+  local by_head = self.options.interleaved
+    and fused:view({ fused:axis(1), fused:axis(2), width:floor_div(self.head_dim), 3, self.head_dim })
+  for i = 1, 3 do
+    parts[i] = by_head and by_head:select(4, i) or self:split_heads(fused:slice(3, width * (i - 1) + 1, width * i))
+  end
+  return table.unpack(parts)
+end
+
+--- One of the projections, by heads.
+---@param role "query"|"key"|"value"
+---@param x lt.Tensor
+---@return lt.Tensor
+function Attention:project(role, x) return self:split_heads(self[self.options.names[role]](x)) end
+
+--- Attends, merges the heads, and applies the output projection.
+---@param q lt.Tensor [batch, heads, queries, width]
+---@param k lt.Tensor [batch, key heads, keys, width]
+---@param v lt.Tensor
+---@param context lt.Context|table
+---@return lt.Tensor
+function Attention:attend(q, k, v, context)
+  local options = self.options
+  local heads = attention(q, k, v, {
+    mask = context.mask,
+    segments = context.segments,
+    causal = context.causal,
+    bias = context.bias,
+    window = options.window,
+    scale = options.scale,
+    dropout = self.dropout:active_rate(),
+  })
+  local merged = heads:transpose(2, 3):view({ q:axis(1), q:axis(3), q:axis(2) * q:axis(4) })
+  return options.names.output and self[options.names.output](merged) or merged
+end
+
+---@param x lt.Tensor [batch, length, width]
+---@param context lt.Context
+---@param value_input? lt.Tensor what the values are made from, if not from `x`
+---@return lt.Tensor
+function Attention:forward(x, context, value_input)
+  local fused = self.options.names.fused
+  local q, k, v
+  if fused then
+    q, k, v = split_fused(self, self[fused](x))
+  else
+    q, k, v = self:project("query", x), self:project("key", x), self:project("value", value_input or x)
+  end
+  if self.q_norm then
+    q, k = self.q_norm(q), self.k_norm(k)
+  end
+  if context.rotate then
+    q, k = context.rotate(q), context.rotate(k)
+  end
+  q, k, v = q:transpose(2, 3), k:transpose(2, 3), v:transpose(2, 3)
+  if context.cache then
+    k, v = context.cache:extend(self.options.layer, k, v)
+  end
+  return self:attend(q, k, v, context)
+end
+
+return Attention

@@ -1,0 +1,187 @@
+--- A model's config: the fields of config.json, checked and completed by its family's schema.
+
+local check = require("lunatensor.util.check")
+local errors = require("lunatensor.util.errors")
+local json = require("lunatensor.util.json")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.ConfigSchema
+---@field fields table<string, number|boolean|string|lt.Kind> each a default, whose type gives its kind, or a kind
+---@field only? table<string, any> fields that would change the arithmetic, with the one value that is supported
+---@field aliases? table<string, string> the family's own name for each common one
+---@field derive? fun(config: lt.Config, label: string): table values for fields that have none, from the others
+
+--- Its own fields are the ones that are saved. Aliases and derived values can be read as well, so that the blocks and
+--- the tasks know every family by the same names.
+---@class lt.Config
+---@field model_type string
+---@field vocab_size integer
+---@field hidden_size integer
+---@field intermediate_size integer
+---@field hidden_act string
+---@field num_hidden_layers integer
+---@field num_attention_heads integer
+---@field num_key_value_heads integer
+---@field head_dim integer
+---@field num_labels integer
+---@field max_position_embeddings? integer
+---@field [string] any
+
+local configs = {}
+
+local MOST_LAYERS, MOST_LABELS = 4096, 2 ^ 20
+
+--- A field that may be null, which is then not the same as leaving it out.
+---@param kind lt.Kind
+---@param default? any
+---@return lt.Kind
+function configs.optional(kind, default) return tables.merge(kind, { default = default, nullable = true }) end
+
+--- A special token's id.
+---@param default? integer
+---@return lt.Kind
+function configs.token(default)
+  return configs.optional(check.either(check.integer, check.list_of(check.integer)), default)
+end
+
+local COMMON_FIELDS = {
+  tie_word_embeddings = true,
+  initializer_range = 0.02,
+  pad_token_id = configs.optional(check.integer),
+  architectures = configs.optional(check.list_of(check.string)),
+  id2label = configs.optional(check.table),
+  num_labels = configs.optional(check.count),
+  problem_type = configs.optional(
+    check.one_of({ "regression", "single_label_classification", "multi_label_classification" })
+  ),
+}
+
+local COMMON_ONLY = { add_cross_attention = false, quantization_config = false, pruned_heads = false }
+
+local function kind_of(field)
+  if type(field) == "table" then return field end
+  local number = math.type(field) == "integer" and check.positive_integer or check.non_negative
+  return check.default(type(field) == "number" and number or check[type(field)], field)
+end
+
+local function is_unset(value) return value == nil or value == json.null or type(value) == "table" and not next(value) end
+
+--- Raises for a value that would change the arithmetic in a way that isn't written.
+---@param label string
+---@param name string
+---@param value any
+---@param supported? string
+function configs.refuse(label, name, value, supported)
+  local given = type(value) == "table" and "" or " = " .. errors.describe(value)
+  errors.raise("%s: %s%s is not supported%s", label, name, given, supported and ", only " .. supported or "")
+end
+
+local function check_only(label, fields, only)
+  for name, supported in tables.sorted_pairs(only) do
+    local value = fields[name]
+    if not is_unset(value) and value ~= supported then
+      configs.refuse(label, name, value, supported and errors.describe(supported) or nil)
+    end
+  end
+end
+
+--- The names of the labels, from `id2label` or else `num_labels`. Id i is at i + 1.
+---@param config table
+---@param label string
+---@return string[]
+local function label_names(config, label)
+  local names, count = {}, 0
+  for _ in pairs(config.id2label or {}) do
+    count = count + 1
+  end
+  if count == 0 and (config.num_labels or 0) > MOST_LABELS then
+    configs.refuse(label, "num_labels", config.num_labels)
+  end
+  for id = 0, (count > 0 and count or config.num_labels or 2) - 1 do
+    local name = count == 0 and "LABEL_" .. id or config.id2label[tostring(id)] or config.id2label[id]
+    if name == nil then errors.raise("%s: id2label has %d labels, but none for the id %d", label, count, id) end
+    names[id + 1] = tostring(name)
+  end
+  return names
+end
+
+---@param config lt.Config
+---@return string[]
+function configs.labels(config) return label_names(config, "config") end
+
+---@param config table
+---@param names string[]
+function configs.set_labels(config, names)
+  local ids = tables.map(names, function(_, i) return tostring(i - 1) end)
+  local id2label, label2id = {}, {}
+  for i, name in ipairs(names) do
+    id2label[ids[i]], label2id[name] = name, i - 1
+  end
+  config.id2label, config.label2id, config.num_labels = json.ordered(id2label, ids), label2id, nil
+end
+
+local function derive_heads(config, derived, label)
+  local width, heads = config.hidden_size, config.num_attention_heads
+  if not config.head_dim and width % heads ~= 0 then
+    errors.raise("%s: the hidden size %d is not a multiple of the %d attention heads", label, width, heads)
+  end
+  derived.head_dim = derived.head_dim or math.floor(width / heads)
+  derived.num_key_value_heads = heads
+  if heads % config.num_key_value_heads ~= 0 then
+    errors.raise("%s: %d attention heads cannot share %d key heads equally", label, heads, config.num_key_value_heads)
+  end
+end
+
+local function new_config(aliases, derived, nulls)
+  local Config = { __name = "config", nulls = nulls }
+  function Config:__index(name)
+    if name == "num_labels" then return #label_names({ id2label = rawget(self, "id2label") }, "config") end
+    local value = rawget(self, aliases[name] or name)
+    if value == nil then return derived[name] end
+    return value
+  end
+  function Config:__newindex(name, value) rawset(self, aliases[name] or name, value) end
+  function Config:__tostring() return json.encode(configs.to_table(self), { indent = 2 }) end
+  return setmetatable({}, Config)
+end
+
+--- The fields as they are saved, nulls included.
+---@param config table a config, or a plain table
+---@return table
+function configs.to_table(config)
+  local Config = getmetatable(config)
+  return tables.merge(Config and Config.nulls, config)
+end
+
+---@param given table as JSON has it, with `json.null`
+---@param schema lt.ConfigSchema
+---@param label string names it in messages
+---@return lt.Config
+function configs.read(given, schema, label)
+  local aliases, derived, nulls = schema.aliases or {}, {}, {}
+  local config = new_config(aliases, derived, nulls)
+  check_only(label, given, tables.merge(COMMON_ONLY, schema.only))
+  for name, value in next, given do
+    if value == json.null then
+      nulls[name] = not aliases[name] and value or nil
+    elseif aliases[name] or rawget(config, name) == nil then -- An alias wins, as it does in transformers.
+      config[name] = value
+    end
+  end
+  for name, field in tables.sorted_pairs(tables.merge(COMMON_FIELDS, schema.fields)) do
+    local kind, value = kind_of(field), rawget(config, name)
+    local stays_nil = value == nil and kind.nullable and (nulls[name] or kind.default == nil)
+    if not stays_nil then rawset(config, name, check.argument(label, name, value, kind)) end
+  end
+  if rawget(config, "num_labels") or config.id2label then configs.set_labels(config, label_names(config, label)) end
+  if config.num_hidden_layers > MOST_LAYERS then
+    configs.refuse(label, "the number of layers", config.num_hidden_layers)
+  end
+  for name, value in pairs(schema.derive and schema.derive(config, label) or {}) do
+    derived[name] = value
+  end
+  derive_heads(config, derived, label)
+  return config
+end
+
+return configs

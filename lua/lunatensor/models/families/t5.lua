@@ -1,0 +1,207 @@
+--- T5 (Raffel et al., 2020): an encoder and a decoder with relative position biases. Version 1.1, which is Flan's,
+--- gates its MLP and has an output layer of its own.
+
+local Attention = require("lunatensor.models.blocks.attention")
+local MLP = require("lunatensor.models.blocks.mlp")
+local activations = require("lunatensor.models.blocks.activations")
+local check = require("lunatensor.util.check")
+local configs = require("lunatensor.models.config")
+local create = require("lunatensor.tensor.ops.create")
+local errors = require("lunatensor.util.errors")
+local inputs = require("lunatensor.models.inputs")
+local join = require("lunatensor.tensor.ops.join")
+local nn = require("lunatensor.nn")
+local pooling = require("lunatensor.models.blocks.pooling")
+local positions = require("lunatensor.models.blocks.positions")
+local readouts = require("lunatensor.models.blocks.readouts")
+local stack = require("lunatensor.models.blocks.stack")
+local tables = require("lunatensor.util.tables")
+
+local function rms_norm(config) return nn.RMSNorm(config.d_model, { eps = config.layer_norm_epsilon }) end
+
+--- Looks at the encoder's states, which a cache remembers as keys and values.
+local CrossAttention = nn.module("CrossAttention", Attention)
+
+function CrossAttention:forward(x, context)
+  local function by_head(role, from) return self:project(role, from):transpose(2, 3) end
+  local k, v = context.source and by_head("key", context.source), context.source and by_head("value", context.source)
+  if context.cache then
+    k, v = context.cache:source(self.options.layer, k, v)
+  end
+  return self:attend(by_head("query", x), k, v, { mask = context.source_mask })
+end
+
+--- One step of the residual stream.
+local Sublayer = nn.module("T5Sublayer")
+
+function Sublayer:init(config, name, body)
+  self.body_name, self[name] = name, body
+  self.layer_norm, self.dropout = rms_norm(config), nn.Dropout(config.dropout_rate)
+end
+
+function Sublayer:forward(x, context) return x + self.dropout(self[self.body_name](self.layer_norm(x), context)) end
+
+local Block = nn.module("T5Block")
+
+function Block:init(config, layer, decodes)
+  local names = { query = "q", key = "k", value = "v", output = "o" }
+  local attention = { names = names, bias = false, scale = 1, layer = layer, dropout = config.dropout_rate }
+  local mlp_names = config.is_gated_act and { gate = "wi_0", up = "wi_1", down = "wo" } or { up = "wi", down = "wo" }
+  local mlp = MLP(config, { names = mlp_names, bias = false, inner_dropout = config.dropout_rate })
+  self.layer = { Sublayer(config, "SelfAttention", Attention(config, attention)) }
+  if decodes then table.insert(self.layer, Sublayer(config, "EncDecAttention", CrossAttention(config, attention))) end
+  table.insert(self.layer, Sublayer(config, "DenseReluDense", mlp))
+end
+
+function Block:forward(x, context) return stack.run(self.layer, x, context) end
+
+local Stack = nn.module("T5Stack")
+
+function Stack:init(config, words, decodes)
+  local buckets = config.relative_attention_num_buckets
+  self.embed_tokens = words
+  self.block = stack.layers(decodes and config.num_decoder_layers or config.num_layers, Block, config, decodes)
+  self.block[1].layer[1].SelfAttention.relative_attention_bias = nn.Embedding(buckets, config.num_heads)
+  self.relative_bias = positions.relative_bias(buckets, config.relative_attention_max_distance, decodes)
+  self.final_layer_norm, self.dropout = rms_norm(config), nn.Dropout(config.dropout_rate)
+end
+
+function Stack:forward(x, context)
+  context.bias = self.relative_bias(self.block[1].layer[1].SelfAttention.relative_attention_bias, context)
+  return self.dropout(self.final_layer_norm(stack.run(self.block, self.dropout(x), context)))
+end
+
+local Backbone = nn.module("T5Model")
+
+function Backbone:init(config, options)
+  self.shared = nn.Embedding(config.vocab_size, config.d_model)
+  self.encoder = Stack(config, self.shared)
+  self.decoder = not options.encoder_only and Stack(config, self.shared, true) or nil
+end
+
+local function encode(self, given)
+  return self.encoder(inputs.embed(tables.merge(given, { cache = false }), self.shared))
+end
+
+function Backbone:forward(given)
+  if not self.decoder then return { last_hidden_state = encode(self, given) } end
+  local x, context = inputs.embed(given, self.shared, { causal = true, prefix = "decoder_" })
+  local source = (given.input_ids or given.inputs_embeds or not context.cache) and encode(self, given) or nil
+  local source_length = source and source:axis(2) or context.cache:source_length()
+  context.source, context.source_mask = source, inputs.mask(given, "attention_mask", context.batch, source_length)
+  return {
+    last_hidden_state = self.decoder(x, context),
+    encoder_last_hidden_state = not context.cache and source or nil,
+  }
+end
+
+--- A `prepare` that gives the decoder that input one step late, unless it has its own.
+local function decoder_reads(name)
+  return function(given, config)
+    if given.decoder_input_ids or given.decoder_inputs_embeds or not given[name] then return given end
+    local ids = assert(inputs.tensor(given, name, { "batch", "length" }, "integers")):to("int64")
+    local first = create.full({ ids:axis(1), 1 }, config.decoder_start_token_id, "int64")
+    local late = join.cat({ first, ids:slice(2, 1, ids:axis(2) - 1) }, 2)
+    return tables.merge(given, { decoder_input_ids = late:masked_fill(late:eq(-100), config.pad_token_id) })
+  end
+end
+
+local function lm_head(config, words)
+  local steps = { { "lm_head", nn.Linear(config.d_model, words, { bias = false }) } }
+  if config.scale_decoder_outputs then table.insert(steps, 1, function(x) return x * config.d_model ^ -0.5 end) end
+  return steps
+end
+
+local function last_end_token(outputs, given, config)
+  if not given.input_ids then errors.raise("model: t5 classifies at a text's end token, so it needs input_ids") end
+  return pooling.last_where(outputs.last_hidden_state, given.input_ids:eq(config.eos_token_id))
+end
+
+local function derive(config, label)
+  local gated = config.feed_forward_proj:match("^gated%-(.*)")
+  local activation = config.dense_act_fn or gated == "gelu" and "gelu_new" or gated or config.feed_forward_proj
+  if
+    config.relative_attention_max_distance > 2 ^ 20
+    or config.relative_attention_max_distance * 2 <= config.relative_attention_num_buckets
+  then
+    configs.refuse(label, "relative_attention_max_distance", config.relative_attention_max_distance)
+  end
+  return {
+    num_decoder_layers = config.num_layers,
+    hidden_act = check.argument(label, "feed_forward_proj's activation", activation, activations.kind()),
+    is_gated_act = gated ~= nil,
+    scale_decoder_outputs = config.tie_word_embeddings,
+  }
+end
+
+---@type lt.Family
+return {
+  name = "T5",
+  prefix = "transformer",
+  Backbone = Backbone,
+  words = "shared",
+  config = {
+    fields = {
+      vocab_size = 32128,
+      d_model = 512,
+      d_kv = 64,
+      d_ff = 2048,
+      num_layers = 6,
+      num_decoder_layers = configs.optional(check.positive_integer),
+      num_heads = 8,
+      relative_attention_num_buckets = 32,
+      relative_attention_max_distance = 128,
+      dropout_rate = 0.1,
+      classifier_dropout = 0.0,
+      layer_norm_epsilon = 1e-6,
+      initializer_factor = 1.0,
+      feed_forward_proj = "relu",
+      is_encoder_decoder = true,
+      scale_decoder_outputs = configs.optional(check.boolean),
+      pad_token_id = check.default(check.count, 0),
+      eos_token_id = configs.token(1),
+      decoder_start_token_id = check.default(check.count, 0),
+    },
+    aliases = {
+      hidden_size = "d_model",
+      num_attention_heads = "num_heads",
+      num_hidden_layers = "num_layers",
+      head_dim = "d_kv",
+      intermediate_size = "d_ff",
+    },
+    derive = derive,
+  },
+  heads = {
+    seq2seq_lm = { readout = lm_head, prefix = false, prepare = decoder_reads("labels") },
+    sequence_classification = {
+      pool = last_end_token,
+      readout = readouts.two_layers("classification_head", "tanh", { "classifier_dropout" }),
+      prepare = decoder_reads("input_ids"),
+    },
+    token_classification = {
+      readout = readouts.linear("classifier", { dropout = { "classifier_dropout" } }),
+      encoder_only = true,
+    },
+    question_answering = {
+      readout = readouts.linear("qa_outputs"),
+      prefix = false,
+      prepare = decoder_reads("input_ids"),
+    },
+  },
+  shard_rules = function(config)
+    return {
+      { pattern = "Attention%.[qkv]%.", axis = 1, unit = config.d_kv },
+      { pattern = "Attention%.o%.", axis = 2, unit = config.d_kv },
+      { pattern = "relative_attention_bias", axis = 2 },
+      { pattern = "%.wi[_.]", axis = 1 },
+      { pattern = "%.wo%.", axis = 2 },
+    }
+  end,
+  -- The queries start small in place of a scale on the scores.
+  deviation = function(config, name, shape)
+    if name:find("shared%.") or name:find("lm_head%.") then return config.initializer_factor end
+    local inputs_of_row = name:find("relative") and config.d_model
+      or shape[2] * (name:find("%.q%.") and config.d_kv or 1)
+    return config.initializer_factor * inputs_of_row ^ -0.5
+  end,
+}

@@ -1,0 +1,217 @@
+--- A model: a family's backbone and one of the heads, under the names that transformers gives their weights.
+
+local cache = require("lunatensor.nn.cache")
+local check = require("lunatensor.util.check")
+local configs = require("lunatensor.models.config")
+local errors = require("lunatensor.util.errors")
+local heads = require("lunatensor.models.heads")
+local input_specs = require("lunatensor.models.input_specs")
+local inputs = require("lunatensor.models.inputs")
+local module = require("lunatensor.nn.module")
+local parameters = require("lunatensor.nn.parameters")
+local paths = require("lunatensor.models.paths")
+local pooling = require("lunatensor.models.blocks.pooling")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.Model: lt.Module
+---@field config lt.Config
+---@field head string
+---@field labels string[] id i is at i + 1
+---@field accepts_segments boolean
+---@field name string
+---@field precision string
+---@field generation_config table
+---@field files table<string, string> sentence-transformers' files, by name
+---@field tokenizer? lt.Tokenizer
+---@field tensorizer lt.Tensorizer
+local Model = module.class("Model")
+
+--- How a model is put together.
+---@class lt.Assembly
+---@field family lt.Family
+---@field layout lt.HeadLayout
+---@field architecture string
+---@field prefix string|false
+---@field words string the path of the word embedding
+---@field steps (function|string)[] of the head: a string is the path of a module
+---@field last_layer? string the path of the head's last linear layer
+---@field in_backbone table<lt.Tensor, true> without a pooler, which goes with the head that uses it
+
+---@type table<lt.Model, lt.Assembly>
+local assemblies = setmetatable({}, { __mode = "k" })
+
+local model = { Model = Model }
+
+--- Raises unless it is a model.
+---@param caller string
+---@param self any
+---@return lt.Assembly
+function model.assembly(caller, self)
+  if assemblies[self] then return assemblies[self] end
+  errors.raise("%s: call it on a model, with a colon, not on %s", caller, errors.describe(self))
+end
+
+--- nil if the family has no such head.
+---@param family lt.Family
+---@param head string
+---@return lt.HeadLayout?
+function model.layout(family, head) return family.heads[head] or head == "base" and {} or nil end
+
+--- The name of the class in transformers.
+---@param family lt.Family
+---@param head string
+---@return string
+function model.architecture(family, head)
+  return family.name .. (assert(model.layout(family, head)).class or heads[head].class)
+end
+
+local function add_backbone(self, assembly, options)
+  local Backbone = assembly.family.Backbone
+  if assembly.prefix then
+    self[assembly.prefix] = Backbone(self.config, options)
+  else
+    Backbone.init(self, self.config, options)
+  end
+  for name, x in pairs(parameters.tensors(self)) do
+    assembly.in_backbone[x] = not name:find("pooler%.") or nil
+  end
+end
+
+local function add_head(self, assembly)
+  local head, layout = heads[self.head], assembly.layout
+  for i, step in ipairs(layout.readout and layout.readout(self.config, head.logits(self.config)) or {}) do
+    assembly.steps[i] = type(step) == "table" and step[1] or step
+    if type(step) == "table" then
+      paths.set(self, step[1], step[2])
+      if step[2].weight then assembly.last_layer = step[1] end
+    end
+  end
+  assembly.last_layer = layout.last_layer or assembly.last_layer
+  if layout.bias_name then paths.set(self, layout.bias_name, paths.get(self, assembly.last_layer).bias) end
+  if head.over_vocabulary and self.config.tie_word_embeddings then
+    paths.set(self, assembly.last_layer .. ".weight", paths.get(self, assembly.words).weight)
+  end
+end
+
+---@param family lt.Family
+---@param config lt.Config
+---@param head string
+---@param options { pooler?: boolean, encoder_only?: boolean } for the base head: which parts the backbone has
+---@return lt.Model
+function model.new(family, config, head, options)
+  local layout = assert(model.layout(family, head))
+  local prefix = head ~= "base" and layout.prefix ~= false and (layout.prefix or family.prefix)
+  local architecture = options.encoder_only and family.name .. "EncoderModel" or model.architecture(family, head)
+  local self = module.class(architecture, Model)()
+  local assembly =
+    { family = family, layout = layout, architecture = architecture, prefix = prefix, steps = {}, in_backbone = {} }
+  assembly.words = (prefix and prefix .. "." or "") .. family.words
+  assemblies[self] = assembly
+  self.config, self.head, self.labels = config, head, configs.labels(config)
+  self.accepts_segments = family.accepts_segments or false
+  if head ~= "base" then options = { pooler = layout.pool == pooling.pooler, encoder_only = layout.encoder_only } end
+  add_backbone(self, assembly, options)
+  add_head(self, assembly)
+  return self
+end
+
+--- The outputs without the head: `last_hidden_state`, and `pooler_output` if there is a pooler.
+---@param given table
+---@return table
+function Model:run_backbone(given)
+  local assembly = model.assembly("run_backbone", self)
+  if given.segments and not self.accepts_segments then
+    errors.raise("model: %s cannot take several texts in a row, so it takes no segments", self.config.model_type)
+  end
+  if assembly.prefix then return self[assembly.prefix](given) end
+  return assembly.family.Backbone.forward(self, given)
+end
+
+--- The logits for hidden states: the head's layers alone.
+---@param x lt.Tensor
+---@return lt.Tensor
+function Model:read_out(x)
+  for _, step in ipairs(model.assembly("read_out", self).steps) do
+    x = (type(step) == "string" and paths.get(self, step) or step)(x)
+  end
+  return x
+end
+
+---@param given table tensors under transformers' names; nn/cache.lua tells how to decode
+---@return table
+function Model:forward(given)
+  local layout = model.assembly("forward", self).layout
+  inputs.check(given)
+  return heads[self.head].forward(self, layout.prepare and layout.prepare(given, self.config) or given, layout)
+end
+
+--- How many labels the batch's loss is the mean of.
+---@param batch table
+---@return integer
+function Model:count_labels(batch)
+  local layout = model.assembly("count_labels", self).layout
+  return heads[self.head].count_labels(
+    check.argument("count_labels", "the batch", batch, check.table),
+    self.config,
+    layout
+  )
+end
+
+--- The ranks that share a model, if it is sharded.
+---@param self lt.Model
+---@return lt.Group?
+function model.group(self)
+  for x in pairs(assemblies[self].in_backbone) do
+    if x._placement then return x._placement.group end
+  end
+end
+
+--- An empty cache of keys and values, for that many rows and positions.
+---@param rows integer
+---@param capacity integer
+---@param source_length? integer of the encoder's input, for an encoder-decoder
+---@return lt.Cache
+function Model:new_cache(rows, capacity, source_length)
+  local family, config = model.assembly("new_cache", self).family, self.config
+  if not (config.is_causal or family.causal_switch and config[family.causal_switch] or self.decoder) then
+    errors.raise("new_cache: this %s model does not decode from left to right, so it has no cache", config.model_type)
+  end
+  if source_length and not self.decoder then errors.raise("new_cache: only an encoder-decoder has a source") end
+  return cache.new({
+    layers = config.num_decoder_layers or config.num_hidden_layers,
+    rows = check.argument("new_cache", "the number of rows", rows, check.positive_integer),
+    heads = config.num_key_value_heads,
+    capacity = check.argument("new_cache", "the capacity", capacity, check.count),
+    width = config.head_dim,
+    source_length = self.decoder
+      and check.argument("new_cache", "the source length", source_length, check.positive_integer),
+  }, model.group(self))
+end
+
+---@param names string[]
+---@return table
+function Model:input_specs(names) return input_specs(self, names) end
+
+local function starts_with(path) return "^" .. path:gsub("%.", "%%.") .. "%." end
+
+--- The table of words, and a head that predicts them, are split by vocabulary in every family.
+local function vocabulary_rules(self, assembly)
+  local rules = { { pattern = starts_with(assembly.words), axis = 1 } }
+  if heads[self.head].over_vocabulary then rules[2] = { pattern = starts_with(assembly.last_layer), axis = 1 } end
+  return rules
+end
+
+--- The family's rules, without those for weights that this head or config doesn't have.
+---@return lt.PlanRule[]
+function Model:shard_rules()
+  local assembly, used = model.assembly("shard_rules", self), {}
+  local names = tables.sorted_keys(parameters.tensors(self))
+  for _, rule in ipairs(tables.extend(assembly.family.shard_rules(self.config), vocabulary_rules(self, assembly))) do
+    for _, name in ipairs(names) do
+      if name:find(rule.pattern) and used[#used] ~= rule then used[#used + 1] = rule end
+    end
+  end
+  return used
+end
+
+return model

@@ -1,0 +1,119 @@
+--- `lt.load` and `lt.new`.
+
+local check = require("lunatensor.util.check")
+local companions = require("lunatensor.tasks.companions")
+local configs = require("lunatensor.models.config")
+local errors = require("lunatensor.util.errors")
+local families = require("lunatensor.models")
+local head_choice = require("lunatensor.tasks.head_choice")
+local heads = require("lunatensor.models.heads")
+local keys = require("lunatensor.models.keys")
+local models = require("lunatensor.models.model")
+local packing = require("lunatensor.tensor.packing")
+local parameters = require("lunatensor.nn.parameters")
+local safetensors = require("lunatensor.io.safetensors")
+local scope = require("lunatensor.tensor.scope")
+local sources = require("lunatensor.io.source")
+local state = require("lunatensor.parallel.state")
+local tables = require("lunatensor.util.tables")
+local tensorizers = require("lunatensor.text.tensorizer")
+local tokenizers = require("lunatensor.text.tokenizer")
+local weights = require("lunatensor.models.weights")
+
+require("lunatensor.tasks.methods")
+
+local load = {}
+
+---@class lt.ModelOptions
+---@field head? string by default the checkpoint's own
+---@field labels? string[]|integer[] the names of a new head's classes
+---@field precision? lt.Precision
+---@field shard? integer|lt.State as for `model:shard`
+local MODEL_OPTIONS = tables.merge(head_choice.OPTIONS, {
+  precision = check.default(packing.PRECISION, "float32"),
+  shard = check.either(check.positive_integer, state.kind),
+})
+
+local function read_config(fields, label)
+  local family = families.family(fields.model_type, label)
+  return family, configs.read(fields, family.config, label)
+end
+
+--- Sharding comes before packing, so that a rank reads only its own slices of the file.
+local function finish(model, roles, options)
+  weights.initialize(model, roles)
+  if options.shard then model:shard(options.shard) end
+  weights.pack(model, options.precision)
+  model.precision = options.precision
+  return model:eval()
+end
+
+local function attach_text(model, tensorizer)
+  model.tensorizer = tensorizer or tensorizers.for_tokenizer(nil, model.config)
+  model.tokenizer = model.tensorizer.tokenizer
+end
+
+--- A sentence embedder's config often names the class that it was made from, whose head is long gone.
+local function own_head(family, config, is_embedder)
+  local named = head_choice.named(family, config)
+  if is_embedder and (not named or heads[named].over_vocabulary) then return "base" end
+  return named
+end
+
+local function load_weights(source, reader, family, config, options)
+  local find, sentence_files = keys.finder(reader, family), companions.sentence_files(source)
+  local own = own_head(family, config, next(sentence_files) ~= nil)
+  local head = options.head or own or head_choice.stored(family, config, find)
+  local relabelled = head_choice.apply("load", family, config, head, options)
+  local parts = {
+    pooler = find("pooler.dense.weight") or find("pooler.weight"),
+    encoder_only = head == "base" and config.is_encoder_decoder and not find("decoder.final_layer_norm.weight"),
+  }
+  local model, roles = parameters.deferred(models.new, family, config, head, parts)
+  weights.load(model, reader, head_choice.policy(model, own, relabelled))
+  model.name, model.files = source.name, sentence_files
+  model.generation_config = companions.generation_config(config, source)
+  attach_text(model, tensorizers.from_source(source, config))
+  return finish(model, roles, options)
+end
+
+--- A model from the Hub or a folder, in eval mode.
+---@param name string|table<string, string> a Hub name, a folder, or the contents of its files by name
+---@param options? lt.ModelOptions|lt.SourceOptions
+---@return lt.Model
+function load.load(name, options)
+  options = check.options("load", options, tables.merge(MODEL_OPTIONS, sources.OPTIONS))
+  local for_source = {}
+  for option in pairs(sources.OPTIONS) do
+    for_source[option] = options[option]
+  end
+  local source = sources.open(name, for_source)
+  source:need("config.json")
+  local family, config = read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
+  local reader = safetensors.open_checkpoint(source)
+  local function close() reader:close() end
+  return errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)
+end
+
+---@class lt.NewOptions: lt.ModelOptions
+---@field tokenizer? lt.Tokenizer
+
+--- A freshly initialised model, in eval mode. Its head is the one that the config's `architectures` names; or else a
+--- decoder's language head, and none for an encoder.
+---@param fields table as in config.json, with a `model_type`; the rest have transformers' defaults
+---@param options? lt.NewOptions
+---@return lt.Model
+function load.new(fields, options)
+  check.argument("new", "the config", fields, check.table)
+  options = check.options("new", options, tables.merge(MODEL_OPTIONS, { tokenizer = tokenizers.KIND }))
+  local family, config = read_config(configs.to_table(fields), "new")
+  local usual = config.is_causal and "causal_lm" or config.is_encoder_decoder and "seq2seq_lm" or "base"
+  local head = options.head or head_choice.named(family, config) or usual
+  head_choice.apply("new", family, config, head, options)
+  local model, roles = parameters.deferred(models.new, family, config, head, { pooler = true })
+  model.name, model.files, model.generation_config = config.model_type, {}, companions.generation_config(config)
+  attach_text(model, options.tokenizer and tensorizers.for_tokenizer(options.tokenizer, config))
+  return scope.outside(finish, model, roles, options)
+end
+
+return load

@@ -1,0 +1,65 @@
+--- `model:save`: a folder that `lt.load` and transformers both open.
+
+local check = require("lunatensor.util.check")
+local companions = require("lunatensor.tasks.companions")
+local configs = require("lunatensor.models.config")
+local files = require("lunatensor.util.files")
+local json = require("lunatensor.util.json")
+local models = require("lunatensor.models.model")
+local parameters = require("lunatensor.nn.parameters")
+local safetensors = require("lunatensor.io.safetensors")
+local tables = require("lunatensor.util.tables")
+local tokenizers = require("lunatensor.text.tokenizer")
+
+local save = {}
+
+--- A tied weight goes under its first name only, and adapters are saved on their own.
+local function tensors_of(model)
+  local tensors = {}
+  for _, entry in ipairs(parameters.list(model)) do
+    local name = entry.names[1]
+    if not ("." .. name):find("%.adapters?%.") then tensors[name] = entry.tensor end
+  end
+  return tensors
+end
+
+--- The dtype that loses nothing. Vectors don't count: they are float32 only because loading widens them.
+local function common_dtype(tensors)
+  local common
+  for _, x in pairs(tensors) do
+    if x:rank() > 1 then common = (common or x:dtype()) == x:dtype() and x:dtype() or "float32" end
+  end
+  return common
+end
+
+local function config_text(model, architecture, dtype)
+  local fields = configs.to_table(model.config)
+  fields.architectures, fields.dtype, fields.torch_dtype = { architecture }, dtype, dtype
+  return json.document(fields)
+end
+
+local function is_stale(name)
+  return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or companions.owns_file(name)
+end
+
+local function write_files(staging, texts, tensors)
+  for name, text in tables.sorted_pairs(texts) do
+    local path = files.join(staging, name)
+    files.make_folder((files.split(path)))
+    files.write(path, text)
+  end
+  safetensors.save(files.join(staging, "model.safetensors"), tensors)
+end
+
+--- Writes all of the model's files, or raises and leaves the folder as it was.
+---@param model lt.Model
+---@param folder string
+function save.save(model, folder)
+  local assembly, tensors = models.assembly("save", model), tensors_of(model)
+  check.argument("save", "the folder", folder, check.path)
+  local texts = tables.merge(companions.files(model), model.tensorizer:files())
+  texts["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
+  files.write_folder(folder, function(staging) write_files(staging, texts, tensors) end, is_stale)
+end
+
+return save
