@@ -73,9 +73,10 @@ CASE(softmax_and_its_gradients_hold_at_any_length) {
     run_op(cpu, &lt_log_softmax_backward_op, (lt_call){INPUTS(&dy, &y[1]), OUTPUTS(&dx[1]), INTEGERS(0)});
     const float *xs = x.data, *dys = dy.data;
     double total = 0, weighted = 0, plain = 0;
-    for (int64_t i = 0; i < n; i++) total += exp(xs[i]), weighted += exp(xs[i]) * dys[i], plain += dys[i];
+    for (int64_t i = 0; i < n; i++)
+      total += exp((double)xs[i]), weighted += exp((double)xs[i]) * dys[i], plain += dys[i];
     for (int64_t i = 0; i < n; i++) {
-      double p = exp(xs[i]) / total;
+      double p = exp((double)xs[i]) / total;
       expect_near(((float *)y[0].data)[i] / p, 1, 1e-6);
       expect_near(((float *)y[1].data)[i], log(p), 1e-6);
       expect_near(((float *)dx[0].data)[i] / p, dys[i] - weighted / total, 1e-6);
@@ -117,11 +118,12 @@ CASE(the_nucleus_ends_where_a_full_sort_ends_it) {
   const lt_ranked *order = sorted(logits);
   float *falling = TENSOR(LT_FLOAT32, VOCABULARY).data;
   double total = 0;
-  for (int i = 0; i < VOCABULARY; i++) falling[i] = logits[order[i].index], total += exp(falling[i]);
+  for (int i = 0; i < VOCABULARY; i++) falling[i] = logits[order[i].index], total += exp((double)falling[i]);
   for (int percent = 3; percent < 100; percent += 8) {
     lt_sampling settings = {1, 0, (float)percent / 100, 0};
     int64_t last = 0;
-    for (double mass = exp(falling[0]); mass < settings.top_p * total; mass += exp(falling[last])) last++;
+    double mass = exp((double)falling[0]);
+    while (mass < settings.top_p * total) mass += exp((double)falling[++last]);
     EXPECT(lt_sample(cpu->isa, falling, VOCABULARY, settings, 1 - 0x1p-24F, scratch) == last);
   }
 }

@@ -74,6 +74,8 @@ describe("a misused method", function()
     ["fill_: expected a number that int64 can hold, not 0.5"] = function() ints({ 1 }):fill_(0.5) end,
     ["full: expected a number that uint8 can hold, not 256"] = function() lt.full({ 1 }, 256, "uint8") end,
     ["where: the condition must be bool"] = function() lt.where(x, 1, 2) end,
+    ["masked_fill: the condition must be bool, not int64"] = function() x:masked_fill(ints({ 1 }), 0) end,
+    ["clamp: expected a tensor or a number, not 'low'"] = function() x:clamp("low") end,
     ["clamp: give a lower bound"] = function() x:clamp() end,
     ["sum: there is no axis 0"] = function() x:sum(0) end,
     ["sum: axis 2 is named twice"] = function() x:sum({ 2, -1 }) end,

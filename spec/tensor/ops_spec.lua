@@ -113,6 +113,17 @@ for name, case in tables.sorted_pairs(all) do
   end)
 end
 
+describe("a sharded tensor", function()
+  it("is not gathered by ops that work along its other axes", function()
+    local where, indices = placement.even(placement.threads(2), 2, 5), lt.zeros({ 3 }, "int64")
+    local x = sharding.place(lt.ones({ 3, 5, 4 }), where)
+    local y = (x * lt.ones({ 5, 1 }) + 1):gelu():softmax():cumsum():dropout(0.5):index_select(1, indices)
+    y = lt.cat({ y:topk(2), y:max(3, { keepdim = true }) }, 3):mean(3)
+    assert.is_true(placement.same(where, y._placement))
+    assert.is_true((y:sum(2) * 2 + y:sum(2))._placement.partial)
+  end)
+end)
+
 describe("the table of cases", function()
   it(
     "has every case of the fixture",

@@ -2,7 +2,7 @@
 --- The tensor methods that tensor/ops makes from tables.
 
 ---@alias lt.Unary fun(self: lt.Tensor): lt.Tensor
----@alias lt.Binary fun(self: lt.Tensor, other: lt.Operand): lt.Tensor
+---@alias lt.Binary fun(self: lt.Tensor, other: lt.TensorLike): lt.Tensor
 ---@alias lt.Reduction fun(self: lt.Tensor, axes?: integer|integer[], options?: lt.ReduceOptions): lt.Tensor
 ---@alias lt.AlongAxis fun(self: lt.Tensor, axis?: integer): lt.Tensor
 

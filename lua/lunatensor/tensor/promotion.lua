@@ -6,7 +6,7 @@ local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local size = require("lunatensor.tensor.size")
 
----@alias lt.Operand lt.Tensor|lt.Size|number|boolean
+---@alias lt.TensorLike lt.Tensor|lt.Size|number|boolean
 
 local promotion = {}
 
@@ -62,6 +62,7 @@ function promotion.constant(caller, value)
   if math.type(value) == "float" then return value, "float32" end
   local dim = size.to_dim(value)
   if not dim then errors.raise("%s: expected a tensor or a number, not %s", caller, errors.describe(value)) end
+  ---@cast dim -nil
   return dim, "int64"
 end
 

@@ -8,11 +8,11 @@ LT_INLINE vec truth(ivec mask) {
 
 /* These two give NaN if either argument is. */
 LT_INLINE vec minimum(vec a, vec b) {
-  return vec_select(a != a, a, vec_min(a, b));
+  return vec_select(vec_is_nan(a), a, vec_min(a, b));
 }
 
 LT_INLINE vec maximum(vec a, vec b) {
-  return vec_select(a != a, a, vec_max(a, b));
+  return vec_select(vec_is_nan(a), a, vec_max(a, b));
 }
 
 /* Adding 2^23 drops the fraction, which larger floats don't have. */

@@ -39,6 +39,10 @@ LT_INLINE vec vec_log(vec x) {
   return vec_select((x > 0.0F) & (x < INFINITY), result, edge);
 }
 
+LT_INLINE ivec vec_is_nan(vec x) {
+  return (ivec)vec_abs(x) > (ivec)vec_splat(INFINITY);
+}
+
 LT_INLINE vec vec_sigmoid(vec x) {
   return 1.0F / (1.0F + vec_exp(-x));
 }

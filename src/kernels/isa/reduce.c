@@ -34,7 +34,7 @@ static int64_t find_extreme(const float *x, int64_t count, float sign) {
     ivec better = v > best;
     starts = (better & (int32_t)i) | (~better & starts);
     best = vec_max(v, best);
-    unordered |= v != v;
+    unordered |= vec_is_nan(v);
   }
   float top = vec_largest(best);
   int64_t index = count;

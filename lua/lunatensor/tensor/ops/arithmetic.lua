@@ -102,37 +102,41 @@ end
 
 Tensor.__le = Tensor.__lt
 
+local function choose(caller, condition, yes, no)
+  if class.expect(caller, condition)._dtype ~= "bool" then
+    errors.raise("%s: the condition must be bool, not %s: compare it, as in x:ne(0)", caller, condition._dtype)
+  end
+  local operands = { yes, no }
+  local dtype = promotion.operands(caller, operands, 2)
+  return promotion.cast(ops.where(condition, operands[1], operands[2]), dtype)
+end
+
 --- Elements of `yes` where the condition is true, and of `no` elsewhere.
 ---@param condition lt.Tensor bool
----@param yes lt.Operand
----@param no lt.Operand
+---@param yes lt.TensorLike
+---@param no lt.TensorLike
 ---@return lt.Tensor
-function arithmetic.where(condition, yes, no)
-  local operands = { yes, no }
-  local dtype = promotion.operands("where", operands, 2)
-  return promotion.cast(ops.where(class.expect("where", condition), operands[1], operands[2]), dtype)
-end
+function arithmetic.where(condition, yes, no) return choose("where", condition, yes, no) end
 
 --- A new tensor with `value` where the mask is true.
 ---@param mask lt.Tensor bool
----@param value lt.Operand
+---@param value lt.TensorLike
 ---@return lt.Tensor
-function Tensor:masked_fill(mask, value) return arithmetic.where(mask, value, class.expect("masked_fill", self)) end
+function Tensor:masked_fill(mask, value) return choose("masked_fill", mask, value, class.expect("masked_fill", self)) end
 
 --- Each element, moved into the range from `low` to `high`. One of them may be nil.
----@param low? lt.Operand
----@param high? lt.Operand
+---@param low? lt.TensorLike
+---@param high? lt.TensorLike
 ---@return lt.Tensor
 function Tensor:clamp(low, high)
-  class.expect("clamp", self)
   if low == nil and high == nil then errors.raise("clamp: give a lower bound, an upper bound, or both") end
-  if high == nil then
-    return self:masked_fill(self:lt(low), low --[[@as lt.Operand]])
-  end
-  if low == nil then return self:masked_fill(self:gt(high), high) end
-  local operands = { self, low, high }
-  local dtype = promotion.operands("clamp", operands, 3)
-  return promotion.cast(ops.clamp(table.unpack(operands)), dtype)
+  local both = low ~= nil and high ~= nil
+  local operands = { class.expect("clamp", self), low == nil and high or low, high }
+  local dtype = promotion.operands("clamp", operands, both and 3 or 2)
+  if both then return promotion.cast(ops.clamp(table.unpack(operands)), dtype) end
+  -- Unlike `maximum` and `minimum`, this leaves the whole gradient to an element that is at the bound.
+  local beyond = (high == nil and ops.lt or ops.gt)(self, operands[2])
+  return promotion.cast(ops.where(beyond, operands[2], self), dtype)
 end
 
 for _, name in ipairs({ "add", "sub", "mul", "div" }) do

@@ -52,7 +52,7 @@ function create.zeros(shape, dtype) return full("zeros", shape, 0, dtype) end
 function create.ones(shape, dtype) return full("ones", shape, 1, dtype) end
 
 --- Writes one value, which may be a 0-d tensor, to every element.
----@param value lt.Operand
+---@param value lt.TensorLike
 ---@return lt.Tensor self
 function Tensor:fill_(value)
   local dtype = class.expect("fill_", self)._dtype

@@ -21,17 +21,7 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Op
 ---@field elementwise? boolean it is the step of that name in an elementwise program
 
-local elementwise = {}
-
 local NONE = {}
-
---- Whether a step with these inputs and this result computes in int64.
----@param inputs lt.Layout[]
----@param result lt.Layout
----@return boolean
-function elementwise.is_exact(inputs, result)
-  return not (dtypes.is_float[result._dtype] or dtypes.is_float[promotion.common(inputs)])
-end
 
 local function encode(program)
   local integers = tables.extend({ program.exact and 1 or 0, #program.integers }, program.integers)
@@ -81,12 +71,7 @@ local function numeric(name, inputs)
   return dtype
 end
 
-local function chosen(_, inputs)
-  if inputs[1]._dtype ~= "bool" then
-    errors.raise("where: the condition must be bool, not %s: compare it, as in x:ne(0)", inputs[1]._dtype)
-  end
-  return promotion.common(inputs, 2)
-end
+local function chosen(_, inputs) return promotion.common(inputs, 2) end
 
 local function pass(grad) return grad end
 local function negate(grad) return -grad end
@@ -208,7 +193,7 @@ local function define(name, row)
       return shape, dtype_of(name, inputs)
     end,
     lower = function(machine, _, inputs, results)
-      local exact = elementwise.is_exact(inputs, results[1])
+      local exact = not dtypes.is_float[promotion.join(results[1]._dtype, promotion.common(inputs))]
       local program = { exact = exact, integers = NONE, reals = NONE, steps = steps, results = { count } }
       return lower_program(machine, program, inputs, results)
     end,
@@ -223,5 +208,3 @@ end
 for name, row in pairs(FUNCTIONS) do
   define(name, row)
 end
-
-return elementwise

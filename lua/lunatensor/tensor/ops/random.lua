@@ -48,7 +48,7 @@ function random.with_stream(stream, body, ...) return scope.with({ stream = stre
 --- Starts the random numbers again. The same seed gives the same numbers.
 ---@param seed integer
 function random.seed(seed)
-  current_stream():copy_(memory.tensor({ check.argument("seed", "the seed", seed, check.integer), 0, 0 }, "int64"))
+  current_stream():copy_(random.new_stream(check.argument("seed", "the seed", seed, check.integer)))
 end
 
 --- The key of the next draw from the current stream.

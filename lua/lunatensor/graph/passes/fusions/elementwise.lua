@@ -5,10 +5,10 @@
 
 local apply = require("lunatensor.tensor.apply")
 local dtypes = require("lunatensor.tensor.dtypes")
-local elementwise = require("lunatensor.tensor.ops.elementwise")
 local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
+local promotion = require("lunatensor.tensor.promotion")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
@@ -36,11 +36,11 @@ end
 local function is_constant(value) return value.node.op == "full" and HELD[value.dtype] end
 
 local function is_exact(node)
-  local layouts, only_bool = {}, node.dtype == "bool"
-  for i, value in ipairs(node.inputs) do
-    layouts[i], only_bool = { _dtype = value.dtype }, only_bool and value.dtype == "bool"
+  local widest = node.dtype
+  for _, value in ipairs(node.inputs) do
+    widest = promotion.join(widest, value.dtype)
   end
-  if not only_bool then return elementwise.is_exact(layouts, { _dtype = node.dtype }) end
+  if widest ~= "bool" then return not dtypes.is_float[widest] end
 end
 
 local function close(chain)
