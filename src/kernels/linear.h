@@ -10,7 +10,7 @@
 
 enum {
   LT_STRIP_ROWS = 4 * LT_PANEL_ROWS,       /* the most outputs that a kernel computes at once */
-  LT_PRODUCT_SCRATCH = 256 * LT_STRIP_ROWS /* floats */
+  LT_PRODUCT_SCRATCH = 384 * LT_STRIP_ROWS /* floats */
 };
 
 /* 32 columns of a row of x, as products with integer weights read them. */

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { LONG_SUM = 2048, SMALLEST_SIDE = 96, SMALLEST_TILE = 1 << 18 };
+enum { LONG_SUM = 384, SMALLEST_SIDE = 96, SMALLEST_TILE = 1 << 18 };
 
 typedef struct {
   int64_t batches, rows, columns, depth; /* of a tile; a long sum goes on through the phases */

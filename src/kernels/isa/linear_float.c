@@ -10,7 +10,7 @@ enum {
   PANELS = LT_LANES == 16 ? 4 : 1,
   DEPTH = PANELS == 1 ? 384 : 128 /* the columns of those panels that stay in the first cache */
 };
-_Static_assert(DEPTH *PANELS *LT_PANEL_ROWS <= LT_PRODUCT_SCRATCH, "the scratch holds the panels");
+_Static_assert(LT_PRODUCT_SCRATCH / LT_STRIP_ROWS >= DEPTH, "the scratch holds a strip");
 
 /* One pass of a few rows of x along a few panels. */
 typedef struct {
@@ -123,14 +123,28 @@ LT_INLINE void take_turns(lt_format format, int64_t rows, int64_t ahead_bytes, p
   }
 }
 
-static void widen(const lt_product *product, lt_region piece, pass *p) {
+static float *widened_panel(const lt_product *product, int64_t row) {
+  return product->scratch + row % LT_STRIP_ROWS * DEPTH;
+}
+
+/* Copies a strip's panels to the scratch as float32, side by side so that each source line is used whole. */
+static void widen_strip(const lt_product *product, lt_region piece) {
   const lt_weight_kernels *kernels =
       &LT_PER_ISA(lt_weights_portable, lt_weights_avx2, lt_weights_avx512, lt_weights_neon);
-  for (int64_t i = 0; i < PANELS; i++, piece.row += LT_PANEL_ROWS) {
-    float *panel = product->scratch + i * DEPTH * LT_PANEL_ROWS;
-    piece.rows = lt_min(LT_PANEL_ROWS, product->weight->rows - piece.row);
-    if (piece.rows > 0) kernels->read_panel(product->weight, piece, panel);
-    p->ahead[i] = p->panels[i] = (const uint8_t *)(piece.rows > 0 ? panel : product->scratch);
+  int64_t end = lt_min(piece.row + LT_STRIP_ROWS, product->weight->rows);
+  int64_t step = product->weight->row_stride == 1 ? LT_BLOCK_COLUMNS : piece.columns;
+  for (int64_t k = 0; k < piece.columns; k += step)
+    for (int64_t row = piece.row; row < end; row += LT_PANEL_ROWS) {
+      lt_region part = {row, lt_min(LT_PANEL_ROWS, end - row), piece.column + k, lt_min(step, piece.columns - k)};
+      kernels->read_panel(product->weight, part, widened_panel(product, row) + k * LT_PANEL_ROWS);
+    }
+}
+
+static void widen(const lt_product *product, lt_region piece, pass *p) {
+  if (piece.row % LT_STRIP_ROWS == 0) widen_strip(product, piece);
+  for (int64_t i = 0; i < PANELS; i++) {
+    int64_t row = piece.row + i * LT_PANEL_ROWS;
+    p->ahead[i] = p->panels[i] = (const uint8_t *)widened_panel(product, row < product->weight->rows ? row : 0);
   }
 }
 

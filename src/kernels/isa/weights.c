@@ -55,7 +55,13 @@ static void read_plain_block(const lt_weight *weight, lt_region block, float *to
   int64_t down = weight->row_stride, across = weight->column_stride;
   int64_t first = block.row * down + block.column * across;
   if (block.rows * block.columns < LT_BLOCK_VALUES) memset(to, 0, LT_BLOCK_VALUES * sizeof *to);
-  if (across != 1) {
+  if (down == 1 && block.rows == LT_PANEL_ROWS && weight->format == LT_FORMAT_FLOAT32) {
+    const float *from = (const float *)weight->data + first;
+    for (int64_t j = 0; j < block.columns; j++, from += across) {
+      __builtin_prefetch(from + LT_BLOCK_COLUMNS * across, 0, 2);
+      LT_UNROLLED for (int i = 0; i < LT_PANEL_ROWS; i += LT_LANES) vec_store(to + j * LT_PANEL_ROWS + i, vec_load(from + i));
+    }
+  } else if (across != 1) {
     for (int64_t j = 0; j < block.columns; j++)
       read_run(weight, first + j * across, down, block.rows, to + j * LT_PANEL_ROWS);
   } else if (weight->format == LT_FORMAT_FLOAT32) {
