@@ -44,7 +44,7 @@ LT_INLINE void add_column(lt_format format, int rows, int panels, const pass *p,
   }
 }
 
-LT_INLINE void run_pass(lt_format format, int rows, int panels, const pass *p) {
+LT_INLINE void run_pass(lt_format format, int rows, int panels, bool fetches, const pass *p) {
   accumulators sums;
   LT_UNROLLED for (int i = 0; i < rows; i++) {
     LT_UNROLLED for (int64_t v = 0; v < panels * PANEL_VECTORS; v++) {
@@ -52,7 +52,8 @@ LT_INLINE void run_pass(lt_format format, int rows, int panels, const pass *p) {
     }
   }
   for (int64_t pair = 0; pair < p->depth / 2; pair++) {
-    LT_UNROLLED for (int i = 0; i < panels; i++) __builtin_prefetch(p->ahead[i] + pair * p->ahead_step, 0, 2);
+    LT_UNROLLED for (int i = 0; i < panels; i++) if (fetches)
+        __builtin_prefetch(p->ahead[i] + pair * p->ahead_step, 0, 2);
     add_column(format, rows, panels, p, 2 * pair, sums);
     add_column(format, rows, panels, p, 2 * pair + 1, sums);
   }
@@ -71,7 +72,8 @@ LT_INLINE void aim(const uint8_t **panels, int count, const lt_weight *weight, i
     panels[i] = lt_block_at(weight, lt_min(row + i * LT_PANEL_ROWS, weight->rows - 1), column);
 }
 
-/* A few rows use each weight once, straight from memory. The fewer they are, the more panels go at once. */
+/* A few rows use each weight once, straight from memory. The fewer they are, the more panels go at once: the
+   processor fetches several streams faster than one, and faster than our own prefetching does. */
 
 LT_INLINE void stream_rows(lt_format format, int rows, const lt_product *product) {
   const int room = LT_LANES == 16 ? 24 : LT_REGISTERS / 2, fit = room / (rows * PANEL_VECTORS);
@@ -79,12 +81,12 @@ LT_INLINE void stream_rows(lt_format format, int rows, const lt_product *product
   const lt_weight *weight = product->weight;
   pass p = {.x = product->x, .x_stride = product->x_stride, .sums_stride = product->sums_stride};
   p.depth = format == LT_FORMAT_BFLOAT16_DOT ? lt_divide_up(weight->columns, 2) : weight->columns;
-  p.ahead_step = format == LT_FORMAT_FLOAT16 || format == LT_FORMAT_BFLOAT16 ? LINE_BYTES : 2 * LINE_BYTES;
+
   for (int64_t j = 0; j < product->count; j += (int64_t)panels * LT_PANEL_ROWS) {
     aim(p.panels, panels, weight, product->first + j, 0);
-    aim(p.ahead, panels, weight, product->first + j + (int64_t)panels * LT_PANEL_ROWS, 0);
+
     p.sums = product->sums + j;
-    run_pass(format, rows, panels, &p);
+    run_pass(format, rows, panels, false, &p);
   }
 }
 
@@ -101,12 +103,12 @@ LT_INLINE void stream(lt_format format, const lt_product *product) {
 
 LT_INLINE void run_rows(lt_format format, int64_t rows, const pass *p) {
   switch (rows) {
-  case 1: run_pass(format, 1, PANELS, p); break;
-  case 2: run_pass(format, 2, PANELS, p); break;
-  case 3: run_pass(format, lt_min(3, MAX_ROWS), PANELS, p); break;
-  case 4: run_pass(format, lt_min(4, MAX_ROWS), PANELS, p); break;
-  case 5: run_pass(format, lt_min(5, MAX_ROWS), PANELS, p); break;
-  default: run_pass(format, MAX_ROWS, PANELS, p);
+  case 1: run_pass(format, 1, PANELS, true, p); break;
+  case 2: run_pass(format, 2, PANELS, true, p); break;
+  case 3: run_pass(format, lt_min(3, MAX_ROWS), PANELS, true, p); break;
+  case 4: run_pass(format, lt_min(4, MAX_ROWS), PANELS, true, p); break;
+  case 5: run_pass(format, lt_min(5, MAX_ROWS), PANELS, true, p); break;
+  default: run_pass(format, MAX_ROWS, PANELS, true, p);
   }
 }
 
@@ -135,7 +137,8 @@ static void widen_strip(const lt_product *product, lt_region piece) {
   int64_t step = product->weight->row_stride == 1 ? LT_BLOCK_COLUMNS : piece.columns;
   for (int64_t k = 0; k < piece.columns; k += step)
     for (int64_t row = piece.row; row < end; row += LT_PANEL_ROWS) {
-      lt_region part = {row, lt_min(LT_PANEL_ROWS, end - row), piece.column + k, lt_min(step, piece.columns - k)};
+      lt_region part = {row, lt_min(LT_PANEL_ROWS, end - row), piece.column + k,
+                        lt_min(step, piece.columns - k)};
       kernels->read_panel(product->weight, part, widened_panel(product, row) + k * LT_PANEL_ROWS);
     }
 }
@@ -144,7 +147,8 @@ static void widen(const lt_product *product, lt_region piece, pass *p) {
   if (piece.row % LT_STRIP_ROWS == 0) widen_strip(product, piece);
   for (int64_t i = 0; i < PANELS; i++) {
     int64_t row = piece.row + i * LT_PANEL_ROWS;
-    p->ahead[i] = p->panels[i] = (const uint8_t *)widened_panel(product, row < product->weight->rows ? row : 0);
+    p->ahead[i] = p->panels[i] =
+        (const uint8_t *)widened_panel(product, row < product->weight->rows ? row : 0);
   }
 }
 

@@ -6,6 +6,7 @@
 enum {
   BLOCK_VECTORS = LT_BLOCK_COLUMNS / LT_LANES,
   PANELS = LT_LANES == 16 ? 4 : 1,
+  HEIGHT = PANELS * LT_PANEL_ROWS,
   VECTORS = PANELS * PANEL_VECTORS,
   MAX_ROWS = LT_REGISTERS == 32 ? 4
              : LT_LANES == 8    ? 3
@@ -151,40 +152,76 @@ LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p,
   }
 }
 
-/* `ahead` is the distance in bytes to the weights to fetch meanwhile, or 0. */
-LT_INLINE void run_pass(lt_format format, bool native, int rows, pass p, int64_t ahead) {
-  for (int i = 0; i < rows; i++) memset(p.sums + i * p.sums_stride, 0, VECTORS * sizeof(vec));
-  for (int64_t block = 0; block < p.blocks; block++) {
-    LT_UNROLLED for (int v = 0; ahead && v < VECTORS; v += PANEL_VECTORS) {
-      LT_UNROLLED for (int64_t byte = 0; byte < lt_block_bytes(format); byte += LINE_BYTES) {
-        __builtin_prefetch(weight_block(format, &p, v, block) + ahead + byte, 0, 2);
-      }
+LT_INLINE void clear_sums(int rows, const pass *p) {
+  for (int i = 0; i < rows; i++) memset(p->sums + i * p->sums_stride, 0, VECTORS * sizeof(vec));
+}
+
+/* The pass of the first rows along the panels from the tile's row `j` on. Past the weight's end, the last
+   panel stands in. */
+LT_INLINE pass pass_at(const lt_product *product, int64_t j) {
+  const lt_weight *weight = product->weight;
+  pass p = {product->x,        product->x_stride,   {NULL}, lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
+            product->sums + j, product->sums_stride};
+  for (int64_t i = 0; i < PANELS; i++)
+    p.panels[i] = lt_block_at(weight, lt_min(product->first + j + i * LT_PANEL_ROWS, weight->rows - 1), 0);
+  return p;
+}
+
+LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
+  LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte);
+}
+
+/* A few rows use each weight once, straight from memory. The processor fetches several streams faster than
+   one, so the tile's panels are dealt into runs that advance side by side. int4 has so much arithmetic for
+   each byte that the processor looks too little ahead, and needs prefetching. */
+LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product *product) {
+  const int runs = PANELS > 1 ? 1 : format == LT_FORMAT_INT4 ? 2 : 4;
+  const int64_t ahead = format == LT_FORMAT_INT4 ? 1024 : 0,
+                length = lt_round_up(product->count, LT_STRIP_ROWS) / runs;
+  for (int64_t j = 0; j < length; j += HEIGHT) {
+    pass passes[4];
+    for (int i = 0; i < runs; i++) {
+      passes[i] = pass_at(product, i * length + j);
+      clear_sums(rows, &passes[i]);
+      if (j == 0) fetch(passes[i].panels[0], ahead);
     }
-    add_block(format, native, rows, &p, block);
+    for (int64_t block = 0; block < passes[0].blocks; block++)
+      for (int i = 0; i < runs; i++) {
+        pass p = passes[i];
+        for (int v = 0; ahead && v < VECTORS; v += PANEL_VECTORS)
+          fetch(weight_block(format, &p, v, block) + ahead, lt_block_bytes(format));
+        add_block(format, native, rows, &p, block);
+      }
+  }
+}
+
+/* Many rows take turns on panels that stay in the cache, and each turn fetches a share of the next ones. */
+LT_INLINE void take_turns(lt_format format, bool native, int64_t rows, pass p) {
+  enum { FETCHED = 2 * PANELS * LINE_BYTES };
+  const uint8_t *ahead = p.panels[0] + PANELS * p.blocks * lt_block_bytes(format);
+  int64_t step = lt_min(FETCHED, PANELS * lt_block_bytes(format) / (rows / MAX_ROWS));
+  for (; rows >= MAX_ROWS;
+       rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride) {
+    clear_sums(MAX_ROWS, &p);
+    for (int64_t block = 0; block < p.blocks; block++, ahead += step) {
+      LT_UNROLLED for (int byte = 0; byte < FETCHED; byte += LINE_BYTES)
+          __builtin_prefetch(ahead + byte, 0, 2);
+      add_block(format, native, MAX_ROWS, &p, block);
+    }
   }
 }
 
 LT_INLINE void multiply(lt_format format, bool native, const lt_product *product) {
-  const lt_weight *weight = product->weight;
-  const int64_t height = (int64_t)PANELS * LT_PANEL_ROWS;
-  pass p = {.x_stride = product->x_stride,
-            .blocks = lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
-            .sums_stride = product->sums_stride};
-  for (int64_t j = 0; j < product->count; j += height) {
-    int64_t row = product->first + j;
-    for (int64_t i = 0; i < PANELS; i++) /* past the weight's end, the last panel stands in */
-      p.panels[i] = lt_block_at(weight, lt_min(row + i * LT_PANEL_ROWS, weight->rows - 1), 0);
-    for (int64_t i = 0; i < product->rows; i += MAX_ROWS) {
-      int64_t ahead = i == 0 && row + 2 * height <= weight->rows ? PANELS * lt_panel_bytes(weight) : 0;
-      p.x = (const uint8_t *)product->x + i * p.x_stride;
-      p.sums = product->sums + i * p.sums_stride + j;
-      switch (lt_min(MAX_ROWS, product->rows - i)) {
-      case 1: run_pass(format, native, 1, p, ahead); break;
-      case 2: run_pass(format, native, lt_min(2, MAX_ROWS), p, ahead); break;
-      case 3: run_pass(format, native, lt_min(3, MAX_ROWS), p, ahead); break;
-      default: run_pass(format, native, MAX_ROWS, p, ahead);
-      }
-    }
+  int64_t whole = product->rows / MAX_ROWS * MAX_ROWS;
+  for (int64_t j = 0; whole > 0 && j < product->count; j += HEIGHT)
+    take_turns(format, native, whole, pass_at(product, j));
+  lt_product rest = *product;
+  rest.x = (const uint8_t *)rest.x + whole * rest.x_stride, rest.sums += whole * rest.sums_stride;
+  switch (product->rows - whole) {
+  case 1: stream(format, native, 1, &rest); break;
+  case 2: stream(format, native, lt_min(2, MAX_ROWS), &rest); break;
+  case 3: stream(format, native, lt_min(3, MAX_ROWS), &rest); break;
+  default: break;
   }
 }
 
