@@ -127,6 +127,8 @@ class Bench:
             )
 
     def share_of_limit(self, seconds, flops, bytes_read):
+        if self.options.cpu_time:  # the limits are by the wall clock
+            return ""
         if flops:
             return f"{flops / seconds / self.limits['flops']:.0%} of FMA"
         return f"{bytes_read / seconds / self.limits['bytes']:.0%} of memory" if bytes_read else ""

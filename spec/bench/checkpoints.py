@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
@@ -33,6 +34,7 @@ GGUF_NAMES = {
 @cache
 def folder(model):
     """Every side loads from here, so none asks the Hub while it is timed."""
+    disable_progress_bars()
     return Path(snapshot_download(model, allow_patterns=WANTED, ignore_patterns=["onnx/*", "coreml/*"]))
 
 

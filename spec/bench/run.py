@@ -23,6 +23,7 @@ def parse_options():
     parser.add_argument("rows", nargs="*", help="run the rows whose names hold one of these; all by default")
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--cpu-time", action="store_true", help="for tuning on a busy machine, with one thread")
     parser.add_argument("--rounds", type=int, default=7, help="the most turns that each side takes")
     parser.add_argument("--windows", type=int, default=16, help="of 512 tokens, for perplexity")
     parser.add_argument("--data", type=Path, help="the folder of the data sets")
@@ -43,7 +44,10 @@ def select_rows(patterns):
 
 def print_heading(options, limits):
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{processor[1] if processor else platform.machine()}, {options.threads} threads.", end=" ")
+    print(
+        f"{processor[1] if processor else platform.machine()}, {options.threads} threads{', CPU time' * options.cpu_time}.",
+        end=" ",
+    )
     print(f"Limits: {limits['flops'] / 1e9:.0f} GFLOP/s in float32, {limits['bytes'] / 1e9:.0f} GB/s from memory.")
     print("Peers: " + ", ".join(f"{peer} {version(peer)}" for peer in PEERS) + ".\n")
     print_cells(*COLUMNS)
@@ -74,7 +78,7 @@ def main():
     if options.list:
         print("\n".join(names))
         return
-    if os.getloadavg()[0] > 0.5:
+    if os.getloadavg()[0] > 0.5 and not options.cpu_time:
         print(f"The machine is busy (load {os.getloadavg()[0]:.1f}), so timings will mislead.", file=sys.stderr)
     limits = json.loads(subprocess.check_output([options.limits, str(options.threads)]))
     print_heading(options, limits)

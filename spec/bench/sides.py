@@ -59,7 +59,7 @@ class Worker:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
         setup = {"module": side.module, "case": side.case, "arguments": side.arguments, "threads": threads}
-        self.output = self.ask(setup)["output"]
+        self.output = self.ask(setup | {"cpu_time": options.cpu_time})["output"]
 
     def ask(self, message):
         self.process.send_signal(signal.SIGCONT)

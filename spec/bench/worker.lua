@@ -8,13 +8,13 @@ local function reply(message)
   io.flush()
 end
 
-local function time_runs(run, seconds)
-  local times, start = {}, core.clock()
+local function time_runs(run, seconds, clock)
+  local times, start = {}, clock()
   repeat
-    local before = core.clock()
+    local before = clock()
     run()
-    times[#times + 1] = core.clock() - before
-  until core.clock() - start >= seconds
+    times[#times + 1] = clock() - before
+  until clock() - start >= seconds
   return times
 end
 
@@ -23,6 +23,7 @@ lt.set_threads(setup.threads)
 local run, describe = require("spec.bench.rows." .. setup.module)[setup.case](setup.arguments)
 local result = run()
 reply({ output = describe and describe(result) or result })
+local clock = setup.cpu_time and os.clock or core.clock
 for line in io.lines() do
-  reply({ times = time_runs(run, json.decode(line).seconds) })
+  reply({ times = time_runs(run, json.decode(line).seconds, clock) })
 end

@@ -3,16 +3,22 @@
 import importlib
 import json
 import os
+import resource
 import sys
 from time import perf_counter
 
 
-def time_runs(run, seconds):
-    times, start = [], perf_counter()
-    while not times or perf_counter() - start < seconds:
-        before = perf_counter()
+def cpu_seconds():
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def time_runs(run, seconds, clock):
+    times, start = [], clock()
+    while not times or clock() - start < seconds:
+        before = clock()
         run()
-        times.append(perf_counter() - before)
+        times.append(clock() - before)
     return times
 
 
@@ -23,8 +29,9 @@ def main():
     case = getattr(importlib.import_module(setup["module"]), setup["case"])
     run = case(threads=setup["threads"], **setup["arguments"])
     print(json.dumps({"output": run()}, default=lambda array: array.tolist()), file=replies)
+    clock = cpu_seconds if setup["cpu_time"] else perf_counter
     for line in sys.stdin:
-        print(json.dumps({"times": time_runs(run, json.loads(line)["seconds"])}), file=replies)
+        print(json.dumps({"times": time_runs(run, json.loads(line)["seconds"], clock)}), file=replies)
 
 
 if __name__ == "__main__":
