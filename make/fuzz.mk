@@ -11,19 +11,28 @@ FUZZ_PATHS = LUA_PATH='lua/?.lua;lua/?/init.lua;./?.lua;;' LUA_CPATH='$(FUZZ_BUI
 GUIDED_FUZZERS = $(patsubst spec/fuzz/libfuzzer/%.lua,fuzz-%,$(wildcard spec/fuzz/libfuzzer/*.lua))
 SEEDED_FUZZERS = $(patsubst spec/fuzz/%.lua,fuzz-%,$(wildcard spec/fuzz/*.lua))
 
-.PHONY: fuzz fuzz-module $(GUIDED_FUZZERS) $(SEEDED_FUZZERS)
+.PHONY: fuzz $(GUIDED_FUZZERS) $(SEEDED_FUZZERS)
 
 fuzz: $(GUIDED_FUZZERS) $(SEEDED_FUZZERS)
 
-fuzz-module:
-	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(FUZZ_BUILD) CC='$(FUZZ_CC)' CFLAGS='$(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link' \
-		$(FUZZ_BUILD)/lib/lunatensor/core.so
+# The readers reach no kernel, and instrumenting the kernels takes clang minutes: the ordinary objects serve there.
+FUZZED_SOURCES = $(filter src/base/% src/text/% src/bind/%,$(CORE_SOURCES))
+FUZZED_OBJECTS = $(FUZZED_SOURCES:%.c=$(FUZZ_BUILD)/obj/%.o)
+FUZZ_MODULE = $(FUZZ_BUILD)/lib/lunatensor/core.so
+
+$(FUZZED_OBJECTS): $(FUZZ_BUILD)/obj/%.o: %.c $(BUILD)/obj/%.o
+	@echo "cc $< (fuzz)"
+	@mkdir -p $(@D) && $(FUZZ_CC) $(REQUIRED_CFLAGS) $(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link -c $< -o $@
+
+$(FUZZ_MODULE): $(FUZZED_OBJECTS) $(filter-out $(FUZZED_SOURCES:%.c=$(BUILD)/obj/%.o),$(CORE_OBJECTS))
+	@echo "link $@"
+	@mkdir -p $(@D) && $(FUZZ_CC) $(MODULE_LDFLAGS) $(LDFLAGS) $^ $(CORE_LIBS) -o $@
 
 $(FUZZ_BUILD)/driver: spec/fuzz/libfuzzer/driver.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -rdynamic $(LUA_CFLAGS) $< $(shell pkg-config --libs lua5.4) -o $@
 
-$(GUIDED_FUZZERS): fuzz-%: all fuzz-module $(FUZZ_BUILD)/driver
+$(GUIDED_FUZZERS): fuzz-%: all $(FUZZ_MODULE) $(FUZZ_BUILD)/driver
 	@mkdir -p $(FUZZ_BUILD)/corpus/$*
 	@$(IN_TREE) $(LUA) -e "for i, seed in ipairs(dofile('spec/fuzz/libfuzzer/$*.lua').seeds()) do \
 		assert(io.open('$(FUZZ_BUILD)/corpus/$*/seed-' .. i, 'wb')):write(seed):close() end"

@@ -75,7 +75,7 @@ local function load_model(native, definition, offsets)
   model.type = model_type(model)
   local settings =
     { kind = model.type, trim_offsets = offsets.trim_offsets, keep_first_space = offsets.keep_first_space }
-  component.visit("model", model, "", models, native, settings)
+  component.visit("model", model, nil, models, native, settings)
   if native:size() == 0 then errors.raise("the vocabulary is empty") end
   native:configure(settings)
   if model.type == "BPE" then load_all(native, "add_merges", field(model, "merges", LIST)) end

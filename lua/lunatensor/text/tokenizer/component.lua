@@ -23,13 +23,13 @@ end
 --- Calls the handler for the component's type, or in turn those for the members of a sequence.
 ---@param role string the component's key in the file
 ---@param object any
----@param members string the key of a sequence's members
+---@param members? string the key of a sequence's members, if there are sequences
 ---@param handlers table<string, fun(object: table, ...: any)>
 ---@param ... any for the handlers
 function component.visit(role, object, members, handlers, ...)
   if object == nil then return end
   check.argument("the " .. role, "each part", object, component.OBJECT)
-  if object.type == "Sequence" then
+  if members and object.type == "Sequence" then
     for _, member in ipairs(component.field(object, members, check.list)) do
       component.visit(role, member, members, handlers, ...)
     end
