@@ -154,6 +154,8 @@ static int add_scored_vocabulary(lua_State *L) {
 }
 
 static int add_merges(lua_State *L) {
+  lt_tokenizer *self = check_tokenizer(L);
+  check(L, self, lt_pair_map_reserve(&self->model.merges, lt_lua_length(L, 2), &self->context));
   return read_slice(L, read_merge);
 }
 
@@ -161,11 +163,9 @@ static void read_edit(lua_State *L, lt_tokenizer *self, lt_step *step) {
   const char *name = (const char *)text_field(L, "edit").bytes;
   step->edit = lt_edit_named(name);
   if (!step->edit) lt_bind_raise(L, "there is no edit '%s'", name);
-  bool binary = step->edit == lt_edit_precompiled;
-  if (binary) lua_getfield(L, 2, "content");
-  lt_piece content = binary ? to_bytes(L, -1, "the character map") : text_field(L, "content");
-  if (binary) check(L, self, lt_precompiled_check(content, &self->context.error));
-  check(L, self, lt_text_append(&step->content, content, &self->context));
+  check(L, self, lt_text_append(&step->content, text_field(L, "content"), &self->context));
+  if (step->edit == lt_edit_precompiled)
+    check(L, self, lt_precompiled_load(&step->content, &self->context.error));
   step->left = (size_t)integer_field(L, "left");
   step->right = (size_t)integer_field(L, "right");
 }

@@ -53,7 +53,8 @@ static int32_t next_merge(const rank_tree *tree) {
 static const lt_pair *merge_at(const lt_model *model, int32_t at) {
   const lt_symbol *symbols = model->symbols.items;
   int32_t next = symbols[at].next;
-  return next == LT_NONE ? NULL : lt_pair_map_find(&model->merges, symbols[at].cut.id, symbols[next].cut.id);
+  if (next == LT_NONE) return NULL;
+  return lt_pair_map_find(&model->merges, lt_pair_key_of(symbols[at].cut.id, symbols[next].cut.id));
 }
 
 static void rank_pair(const lt_model *model, rank_tree *tree, int32_t at) {
@@ -121,8 +122,8 @@ size_t lt_bpe_independent_part(const lt_model *model, lt_piece word) {
   size_t start = 0;
   for (size_t at = lt_utf8_width(word.bytes[0]), end = 0; at < word.length; start = at, at = end) {
     end = at + lt_utf8_width(word.bytes[at]);
-    if (!lt_pair_map_find(&model->joints, lt_utf8_decode(word.bytes + start),
-                          lt_utf8_decode(word.bytes + at)) &&
+    lt_pair_key joint = lt_pair_key_of(lt_utf8_decode(word.bytes + start), lt_utf8_decode(word.bytes + at));
+    if (!lt_pair_map_find(&model->joints, joint) &&
         lt_trie_find(&model->ids, lt_piece_slice(word, start, at)) != LT_NONE &&
         lt_trie_find(&model->ids, lt_piece_slice(word, at, end)) != LT_NONE)
       return at;
@@ -141,10 +142,12 @@ lt_status lt_bpe_add_merge(lt_model *model, lt_piece left, lt_piece right, int32
     return lt_fail(&context->error, LT_INVALID,
                    "merge %d, '%.*s %.*s', needs a token that is not in the vocabulary", rank,
                    (int)left.length, left.bytes, (int)right.length, right.bytes);
-  lt_pair *merge = lt_pair_map_add(&model->merges, start.id, right_id, context);
-  if (!merge) return LT_NO_MEMORY;
+  LT_TRY(lt_pair_map_reserve(&model->merges, model->merges.count + 1, context));
+  LT_TRY(lt_pair_map_reserve(&model->joints, model->joints.count + 1, context));
+  lt_pair *merge = lt_pair_map_add(&model->merges, lt_pair_key_of(start.id, right_id));
   merge->value = rank;
   merge->id = merged;
   int32_t last = lt_utf8_decode(left.bytes + lt_utf8_previous(left.bytes, left.length));
-  return lt_pair_map_add(&model->joints, last, lt_utf8_decode(right.bytes), context) ? LT_OK : LT_NO_MEMORY;
+  lt_pair_map_add(&model->joints, lt_pair_key_of(last, lt_utf8_decode(right.bytes)));
+  return LT_OK;
 }

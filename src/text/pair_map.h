@@ -7,8 +7,14 @@
 /* No id, no node, or no value yet. */
 enum { LT_NONE = -1 };
 
+/* The second number is kept folded into a hash, which alone picks the slot. */
 typedef struct {
-  int32_t left, right; /* the key; `left` is LT_NONE in a free slot */
+  int32_t first; /* LT_NONE in a free slot */
+  uint32_t hash;
+} lt_pair_key;
+
+typedef struct {
+  lt_pair_key key;
   int32_t value, id;
 } lt_pair;
 
@@ -18,22 +24,42 @@ typedef struct {
   size_t count, capacity;
 } lt_pair_map;
 
+/* For a given seed no two numbers share a hash, so keys are exact if `first` determines the seed. */
+static inline uint32_t lt_pair_hash(uint32_t seed, int32_t second) {
+  uint32_t bits = (seed + (uint32_t)second + 1) * 0x9e3779b1U;
+  return bits ^ bits >> 15;
+}
+
+static inline lt_pair_key lt_pair_key_of(int32_t first, int32_t second) {
+  return (lt_pair_key){first, lt_pair_hash(lt_pair_hash(0, first), second)};
+}
+
 /* The key's slot, or the free one where it belongs. The map must have slots. */
-static inline lt_pair *lt_pair_map_probe(const lt_pair_map *map, int32_t left, int32_t right) {
-  uint64_t hash = ((uint64_t)(uint32_t)left << 24 ^ (uint32_t)right) * 0x9e3779b97f4a7c15U;
-  for (size_t at = (size_t)(hash >> 36);; at++) {
+static inline lt_pair *lt_pair_map_probe(const lt_pair_map *map, lt_pair_key key) {
+  for (size_t at = key.hash;; at++) {
     lt_pair *slot = &map->slots[at & (map->capacity - 1)];
-    if ((slot->left == left && slot->right == right) || slot->left == LT_NONE) return slot;
+    if ((slot->key.hash == key.hash && slot->key.first == key.first) || slot->key.first == LT_NONE)
+      return slot;
   }
 }
 
 /* NULL if the key is absent. */
-static inline const lt_pair *lt_pair_map_find(const lt_pair_map *map, int32_t left, int32_t right) {
-  const lt_pair *slot = map->slots ? lt_pair_map_probe(map, left, right) : NULL;
-  return slot && slot->left != LT_NONE ? slot : NULL;
+static inline const lt_pair *lt_pair_map_find(const lt_pair_map *map, lt_pair_key key) {
+  const lt_pair *slot = map->slots ? lt_pair_map_probe(map, key) : NULL;
+  return slot && slot->key.first != LT_NONE ? slot : NULL;
 }
 
-/* Finds the key, which is not negative, or adds it with both values LT_NONE. NULL for lack of memory. */
-lt_pair *lt_pair_map_add(lt_pair_map *map, int32_t left, int32_t right, lt_text_context *context);
+/* Makes room for that many keys in all. */
+lt_status lt_pair_map_reserve(lt_pair_map *map, size_t count, lt_text_context *context);
+
+/* Finds the key, or adds it with both values LT_NONE. There must be room for it. */
+static inline lt_pair *lt_pair_map_add(lt_pair_map *map, lt_pair_key key) {
+  lt_pair *slot = lt_pair_map_probe(map, key);
+  if (slot->key.first == LT_NONE) {
+    *slot = (lt_pair){key, LT_NONE, LT_NONE};
+    map->count++;
+  }
+  return slot;
+}
 
 #endif

@@ -24,7 +24,30 @@ static character_map open_map(lt_piece map) {
                          lt_piece_slice(map, UNIT_BYTES + trie_bytes, map.length)};
 }
 
-lt_status lt_precompiled_check(lt_piece map, lt_error *error) {
+static int base64_value(uint8_t digit) {
+  if (digit >= 'A' && digit <= 'Z') return digit - 'A';
+  if (digit >= 'a' && digit <= 'z') return digit - 'a' + 26;
+  if (digit >= '0' && digit <= '9') return digit - '0' + 52;
+  return digit == '+' ? 62 : digit == '/' ? 63 : -1;
+}
+
+static bool decode_base64(lt_text *text) {
+  uint8_t *bytes = text->bytes.items;
+  size_t digits = text->bytes.count, length = 0;
+  while (digits > 0 && bytes[digits - 1] == '=') digits--;
+  uint32_t bits = 0;
+  for (size_t i = 0; i < digits; i++) {
+    int value = base64_value(bytes[i]);
+    if (value < 0) return false;
+    bits = bits << 6 | (uint32_t)value;
+    if (i % 4 > 0) bytes[length++] = (uint8_t)(bits >> (6 - i % 4 * 2));
+  }
+  text->bytes.count = length;
+  return true;
+}
+
+lt_status lt_precompiled_load(lt_text *content, lt_error *error) {
+  lt_piece map = decode_base64(content) ? lt_text_piece(content) : lt_piece_of("");
   if (map.length > UNIT_BYTES && little_endian(map.bytes) < map.length - UNIT_BYTES) {
     lt_piece text = open_map(map).replacements;
     if (text.bytes[text.length - 1] == 0 && lt_utf8_valid_prefix(text.bytes, text.length) == text.length)

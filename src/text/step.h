@@ -54,8 +54,8 @@ lt_edit lt_edit_repair;
 /* Unicode's normal forms. */
 lt_edit lt_edit_nfc, lt_edit_nfd, lt_edit_nfkc, lt_edit_nfkd;
 
-/* SentencePiece's character map, which is the step's content and must have passed the check. */
+/* SentencePiece's character map. The step's content is base64, until loading decodes and checks it. */
 lt_edit lt_edit_precompiled;
-lt_status lt_precompiled_check(lt_piece map, lt_error *error);
+lt_status lt_precompiled_load(lt_text *content, lt_error *error);
 
 #endif

@@ -8,16 +8,19 @@
 
 typedef lt_pair_map lt_trie;
 
-/* Where a walk has got to. Off the trie, both are LT_NONE. */
+/* Where a walk has got to. Off the trie, `node` and `id` are LT_NONE. The hash is of the bytes walked, so the
+   processor can fetch the next edge before this one has arrived. */
 typedef struct {
   int32_t node, id;
+  uint32_t hash;
 } lt_trie_place;
 
-#define LT_TRIE_ROOT ((lt_trie_place){0, LT_NONE})
+#define LT_TRIE_ROOT ((lt_trie_place){0, LT_NONE, 0})
 
 static inline lt_trie_place lt_trie_step(const lt_trie *trie, lt_trie_place from, uint8_t byte) {
-  const lt_pair *edge = lt_pair_map_find(trie, from.node, byte);
-  return edge ? (lt_trie_place){edge->value, edge->id} : (lt_trie_place){LT_NONE, LT_NONE};
+  lt_pair_key key = {from.node, lt_pair_hash(from.hash, byte)};
+  const lt_pair *edge = lt_pair_map_find(trie, key);
+  return edge ? (lt_trie_place){edge->value, edge->id, key.hash} : (lt_trie_place){LT_NONE, LT_NONE, 0};
 }
 
 static inline lt_trie_place lt_trie_walk(const lt_trie *trie, lt_trie_place from, lt_piece path) {

@@ -2,8 +2,6 @@
 
 local check = require("lunatensor.util.check")
 local component = require("lunatensor.text.tokenizer.component")
-local errors = require("lunatensor.util.errors")
-local jobs = require("lunatensor.util.jobs")
 local regex = require("lunatensor.text.tokenizer.regex")
 local tables = require("lunatensor.util.tables")
 
@@ -27,23 +25,6 @@ local GPT2_WORDS = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]
 local BEHAVIOR = check.one_of({ "Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous" })
 local CHARACTER = check.kind("one character", function(text) return type(text) == "string" and utf8.len(text) == 1 end)
 local EVERY = 2 ^ 31
-
-local BASE64 = {}
-for value, digit in ipairs({ ("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"):byte(1, -1) }) do
-  BASE64[digit] = value - 1
-end
-
-local function from_base64(text)
-  local digits = text:match("^([A-Za-z0-9+/]*)=?=?$")
-  if not digits then errors.raise("the precompiled character map is not base64") end
-  local padded, parts = digits .. "AAA", {}
-  for at = 1, #digits, 4 do
-    local a, b, c, d = padded:byte(at, at + 3)
-    parts[#parts + 1] = string.pack(">I3", ((BASE64[a] * 64 + BASE64[b]) * 64 + BASE64[c]) * 64 + BASE64[d])
-    if at % 4096 == 1 then jobs.pause() end
-  end
-  return table.concat(parts):sub(1, math.floor(#digits * 3 / 4))
-end
 
 local function by_regex(source) return { match = "regex", pattern = regex.translate(source) } end
 
@@ -99,7 +80,7 @@ end
 
 function normalizers.Precompiled(object, add)
   local map = field(object, "precompiled_charsmap", check.default(check.string, ""))
-  if map ~= "" then add({ edit = "precompiled", content = from_base64(map) }) end
+  if map ~= "" then add({ edit = "precompiled", content = map }) end
 end
 
 function normalizers.Prepend(object, add) add({ edit = "prepend", content = field(object, "prepend", check.string) }) end
