@@ -123,13 +123,17 @@ function Cache:reserve(capacity)
   old:close()
 end
 
+local function row_index(caller, rows)
+  rows = check.argument(caller, "the rows", rows, check.list_of(check.positive_integer))
+  return memory.tensor(tables.map(rows, function(row) return row - 1 end), "int64")
+end
+
 --- A new cache whose row i is this one's row `rows[i]`, counted from 1. Rows may be repeated or left out.
 ---@param rows integer[]
 ---@return lt.Cache
 function Cache:select_rows(rows)
   check.self("select_rows", self, Cache)
-  rows = check.argument("select_rows", "the rows", rows, check.list_of(check.positive_integer))
-  local index = memory.tensor(tables.map(rows, function(row) return row - 1 end), "int64")
+  local index = row_index("select_rows", rows)
   local function selected(x) return x:index_select(ROWS, index) end
   local cross = self.cross and selected(self.cross)
   return setmetatable({ entries = selected(self.entries), past = self.past, cross = cross }, Cache)
@@ -147,6 +151,16 @@ function Cache:expect_room(rows, count)
     local message = "model: the cache has room for %s positions, not %s: call its reserve first"
     errors.raise(message, dims.text(shape[POSITIONS]), dims.text(needed))
   end
+end
+
+--- As `select_rows`, in place, for as many rows as it has. They must all have the same source, which is left alone.
+---@param rows integer[]
+function Cache:reorder(rows)
+  check.self("reorder", self, Cache)
+  local part = filled(self, self.entries)
+  local reordered = part:index_select(ROWS, row_index("reorder", rows))
+  part:copy_(reordered)
+  reordered:close()
 end
 
 local function keys_and_values(entries, layer)

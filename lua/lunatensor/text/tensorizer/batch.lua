@@ -5,12 +5,14 @@ local jobs = require("lunatensor.util.jobs")
 local memory = require("lunatensor.tensor.memory")
 local sequences = require("lunatensor.text.tensorizer.sequences")
 local settings = require("lunatensor.text.tensorizer.settings")
+local tables = require("lunatensor.util.tables")
 
 local batch = {}
 
 ---@class lt.Batch
 ---@field input_ids lt.Tensor
----@field attention_mask lt.Tensor
+---@field attention_mask lt.Tensor but not in packed rows
+---@field segments? lt.Tensor in packed rows
 ---@field token_type_ids lt.Tensor
 ---@field position_ids lt.Tensor
 ---@field langs? lt.Tensor
@@ -90,6 +92,31 @@ function batch.tensorize(rows, options)
     position_ids = tensor(function(row) return positions(row, options), math.max(options.position_offset - 1, 0) end),
     langs = options.languages and tensor(language),
     labels = rows[1].labels and tensor(function(row) return row.labels, sequences.IGNORED end),
+  }
+end
+
+--- The rows end to end as one, without padding. `segments` tells them apart.
+---@param rows lt.NumberizedRow[]
+---@param options lt.TensorizerSettings
+---@return lt.Batch
+function batch.pack(rows, options)
+  check_lengths(rows)
+  -- `read` gives a list with an item for each of a row's tokens, or one number for all.
+  local function tensor(read)
+    local line = {}
+    for i, row in ipairs(rows) do
+      local values = read(row, i)
+      tables.extend(line, type(values) == "table" and values or padded(values, #row.input_ids, #row.input_ids))
+    end
+    return memory.tensor({ line }, "int64")
+  end
+  return {
+    input_ids = tensor(function(row) return row.input_ids end),
+    segments = tensor(function(_, i) return i end),
+    token_type_ids = tensor(function(row) return row.token_type_ids or 0 end),
+    position_ids = tensor(function(row) return positions(row, options) end),
+    langs = options.languages
+      and tensor(function(row) return row.language or settings.language_id(options, options.language) end),
   }
 end
 

@@ -153,6 +153,11 @@ function Tensorizer:tensorize(numberized, options)
   return batch.tensorize(numberized, chosen)
 end
 
+--- For the library: numberized rows end to end, in tensors of shape [1, tokens].
+---@param numberized lt.NumberizedRow[]
+---@return lt.Batch
+function Tensorizer:pack(numberized) return batch.pack(numberized, self.settings) end
+
 function Tensorizer:__call(given, options)
   local chosen = resolve(self, "tensorizer", options, settings.OPTIONS)
   local numberized = tables.map(check.argument("tensorizer", "the rows", given, ROWS), function(row, index)
