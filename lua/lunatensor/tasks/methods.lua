@@ -2,11 +2,24 @@
 
 local Model = require("lunatensor.models.model").Model
 
--- name = { module, field }; the field is a function that takes the model first.
+-- name = { module, field }; without a field, the module itself. It is a function that takes the model first.
 local METHODS = {
+  answer = { "tasks.answer" },
+  chat = { "tasks.chat" },
+  classify = { "tasks.classify", "classify" },
+  embed = { "tasks.embed" },
+  fill_mask = { "tasks.fill_mask" },
+  generate = { "tasks.generation", "generate" },
+  perplexity = { "tasks.perplexity" },
+  rerank = { "tasks.classify", "rerank" },
+  stream = { "tasks.generation", "stream" },
+  tag = { "tasks.tag" },
   save = { "tasks.save", "save" },
 }
 
 for name, entry in pairs(METHODS) do
-  Model[name] = function(...) return require("lunatensor." .. entry[1])[entry[2]](...) end
+  Model[name] = function(...)
+    local module = require("lunatensor." .. entry[1])
+    return (entry[2] and module[entry[2]] or module)(...)
+  end
 end

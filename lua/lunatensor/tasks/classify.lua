@@ -1,0 +1,102 @@
+--- `model:classify` and `model:rerank`: what a sequence classifier says of texts and of pairs.
+
+local batches = require("lunatensor.tasks.batches")
+local check = require("lunatensor.util.check")
+local errors = require("lunatensor.util.errors")
+local jobs = require("lunatensor.util.jobs")
+local models = require("lunatensor.models.model")
+local needs = require("lunatensor.tasks.needs")
+local pooling = require("lunatensor.models.blocks.pooling")
+local scores = require("lunatensor.tasks.scores")
+local tables = require("lunatensor.util.tables")
+
+local classify = {}
+
+---@class lt.Classification
+---@field label string
+---@field score number
+---@field scores table<string, number> by label
+local Classification = { __name = "classification" }
+
+function Classification:__tostring() return ("%s (%s)"):format(self.label, scores.text(self.score)) end
+
+local FUNCTIONS = { softmax = scores.softmax, sigmoid = scores.sigmoid, none = function(logits) return logits end }
+
+---@class lt.ClassifyOptions: lt.BatchOptions
+---@field function_to_apply? "softmax"|"sigmoid"|"none" to the logits; by default as the config's problem needs
+local OPTIONS = tables.merge(batches.OPTIONS, { function_to_apply = check.one_of(tables.sorted_keys(FUNCTIONS)) })
+
+---@class lt.RerankOptions: lt.BatchOptions
+---@field top_k? integer how many to give; all by default
+local RERANK_OPTIONS = tables.merge(batches.OPTIONS, { top_k = check.positive_integer })
+
+local function forward(model, inputs, spans)
+  return model(tables.merge(inputs, { cls_positions = inputs.segments and spans.starts })).logits
+end
+
+local function logits_of(caller, model, rows, options)
+  local pool = models.assembly(caller, model).layout.pool
+  local plan = { forward = forward, packed = pool == pooling.first or pool == pooling.pooler }
+  -- A summary counts padding as tokens, so a text's result would depend on its neighbours.
+  plan.unpadded, plan.batch_size = pool == pooling.summary, options.batch_size
+  return batches.collect(caller, model, batches.numberize(caller, model, rows, options.max_length), plan)
+end
+
+local function usual_function(config)
+  if config.problem_type == "regression" then return "none" end
+  return (config.problem_type == "multi_label_classification" or config.num_labels == 1) and "sigmoid" or "softmax"
+end
+
+--- The best label of each row, with all the scores.
+---@param model lt.Model
+---@param input lt.Row|lt.Row[]
+---@param options? lt.ClassifyOptions
+---@return lt.Classification|lt.Classification[]
+function classify.classify(model, input, options)
+  needs.model("classify", model, "sequence_classification")
+  options = check.options("classify", options, OPTIONS)
+  local rows, is_single = needs.items("classify", input, needs.ROW)
+  local to_scores = FUNCTIONS[options.function_to_apply or usual_function(model.config)]
+  local results = tables.map(logits_of("classify", model, rows, options), function(logits)
+    local values, best, by_label = to_scores(logits), scores.best(logits), {}
+    for i, label in ipairs(model.labels) do
+      by_label[label] = values[i]
+    end
+    jobs.pause()
+    return setmetatable({ label = model.labels[best], score = values[best], scores = by_label }, Classification)
+  end)
+  return is_single and results[1] or results
+end
+
+---@class lt.RankedDocument
+---@field index integer its place among the documents
+---@field text string
+---@field score number the one logit, or how far the second of two is above the first
+local Ranked = { __name = "ranked document" }
+
+function Ranked:__tostring() return ("%d: %s (%s)"):format(self.index, self.text, scores.text(self.score)) end
+
+local function better(a, b) return a.score > b.score or (a.score == b.score and a.index < b.index) end
+
+--- The documents in the order in which a cross-encoder finds that they fit the query.
+---@param model lt.Model
+---@param query string
+---@param documents string[]
+---@param options? lt.RerankOptions
+---@return lt.RankedDocument[]
+function classify.rerank(model, query, documents, options)
+  needs.model("rerank", model, "sequence_classification")
+  check.argument("rerank", "the query", query, check.string)
+  documents = check.argument("rerank", "the documents", documents, check.list_of(check.string))
+  options = check.options("rerank", options, RERANK_OPTIONS)
+  if #model.labels > 2 then errors.raise("rerank: needs a model with one or two labels, not %d", #model.labels) end
+  local rows = tables.map(documents, function(document) return { text = query, pair = document } end)
+  local ranked = tables.map(logits_of("rerank", model, rows, options), function(logits, index)
+    local score = logits[2] and logits[2] - logits[1] or logits[1]
+    return setmetatable({ index = index, text = documents[index], score = score }, Ranked)
+  end)
+  table.sort(ranked, better)
+  return tables.slice(ranked, 1, options.top_k)
+end
+
+return classify

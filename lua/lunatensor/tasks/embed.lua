@@ -1,0 +1,141 @@
+--- `model:embed`: a vector for each text, pooled and normalised as sentence-transformers does for the checkpoint.
+
+local batches = require("lunatensor.tasks.batches")
+local check = require("lunatensor.util.check")
+local core = require("lunatensor.util.core")
+local create = require("lunatensor.tensor.ops.create")
+local embedders = require("lunatensor.tasks.embedder")
+local errors = require("lunatensor.util.errors")
+local join = require("lunatensor.tensor.ops.join")
+local memory = require("lunatensor.tensor.memory")
+local needs = require("lunatensor.tasks.needs")
+local tables = require("lunatensor.util.tables")
+
+local function weighted_sum(hidden, spans, weight_of)
+  local places = create.arange(spans.longest) + 1
+  local weights = places:le(spans.lengths:unsqueeze(2)):to("float32") * (weight_of and weight_of(places) or 1)
+  return weights:unsqueeze(2):matmul(batches.by_row(hidden, spans)):squeeze(2), weights:sum(2, { keepdim = true })
+end
+
+local function mean(sum, weight) return sum / weight end
+
+local POOLINGS = {
+  cls = function(hidden, spans) return batches.at(hidden, spans.starts) end,
+  max = function(hidden, spans) return batches.by_row(hidden, spans):max(2) end,
+  mean = function(hidden, spans) return mean(weighted_sum(hidden, spans)) end,
+  mean_sqrt_len_tokens = function(hidden, spans)
+    local sum, count = weighted_sum(hidden, spans)
+    return sum / count:sqrt()
+  end,
+  weightedmean = function(hidden, spans)
+    return mean(weighted_sum(hidden, spans, function(places) return places end))
+  end,
+  lasttoken = function(hidden, spans) return batches.at(hidden, spans.starts + spans.lengths - 1) end,
+}
+
+local MODE = check.one_of(tables.sorted_keys(POOLINGS))
+
+---@class lt.EmbedOptions: lt.BatchOptions
+---@field pooling? "mean"|"cls"|"max"|"mean_sqrt_len_tokens"|"weightedmean"|"lasttoken"
+---@field normalize? boolean
+---@field prompt? string goes before each text
+---@field prompt_name? string one of the checkpoint's prompts
+local OPTIONS = tables.merge(
+  batches.OPTIONS,
+  { pooling = MODE, normalize = check.boolean, prompt = check.string, prompt_name = check.string }
+)
+
+--- An encoder-decoder is embedded by its encoder. The decoder needs an input, but is dead code and never runs.
+local function hidden_states(model, inputs)
+  local outputs = model:run_backbone(tables.merge(inputs, { decoder_input_ids = inputs.input_ids }))
+  return outputs.encoder_last_hidden_state or outputs.last_hidden_state
+end
+
+local function forward(model, inputs, spans, steps)
+  local hidden = hidden_states(model, inputs)
+  local parts = tables.map(steps.modes, function(mode) return POOLINGS[mode](hidden, spans) end)
+  local vectors = #parts == 1 and parts[1] or join.cat(parts, 2)
+  for _, layer in ipairs(steps.layers) do
+    vectors = vectors:linear(layer.weight, layer.bias)
+    if layer.activation then vectors = vectors[layer.activation](vectors) end
+  end
+  if not steps.normalize then return vectors end
+  return vectors / (vectors * vectors):sum(2, { keepdim = true }):sqrt():clamp(1e-12)
+end
+
+local function steps_of(checkpoint, options)
+  local modes = check.argument("embed", "the checkpoint's pooling", checkpoint.modes, check.list_of(MODE))
+  local steps = { modes = options.pooling and { options.pooling } or modes, layers = checkpoint.layers }
+  steps.normalize = options.normalize or (options.normalize == nil and checkpoint.normalize)
+  return steps
+end
+
+local function prompt_of(checkpoint, options)
+  if options.prompt and options.prompt_name then errors.raise("embed: give 'prompt' or 'prompt_name', not both") end
+  local name = not options.prompt and (options.prompt_name or checkpoint.prompt_name)
+  local prompt = options.prompt or not name and "" or checkpoint.prompts[name]
+  if not prompt then
+    errors.raise(
+      "embed: the checkpoint has no prompt '%s'%s",
+      name,
+      check.suggest(name, tables.sorted_keys(checkpoint.prompts))
+    )
+  end
+  if prompt ~= "" and checkpoint.skips_prompt then
+    errors.raise("embed: the checkpoint pools without its prompt (include_prompt is false), which is not supported")
+  end
+  return prompt
+end
+
+local function stripped(text) return text:match("^.*[^ \t-\r]", text:find("[^ \t-\r]") or #text + 1) or "" end
+
+local function prepared(row, prompt, checkpoint)
+  local text = type(row) == "string" and row or row.text
+  if type(text) ~= "string" or (type(row) == "table" and row.input_ids) then
+    return prompt == "" and row or errors.raise("embed: a prompt can only go before a text")
+  end
+  text = checkpoint.strips and stripped(prompt .. text) or prompt .. text
+  text = checkpoint.lowers and core.lowercase(text) or text
+  return type(row) == "string" and text or tables.merge(row, { text = text })
+end
+
+--- The parts' rows, which have those numbers, in the order of their numbers.
+local function in_order(parts, numbers)
+  if #numbers == 1 then return parts[1] end
+  local places = {}
+  for place, number in ipairs(numbers) do
+    places[number] = place - 1
+  end
+  local joined, first = create.zeros({ #numbers, parts[1]:size(2) }), 1
+  for _, part in ipairs(parts) do
+    joined:slice(1, first, first + part:size(1) - 1):copy_(part)
+    first = first + part:size(1)
+    part:close()
+  end
+  return joined:index_select(1, memory.tensor(places, "int64"))
+end
+
+--- A float32 tensor [texts, width], or [width] for a single text.
+---@param model lt.Model
+---@param input lt.Row|lt.Row[]
+---@param options? lt.EmbedOptions
+---@return lt.Tensor
+return function(model, input, options)
+  needs.model("embed", model)
+  options = check.options("embed", options, OPTIONS)
+  local checkpoint, rows, is_single = embedders.of(model), needs.items("embed", input, needs.ROW)
+  local steps = steps_of(checkpoint, options)
+  if #rows == 0 then
+    local last = steps.layers[#steps.layers]
+    return create.zeros({ 0, last and last.weight:size(1) or #steps.modes * model.config.hidden_size })
+  end
+
+  local prompt, parts, order = prompt_of(checkpoint, options), {}, {}
+  rows = tables.map(rows, function(row) return prepared(row, prompt, checkpoint) end)
+  local plan = { forward = forward, argument = steps, batch_size = options.batch_size }
+  batches.run("embed", model, batches.numberize("embed", model, rows, options.max_length), plan, function(numbers, part)
+    parts[#parts + 1] = part
+    tables.extend(order, numbers)
+  end)
+  return is_single and parts[1]:squeeze(1) or in_order(parts, order)
+end

@@ -1,0 +1,224 @@
+--- The options of one generation: the caller's, over the checkpoint's, over the defaults.
+
+local check = require("lunatensor.util.check")
+local errors = require("lunatensor.util.errors")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.GenerateOptions
+---@field max_new_tokens? integer
+---@field max_length? integer with the prompt; `max_new_tokens` wins
+---@field min_new_tokens? integer
+---@field min_length? integer with the prompt; `min_new_tokens` wins
+---@field eos_token_id? integer|integer[]
+---@field stop_strings? string|string[]
+---@field do_sample? boolean
+---@field temperature? number 0 is greedy
+---@field top_k? integer
+---@field top_p? number
+---@field min_p? number
+---@field seed? integer
+---@field repetition_penalty? number
+---@field no_repeat_ngram_size? integer
+---@field suppress_tokens? integer[]
+---@field bad_words_ids? integer[][]
+---@field prefix_allowed_tokens_fn? fun(row: integer, ids: integer[], generated: integer[]): integer[]?
+---@field num_beams? integer
+---@field length_penalty? number
+---@field early_stopping? boolean|"never"
+---@field choices? string[]
+---@field logprobs? boolean
+---@field skip_special_tokens? boolean
+---@field batch_size? integer how many prompts are continued together
+
+--- With the defaults filled in, and lists in place of single items.
+---@class lt.Generation: lt.GenerateOptions
+---@field caller string
+---@field eos_token_id integer[]
+---@field stop_strings string[]
+
+local options = {}
+
+options.DEFAULT_NEW_TOKENS = 256
+
+--- One item or a list of them, always given as a list.
+local function one_or_list(kind)
+  local list = check.list_of(kind)
+  return {
+    expected = kind.expected .. ", or a list of those",
+    accept = function(value) return list.accept(type(value) == "table" and value or { value }) end,
+  }
+end
+
+local function not_empty(kind, expected)
+  return {
+    expected = expected,
+    accept = function(value)
+      value = kind.accept(value)
+      return value and #value > 0 and value or nil
+    end,
+  }
+end
+
+local TEXT = not_empty(check.string, "a string that is not empty")
+
+--- Those that generation_config.json may set too.
+local function stored_schema(vocabulary)
+  local id = {
+    expected = "a token id from 0 to " .. vocabulary - 1,
+    accept = function(value) return check.count.accept(value) and value < vocabulary and check.to_integer(value) or nil end,
+  }
+  return {
+    max_new_tokens = check.count,
+    max_length = check.positive_integer,
+    min_new_tokens = check.count,
+    min_length = check.count,
+    eos_token_id = one_or_list(id),
+    stop_strings = one_or_list(TEXT),
+    do_sample = check.boolean,
+    temperature = check.non_negative,
+    top_k = check.count,
+    top_p = check.fraction,
+    min_p = check.fraction,
+    repetition_penalty = check.positive,
+    no_repeat_ngram_size = check.count,
+    suppress_tokens = check.list_of(id),
+    bad_words_ids = check.list_of(not_empty(check.list_of(id), "a list of one or more ids below " .. vocabulary)),
+    num_beams = check.positive_integer,
+    length_penalty = check.kind("a finite number", function(v) return type(v) == "number" and v - v == 0 end),
+    early_stopping = check.either(check.boolean, check.one_of({ "never" })),
+  }
+end
+
+local BY_CALL = {
+  seed = check.integer,
+  prefix_allowed_tokens_fn = check.callable,
+  choices = not_empty(check.list_of(TEXT), "a list of one or more strings, none of them empty"),
+  logprobs = check.boolean,
+  skip_special_tokens = check.boolean,
+  batch_size = check.positive_integer,
+}
+
+local DEFAULTS = {
+  eos_token_id = {},
+  stop_strings = {},
+  do_sample = false,
+  temperature = 1,
+  top_k = 0,
+  top_p = 1,
+  min_p = 0,
+  repetition_penalty = 1,
+  no_repeat_ngram_size = 0,
+  suppress_tokens = {},
+  bad_words_ids = {},
+  num_beams = 1,
+  length_penalty = 1,
+  early_stopping = false,
+  skip_special_tokens = true,
+  batch_size = 16,
+}
+
+-- transformers leaves its own defaults out of the file, so a checkpoint that samples and names no top_k means this.
+local IMPLIED_TOP_K = 50
+
+-- Settings of transformers that would change the result, each with the value at which it does nothing.
+local UNSUPPORTED = {
+  begin_suppress_tokens = false,
+  constraints = false,
+  dola_layers = false,
+  encoder_no_repeat_ngram_size = 0,
+  encoder_repetition_penalty = 1,
+  exponential_decay_length_penalty = false,
+  force_words_ids = false,
+  forced_bos_token_id = false,
+  forced_decoder_ids = false,
+  forced_eos_token_id = false,
+  guidance_scale = 1,
+  max_time = false,
+  num_beam_groups = 1,
+  num_return_sequences = 1,
+  penalty_alpha = 0,
+  renormalize_logits = false,
+  sequence_bias = false,
+  token_healing = false,
+  watermarking_config = false,
+}
+local UNSUPPORTED_IN_SAMPLING = { epsilon_cutoff = 0, eta_cutoff = 0, top_h = false, typical_p = 1 }
+
+local function refuse_unsupported(caller, config, names)
+  for name, neutral in pairs(names) do
+    local value = config[name]
+    if value and value ~= neutral and not (type(value) == "table" and next(value) == nil) then
+      local message = "%s: the checkpoint's generation config sets %s, which is not supported; "
+        .. "to go without it, set model.generation_config.%s to nil"
+      errors.raise(message, caller, name, name)
+    end
+  end
+end
+
+local function of_checkpoint(caller, config, schema)
+  refuse_unsupported(caller, config, UNSUPPORTED)
+  -- Small models often keep their family's end id, which is outside their vocabulary and so never comes.
+  schema = tables.merge(schema, { eos_token_id = one_or_list(check.count) })
+  local stored = { top_k = config.do_sample and IMPLIED_TOP_K or nil }
+  for name, kind in pairs(schema) do
+    if config[name] ~= nil then
+      stored[name] = check.argument(caller, "the checkpoint's " .. name, config[name], kind)
+    end
+  end
+  return stored
+end
+
+--- Giving a sampling option asks for sampling, and giving beams or choices asks for none.
+local function samples(given, chosen)
+  if chosen.temperature == 0 then return false end
+  if given.do_sample ~= nil then return given.do_sample end
+  if given.temperature or given.top_k or given.top_p or given.min_p then return true end
+  return chosen.do_sample and not given.choices and (given.num_beams or 1) == 1
+end
+
+local NOT_WITH_CHOICES = {
+  "bad_words_ids",
+  "min_length",
+  "min_new_tokens",
+  "no_repeat_ngram_size",
+  "num_beams",
+  "prefix_allowed_tokens_fn",
+  "repetition_penalty",
+  "stop_strings",
+  "suppress_tokens",
+}
+
+local function refuse_conflicts(caller, given, chosen)
+  for _, name in ipairs(given.choices and NOT_WITH_CHOICES or {}) do
+    if given[name] then errors.raise("%s: option '%s' cannot go with 'choices'", caller, name) end
+  end
+  if chosen.do_sample and chosen.num_beams > 1 and not given.choices then
+    errors.raise("%s: beam search does not sample: give num_beams = 1 or do_sample = false", caller)
+  end
+  if (given.min_new_tokens or 0) > (given.max_new_tokens or math.huge) then
+    errors.raise(
+      "%s: min_new_tokens is %d, above max_new_tokens of %d",
+      caller,
+      given.min_new_tokens,
+      given.max_new_tokens
+    )
+  end
+end
+
+---@param caller string
+---@param model lt.Model
+---@param given? lt.GenerateOptions
+---@return lt.Generation
+function options.resolve(caller, model, given)
+  local schema = stored_schema(model.config.vocab_size)
+  given = check.options(caller, given, tables.merge(schema, BY_CALL))
+  local chosen = tables.merge(DEFAULTS, of_checkpoint(caller, model.generation_config, schema), given)
+  chosen.caller, chosen.do_sample = caller, samples(given, chosen)
+  if given.max_length then chosen.max_new_tokens = given.max_new_tokens end
+  if given.min_length then chosen.min_new_tokens = given.min_new_tokens end
+  if chosen.do_sample then refuse_unsupported(caller, model.generation_config, UNSUPPORTED_IN_SAMPLING) end
+  refuse_conflicts(caller, given, chosen)
+  return chosen
+end
+
+return options

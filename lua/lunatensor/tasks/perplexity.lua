@@ -1,0 +1,52 @@
+--- `model:perplexity`: how surprised a causal language model is by a text of any length.
+
+local check = require("lunatensor.util.check")
+local contexts = require("lunatensor.tasks.generation.context")
+local errors = require("lunatensor.util.errors")
+local needs = require("lunatensor.tasks.needs")
+local programs = require("lunatensor.tasks.programs")
+local tables = require("lunatensor.util.tables")
+
+---@class lt.PerplexityOptions
+---@field max_length? integer the tokens in a window; by default the model's positions, up to 2,048
+---@field stride? integer how far a window is from the last; by default its length
+local OPTIONS = { max_length = check.positive_integer, stride = check.positive_integer }
+
+local LONGEST_USUAL_WINDOW = 2048
+
+--- Each token but the first is predicted once, by the first window that holds the token before it.
+local function log_likelihood(context, ids, length, stride)
+  local total, first, known = 0, 1, 1
+  while known < #ids do
+    local last = math.min(first + length, #ids)
+    context:open(tables.slice(ids, first, known - 1), last - first)
+    for _, logprob in ipairs(context:score(tables.slice(ids, known, last))) do
+      total = total + logprob
+    end
+    first, known = first + stride, last
+  end
+  return total
+end
+
+--- The exponential of the mean loss of a text's tokens; or a list of those for a list of texts.
+---@param model lt.Model
+---@param input lt.Row|lt.Row[]
+---@param options? lt.PerplexityOptions
+---@return number|number[]
+return function(model, input, options)
+  needs.model("perplexity", model, "causal_lm")
+  options = check.options("perplexity", options, OPTIONS)
+  needs.length("perplexity", model, options.max_length)
+  local length = options.max_length or math.min(needs.positions(model), LONGEST_USUAL_WINDOW)
+  if (options.stride or 0) > length then
+    errors.raise("perplexity: a stride of %d would skip tokens, since a window has %d", options.stride, length)
+  end
+  local rows, is_single = needs.items("perplexity", input, needs.ROW)
+  local context = contexts.new(model, programs.adapter("perplexity", model))
+  local results = errors.finally(tables.map, function() context:close() end, rows, function(row, number)
+    local ids = model.tensorizer:numberize(row, { truncation = false }).input_ids
+    if #ids < 2 then errors.raise("perplexity: needs 2 tokens or more, and text %d has %d", number, #ids) end
+    return math.exp(-log_likelihood(context, ids, length, options.stride or length) / (#ids - 1))
+  end)
+  return is_single and results[1] or results
+end
