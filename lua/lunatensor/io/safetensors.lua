@@ -89,7 +89,9 @@ end
 
 local function new_reader(label, fill)
   local reader = setmetatable({ label = label, entries = {}, file_of = {}, files = {}, metadata = {} }, Reader)
-  errors.finally(fill, function(succeeded) return succeeded or reader:close() end, reader)
+  errors.finally(fill, function(succeeded)
+    if not succeeded then reader:close() end
+  end, reader)
   reader.names = tables.sorted_keys(reader.entries)
   return reader
 end

@@ -61,7 +61,7 @@ local function byte_count(stored_as, shape)
 end
 
 local function parse_entry(label, name, fields, data_start)
-  local range, quoted = json.is_object(fields) and fields.data_offsets, errors.describe(name)
+  local range, quoted = json.is_object(fields) and fields.data_offsets or {}, errors.describe(name)
   if not (are_counts(range) and #range == 2 and range[1] <= range[2] and are_counts(fields.shape)) then
     refuse(label, "%s needs a shape and two data_offsets, in order, all whole numbers", quoted)
   end
