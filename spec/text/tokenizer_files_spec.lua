@@ -70,7 +70,7 @@ describe("tokenizer.json", function()
       ["merge 1, 'a zzz', needs a token"] = { model = { merges = { "a zzz" } } },
       ["merge 1 is not a pair"] = { model = { merges = { { "a" } } } },
       ["the id of 'a' is not an integer"] = { model = { vocab = { a = "1" } } },
-      ["the id 99999999999 is not from"] = { model = { vocab = { a = 99999999999 } } },
+      ["the id of 'b' is not an integer from 0 to"] = { model = { vocab = { b = 99999999999 } } },
       ["character map is damaged"] = { normalizer = { type = "Precompiled", precompiled_charsmap = "/////wAA" } },
       ["missing closing parenthesis"] = { pre_tokenizer = split("(a") },
       ["'&&' in the regular expression"] = { pre_tokenizer = split("[a-z&&b]") },

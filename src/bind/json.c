@@ -2,13 +2,14 @@
    above it, and between steps in the state table. All memory is the collector's, so any call may raise. */
 #include "text/json.h"
 #include "bind/bind.h"
+#include "text/packed.h"
 
 enum { MAX_DEPTH = 200, STEP_BYTES = 32768 };
 
 /* The stack during a step: its arguments, then fields of the state. */
-enum { READER = 1, STATE, NULL_VALUE, EMPTY_ARRAY, KEY_ORDERS, BLOCKS, FIRST_OPEN };
+enum { READER = 1, STATE, NULL_VALUE, EMPTY_ARRAY, KEY_ORDERS, BLOCKS, PACKED_KEYS, FIRST_OPEN };
 
-enum { IN_OBJECT = -1 };
+enum { IN_OBJECT = -1, PACKED_DEPTH = 2 };
 
 typedef struct {
   lt_json_reader reader;
@@ -17,6 +18,8 @@ typedef struct {
   bool keep_null, unique_keys, ordered;
   int saved, depth;
   lua_Integer lengths[MAX_DEPTH + 1]; /* of each open array, or IN_OBJECT */
+  bool packing;                       /* events go to `packed` and make no values */
+  LT_LIST(uint8_t) packed;
 } decoder;
 
 static void *allocate(void *context, size_t bytes) {
@@ -48,6 +51,44 @@ static void *reallocate(void *context, void *block, size_t bytes) {
   return moved;
 }
 
+static int pack(decoder *self, const void *bytes, size_t length) {
+  if (self->packed.count + length > self->packed.capacity) {
+    self->packed.capacity = 2 * (self->packed.count + length);
+    self->packed.items = reallocate(self, self->packed.items, self->packed.capacity);
+  }
+  memcpy(self->packed.items + self->packed.count, bytes, length);
+  self->packed.count += length;
+  return true;
+}
+
+static int pack_tag(decoder *self, uint8_t tag) {
+  return pack(self, &tag, 1);
+}
+
+static int pack_string(decoder *self, const unsigned char *text, size_t length) {
+  uint32_t size = (uint32_t)length;
+  return pack_tag(self, LT_PACKED_STRING) && pack(self, &size, sizeof size) && pack(self, text, size);
+}
+
+/* Takes the number on top of the stack. */
+static int pack_number(decoder *self) {
+  double number = lua_tonumber(self->L, -1);
+  lua_pop(self->L, 1);
+  return pack_tag(self, LT_PACKED_NUMBER) && pack(self, &number, sizeof number);
+}
+
+/* Whether the container that starts now belongs to a key that is to be packed. */
+static bool wants_packing(const decoder *self) {
+  lua_State *L = self->L;
+  if (self->depth != PACKED_DEPTH || self->lengths[self->depth] != IN_OBJECT || lua_isnil(L, PACKED_KEYS))
+    return false;
+  lua_pushvalue(L, -1);
+  lua_rawget(L, PACKED_KEYS);
+  bool wanted = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return wanted;
+}
+
 /* Moves the value on top of the stack into the innermost container. */
 static int store(decoder *self) {
   if (self->depth == 0) return true;
@@ -60,6 +101,7 @@ static int store(decoder *self) {
 
 static int on_null(void *context) {
   decoder *self = context;
+  if (self->packing) return pack_tag(self, LT_PACKED_OTHER);
   if (self->reader.non_finite != 0)
     lua_pushnumber(self->L, self->reader.non_finite);
   else if (self->lengths[self->depth] == IN_OBJECT && !self->keep_null)
@@ -70,8 +112,10 @@ static int on_null(void *context) {
 }
 
 static int on_boolean(void *context, int value) {
-  lua_pushboolean(((decoder *)context)->L, value);
-  return store(context);
+  decoder *self = context;
+  if (self->packing) return pack_tag(self, LT_PACKED_OTHER);
+  lua_pushboolean(self->L, value);
+  return store(self);
 }
 
 static int on_number(void *context, const char *text, size_t length) {
@@ -80,15 +124,17 @@ static int on_number(void *context, const char *text, size_t length) {
   if (length < sizeof numeral) {
     memcpy(numeral, text, length);
     numeral[length] = '\0';
-    if (lt_lua_push_numeral(self->L, numeral)) return store(self);
+    if (lt_lua_push_numeral(self->L, numeral)) return self->packing ? pack_number(self) : store(self);
   }
   lt_fail(&self->error, LT_INVALID, "a number has more than %zu characters", sizeof numeral - 1);
   return false;
 }
 
 static int on_string(void *context, const unsigned char *text, size_t length) {
-  lua_pushlstring(((decoder *)context)->L, (const char *)text, length);
-  return store(context);
+  decoder *self = context;
+  if (self->packing) return pack_string(self, text, length);
+  lua_pushlstring(self->L, (const char *)text, length);
+  return store(self);
 }
 
 static bool key_is_taken(lua_State *L) {
@@ -109,6 +155,7 @@ static void record_key(lua_State *L) {
 
 static int on_key(void *context, const unsigned char *text, size_t length) {
   decoder *self = context;
+  if (self->packing) return pack_string(self, text, length);
   lua_pushlstring(self->L, (const char *)text, length);
   if (self->unique_keys && key_is_taken(self->L)) {
     lt_fail(&self->error, LT_INVALID, "the key '%.100s' appears twice", lua_tostring(self->L, -1));
@@ -123,9 +170,11 @@ static int open_container(decoder *self, lua_Integer length) {
     lt_fail(&self->error, LT_INVALID, "arrays and objects are nested more than %d deep", MAX_DEPTH);
     return false;
   }
+  self->packing = self->packing || wants_packing(self);
   self->lengths[++self->depth] = length;
+  if (self->packing) return pack_tag(self, length == IN_OBJECT ? LT_PACKED_OBJECT : LT_PACKED_ARRAY);
   luaL_checkstack(self->L, 8, NULL);
-  lua_createtable(self->L, length == IN_OBJECT ? 0 : 2, 0); /* vocabularies are long lists of pairs */
+  lua_newtable(self->L);
   return true;
 }
 
@@ -136,15 +185,25 @@ static int on_array(void *context) {
 static int on_object(void *context) {
   decoder *self = context;
   if (!open_container(self, IN_OBJECT)) return false;
-  if (!self->ordered) return true;
+  if (!self->ordered || self->packing) return true;
   lua_pushvalue(self->L, -1);
   lua_newtable(self->L);
   lua_rawset(self->L, KEY_ORDERS);
   return true;
 }
 
+static int end_packed(decoder *self) {
+  pack_tag(self, LT_PACKED_END);
+  if (--self->depth > PACKED_DEPTH) return true;
+  lua_pushlstring(self->L, (const char *)self->packed.items, self->packed.count);
+  self->packing = false;
+  self->packed.count = 0;
+  return store(self);
+}
+
 static int on_end(void *context) {
   decoder *self = context;
+  if (self->packing) return end_packed(self);
   if (self->lengths[self->depth--] == 0) {
     lua_pushvalue(self->L, EMPTY_ARRAY);
     lua_setmetatable(self->L, -2);
@@ -196,6 +255,7 @@ static int json_step(lua_State *L) {
   lua_getfield(L, STATE, "empty_array");
   lua_getfield(L, STATE, "key_orders");
   lua_getfield(L, STATE, "blocks");
+  lua_getfield(L, STATE, "packed");
   if (!self->reader.parser) start(L, self);
   for (int i = 1; i <= self->saved; i++) lua_rawgeti(L, STATE, i);
   if (lt_json_advance(&self->reader, STEP_BYTES, &self->error) != LT_OK) {

@@ -1,6 +1,7 @@
 /* The native tokenizer. Lua fills it from a definition that it has checked, a slice at a time. */
 #include "text/tokenizer.h"
 #include "bind/bind.h"
+#include "text/packed.h"
 #include "text/utf8.h"
 
 #define TOKENIZER "lunatensor.Tokenizer"
@@ -88,75 +89,19 @@ static int configure(lua_State *L) {
   return 0;
 }
 
-/* add_vocabulary(ids by token, last token or nil) gives the last token that it read, or nil at the end. */
-static int add_vocabulary(lua_State *L) {
+/* load(what, packed entries, bytes done) reads a slice, and gives the bytes done, or nil at the end. */
+static int load(lua_State *L) {
+  static const char *const names[] = {"ids", "scores", "merges", NULL};
+  static lt_loader *const loaders[] = {lt_load_ids, lt_load_scores, lt_load_merges};
   lt_tokenizer *self = check_tokenizer(L);
-  luaL_checktype(L, 2, LUA_TTABLE);
-  lua_settop(L, 3);
-  for (int i = 0; i < SLICE; i++) {
-    if (!lua_next(L, 2)) return 0;
-    lt_piece token = to_text(L, 3, "a token");
-    int64_t id = 0;
-    if (!lt_lua_to_integer(L, 4, &id)) lt_bind_raise(L, "the id of '%s' is not an integer", token.bytes);
-    check(L, self, lt_model_add_token(&self->model, id, token, 0, &self->context));
-    lua_pop(L, 1);
-  }
+  lt_piece packed = to_bytes(L, 3, "the entries");
+  size_t done = (size_t)luaL_checkinteger(L, 4);
+  luaL_argcheck(L, done <= packed.length, 4, "past the end");
+  lt_piece rest = lt_piece_slice(packed, done, packed.length);
+  check(L, self, loaders[luaL_checkoption(L, 2, NULL, names)](&self->model, &rest, SLICE, &self->context));
+  if (rest.length == 0) return 0;
+  lua_pushinteger(L, (lua_Integer)(packed.length - rest.length));
   return 1;
-}
-
-/* Pushes both items of the pair on top of the stack. */
-static void unpack_pair(lua_State *L, const char *what, lua_Integer position) {
-  if (!lua_istable(L, -1) || lt_lua_length(L, -1) != 2)
-    lt_bind_raise(L, "%s %d is not a pair", what, (int)position);
-  lua_rawgeti(L, -1, 1);
-  lua_rawgeti(L, -2, 2);
-}
-
-static lt_status read_scored_token(lua_State *L, lt_tokenizer *self, lua_Integer position) {
-  unpack_pair(L, "the vocabulary's entry", position);
-  if (lua_type(L, -1) != LUA_TNUMBER)
-    lt_bind_raise(L, "the vocabulary's entry %d has no score", (int)position);
-  return lt_model_add_token(&self->model, position - 1, to_text(L, -2, "a token"), lua_tonumber(L, -1),
-                            &self->context);
-}
-
-static lt_status read_merge(lua_State *L, lt_tokenizer *self, lua_Integer position) {
-  if (lua_type(L, -1) != LUA_TSTRING) {
-    unpack_pair(L, "merge", position);
-    return lt_bpe_add_merge(&self->model, to_text(L, -2, "a merge's part"), to_text(L, -1, "a merge's part"),
-                            (int32_t)position, &self->context);
-  }
-  lt_piece merge = to_text(L, -1, "a merge");
-  const uint8_t *space = memchr(merge.bytes, ' ', merge.length);
-  if (!space) lt_bind_raise(L, "merge %d, '%s', is not two tokens and a space", (int)position, merge.bytes);
-  size_t at = (size_t)(space - merge.bytes);
-  return lt_bpe_add_merge(&self->model, lt_piece_slice(merge, 0, at),
-                          lt_piece_slice(merge, at + 1, merge.length), (int32_t)position, &self->context);
-}
-
-/* Takes (list, last position or nil), and gives the last position that it read, or nil at the end. */
-static int read_slice(lua_State *L, lt_status (*read)(lua_State *, lt_tokenizer *, lua_Integer)) {
-  lt_tokenizer *self = check_tokenizer(L);
-  luaL_checktype(L, 2, LUA_TTABLE);
-  lua_Integer done = luaL_optinteger(L, 3, 0), length = (lua_Integer)lt_lua_length(L, 2);
-  for (lua_Integer position = done + 1; position <= done + SLICE; position++) {
-    if (position > length) return 0;
-    lua_settop(L, 2);
-    lua_rawgeti(L, 2, position);
-    check(L, self, read(L, self, position));
-  }
-  lua_pushinteger(L, done + SLICE);
-  return 1;
-}
-
-static int add_scored_vocabulary(lua_State *L) {
-  return read_slice(L, read_scored_token);
-}
-
-static int add_merges(lua_State *L) {
-  lt_tokenizer *self = check_tokenizer(L);
-  check(L, self, lt_pair_map_reserve(&self->model.merges, lt_lua_length(L, 2), &self->context));
-  return read_slice(L, read_merge);
 }
 
 static void read_edit(lua_State *L, lt_tokenizer *self, lt_step *step) {
@@ -289,18 +234,9 @@ static int size(lua_State *L) {
 void lt_open_tokenizer(lua_State *L) {
   static const luaL_Reg functions[] = {{"tokenizer", new_tokenizer}, {NULL, NULL}};
   static const luaL_Reg methods[] = {
-      {"configure", configure},
-      {"add_vocabulary", add_vocabulary},
-      {"add_scored_vocabulary", add_scored_vocabulary},
-      {"add_merges", add_merges},
-      {"add_step", add_step},
-      {"add_token", add_token},
-      {"encode", encode},
-      {"decode", decode},
-      {"find", find_token},
-      {"token", token_text},
-      {"size", size},
-      {NULL, NULL},
+      {"configure", configure}, {"load", load},     {"add_step", add_step}, {"add_token", add_token},
+      {"encode", encode},       {"decode", decode}, {"find", find_token},   {"token", token_text},
+      {"size", size},           {NULL, NULL},
   };
   lt_lua_define_class(L, TOKENIZER, methods, close_tokenizer);
   lt_lua_set_functions(L, functions);

@@ -46,6 +46,7 @@ typedef struct {
   LT_LIST(lt_entry) entries; /* by id, added tokens included */
   lt_trie ids;
   double lowest_score;
+  int32_t last_rank;
   lt_pair_map merges; /* two ids to a rank and an id */
   lt_pair_map joints; /* the pairs of characters that some merge brings together */
 

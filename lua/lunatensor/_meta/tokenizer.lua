@@ -1,14 +1,12 @@
 ---@meta
---- The native tokenizer. The three bulk loaders take what their last call gave, and give nil at the end.
+--- The native tokenizer. src/bind/tokenizer.c describes the methods.
 
 ---@class lt.core
 local core = {}
 
 ---@class lt.NativeTokenizer
 ---@field configure fun(self, settings: table)
----@field add_vocabulary fun(self, ids: table<string, integer>, last: string?): string?
----@field add_scored_vocabulary fun(self, entries: table[], last: integer?): integer?
----@field add_merges fun(self, merges: any[], last: integer?): integer?
+---@field load fun(self, what: "ids"|"scores"|"merges", packed: string, done: integer): integer?
 ---@field add_step fun(self, step: lt.TextStep, decoding: boolean)
 ---@field add_token fun(self, token: table)
 ---@field encode fun(self, text: string, places: boolean?, split: boolean?, plain: string?): integer[], ...

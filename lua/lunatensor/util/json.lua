@@ -63,6 +63,7 @@ end
 ---@field keep_null? boolean null is `json.null` in objects too, where it is otherwise left out
 ---@field ordered? boolean remember the order of each object's keys
 ---@field unique_keys? boolean refuse a repeated key, whose last value otherwise wins
+---@field packed? table<string, true> keys, two levels down, whose contents come as a string (src/text/packed.h)
 ---@field first_line? integer the number, in messages, of the text's first line
 
 ---@param text string

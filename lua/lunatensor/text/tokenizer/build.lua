@@ -12,18 +12,22 @@ local tables = require("lunatensor.util.tables")
 local field, OFF = component.field, component.OFF
 
 local TEXT = check.default(check.string, "")
--- Unlike `check.list`, this does not walk a whole vocabulary.
-local LIST = check.kind("a list", function(v) return type(v) == "table" and (v[1] ~= nil or next(v) == nil) end)
 
-local function load_all(native, loader, entries)
-  local last
-  repeat
-    last = native[loader](native, entries, last)
+-- The vocabulary and the merges come packed (src/text/packed.h), and so begin with their bracket.
+local function opens_with(packed, bracket) return type(packed) == "string" and packed:sub(1, 1) == bracket end
+
+local function load_all(native, what, model, key)
+  local bracket = what == "ids" and "{" or "["
+  if not opens_with(model[key], bracket) then
+    errors.raise("%s: %s must be %s", model.type, key, bracket == "{" and "an object" or "a list")
+  end
+  ---@type integer?
+  local done = #bracket
+  while done do
+    done = native:load(what, model[key], done)
     jobs.pause()
-  until last == nil
+  end
 end
-
-local function load_vocabulary(model, native) load_all(native, "add_vocabulary", field(model, "vocab", check.table)) end
 
 local function unknown_id(model, native) return native:find(field(model, "unk_token", TEXT)) end
 
@@ -38,12 +42,12 @@ function models.BPE(model, native, settings)
   if settings.byte_fallback and settings.prefix .. settings.suffix ~= "" then
     errors.raise("BPE's byte_fallback is not supported together with a subword prefix or a word suffix")
   end
-  load_vocabulary(model, native)
+  load_all(native, "ids", model, "vocab")
   settings.unknown = unknown_id(model, native)
 end
 
 function models.WordLevel(model, native, settings)
-  load_vocabulary(model, native)
+  load_all(native, "ids", model, "vocab")
   settings.unknown = unknown_id(model, native)
 end
 
@@ -54,7 +58,7 @@ function models.WordPiece(model, native, settings)
 end
 
 function models.Unigram(model, native, settings)
-  load_all(native, "add_scored_vocabulary", field(model, "vocab", LIST))
+  load_all(native, "scores", model, "vocab")
   settings.byte_fallback = field(model, "byte_fallback", OFF)
   settings.unknown = model.unk_id ~= nil and field(model, "unk_id", check.count) or nil
   if (settings.unknown or -1) >= native:size() then
@@ -66,7 +70,7 @@ end
 local function model_type(model)
   if model.type ~= nil then return model.type end
   if model.merges then return "BPE" end
-  if type(model.vocab) == "table" and model.vocab[1] then return "Unigram" end
+  if opens_with(model.vocab, "[") then return "Unigram" end
   return model.max_input_chars_per_word and "WordPiece" or "WordLevel"
 end
 
@@ -78,7 +82,7 @@ local function load_model(native, definition, offsets)
   component.visit("model", model, nil, models, native, settings)
   if native:size() == 0 then errors.raise("the vocabulary is empty") end
   native:configure(settings)
-  if model.type == "BPE" then load_all(native, "add_merges", field(model, "merges", LIST)) end
+  if model.type == "BPE" then load_all(native, "merges", model, "merges") end
   return model.type
 end
 

@@ -148,7 +148,8 @@ local function identify(source, found, class, file)
     return
   end
   local contents = {}
-  found.label, found.definition = source:label(file), read_object(source, contents, file)
+  found.label, found.definition =
+    source:label(file), read_object(source, contents, file, { packed = { vocab = true, merges = true } })
   found.contents["tokenizer.json"] = contents[file]
   if class == nil and found.model_config.model_type == nil then found.family = families.guess(found.definition) end
 end
@@ -174,6 +175,7 @@ function folder.read(source, model_config, file)
   else
     read_old_files(source, found, config)
     add_old_tokens(found.definition, listed, specials)
+    old_files.pack(found.definition.model)
   end
   return found
 end

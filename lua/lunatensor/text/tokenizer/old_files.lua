@@ -92,4 +92,24 @@ function old_files.define(source, contents, family, config, tokens)
   return definition
 end
 
+--- Packs a model's vocabulary and merges, as reading tokenizer.json does (src/text/packed.h).
+---@param model table
+function old_files.pack(model)
+  local function packed(bracket, entries, pack_entry)
+    local parts = { bracket }
+    for key, value in (bracket == "[" and ipairs or pairs)(entries) do
+      parts[#parts + 1] = pack_entry(key, value)
+      if #parts % 1024 == 0 then jobs.pause() end
+    end
+    return table.concat(parts) .. "]"
+  end
+  model.vocab = packed(
+    "{",
+    model.vocab,
+    function(token, id) return string.pack("=c1s4c1d", "s", token, "n", type(id) == "number" and id or -1) end
+  )
+  model.merges = model.merges
+    and packed("[", model.merges, function(_, merge) return string.pack("=c1s4", "s", merge) end)
+end
+
 return old_files
