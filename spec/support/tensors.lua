@@ -13,11 +13,12 @@ function tensors.difference(actual, expected, tolerance)
   if lt.is_tensor(actual) then actual = actual:totable() end
   if lt.is_tensor(expected) then expected = expected:totable() end
   if type(actual) == "table" and type(expected) == "table" then
-    for _, keys in ipairs({ expected, actual }) do
-      for key in pairs(keys) do
-        local found = tensors.difference(actual[key], expected[key], tolerance)
-        if found then return "[" .. key .. "]" .. found end
-      end
+    for key, field in pairs(expected) do
+      local found = actual[key] ~= field and tensors.difference(actual[key], field, tolerance)
+      if found then return "[" .. key .. "]" .. found end
+    end
+    for key in pairs(actual) do
+      if expected[key] == nil then return "[" .. key .. "] should not be there" end
     end
     return nil
   end
