@@ -14,9 +14,11 @@ local function mlp() return lt.nn.Sequential(lt.nn.Linear(4, 8), lt.nn.LayerNorm
 describe("a graph", function()
   it("gives what eager code gives on random programs", function()
     local differential, folder = require("spec.support.differential"), scratch.folder()
+    local comparisons = 0
     for seed = 1, 40 do
-      assert.is_true(differential(seed, folder) > 0)
+      comparisons = comparisons + differential(seed, folder)
     end
+    assert.is_true(comparisons > 1000)
   end)
 
   it("holds parameters by reference, under their names", function()
@@ -44,7 +46,7 @@ describe("a graph", function()
       "argument1.y must be float32 [n = 2], not float32 [3]"
     )
     raises(function() graph({ x = x, y = x:to("int32") }, 2) end, "not int32 [2]")
-    raises(function() graph({ x = x }, 2) end, "argument1.y must be a tensor, not nil")
+    raises(function() graph({ x = x, y = 1 }, 2) end, "argument1.y must be a tensor, not 1")
     raises(function() graph({ x = x, y = lt.ones({ 2 }) }, 3) end, "argument2 is 3, not 2 as traced")
     raises(function() graph({ x = x, y = lt.ones({ 2 }), z = 1 }, 2) end, "other fields")
     close(x, { 0, 0 })
@@ -66,6 +68,15 @@ describe("a graph", function()
       y:copy_(old)
     end)(a, b)
     close({ a, b }, { { 2 }, { 1 } })
+  end)
+
+  it("doesn't overwrite a value that the same op reads in another order", function()
+    local function symmetric(x)
+      local y = x:softmax(1)
+      return y + y:transpose(1, 2)
+    end
+    local x = lt.randn({ 200, 200 })
+    close(lt.trace(symmetric, lt.input({ "n", "n" }))(x), symmetric(x))
   end)
 
   it("writes to an argument that is a strided view", function()

@@ -47,7 +47,7 @@ describe("a saved graph", function()
 
   it("keeps a weight's precision", function()
     local layer, x, folder = lt.nn.Linear(64, 16), lt.randn({ 2, 64 }), scratch.path()
-    require("lunatensor.tensor.packing").pack(layer.weight, "int8")
+    require("lunatensor.tensor.packing").pack(layer.weight, "int4")
     lt.trace(layer, lt.input({ "n", 64 })):save(folder)
     close(lt.load_graph(folder)(x), layer(x))
   end)
