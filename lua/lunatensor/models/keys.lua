@@ -37,12 +37,16 @@ end
 --- checkpoint's own. Heads, buffers and whole parts that the model lacks don't count.
 ---@param reader lt.TensorReader
 ---@param family lt.Family
+---@param names string[] of all the model's tensors
 ---@param backbone_names string[]
 ---@return string?
-function keys.stray(reader, family, backbone_names)
+function keys.stray(reader, family, names, backbone_names)
   local normalized, known, parts = keys.normalizer(family), {}, {}
+  for _, name in ipairs(names) do
+    known[normalized(name)] = true
+  end
   for _, name in ipairs(backbone_names) do
-    known[normalized(name)], parts[normalized(name):match("^[^.]*")] = true, true
+    parts[normalized(name):match("^[^.]*")] = true
   end
   for _, stored in ipairs(reader.names) do
     local name = normalized(stored)

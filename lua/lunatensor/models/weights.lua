@@ -76,11 +76,12 @@ local function bind(model, entry, reader, find)
 end
 
 local function check_strays(assembly, entries, reader)
-  local names = {}
+  local names, backbone_names = {}, {}
   for _, entry in ipairs(entries) do
-    if assembly.in_backbone[entry.tensor] then tables.extend(names, entry.names) end
+    tables.extend(names, entry.names)
+    backbone_names[#backbone_names + 1] = assembly.in_backbone[entry.tensor] and entry.names[1]
   end
-  local stray = keys.stray(reader, assembly.family, names)
+  local stray = keys.stray(reader, assembly.family, names, backbone_names)
   if stray then errors.raise("%s has the weight '%s', for which its config leaves no place", reader.label, stray) end
 end
 

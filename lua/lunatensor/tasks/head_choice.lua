@@ -71,7 +71,6 @@ local function relabel(caller, config, head, labels)
   end
   local names, old = label_names(caller, labels), configs.labels(config)
   local same = #names == #old and table.concat(names, "\0") == table.concat(old, "\0")
-  if not same and (#names == 1) ~= (#old == 1) then config.problem_type = nil end
   configs.set_labels(config, names)
   return not same
 end

@@ -65,6 +65,7 @@ local function load_weights(source, reader, family, config, options)
   local own = own_head(family, config, next(sentence_files) ~= nil)
   local head = options.head or own or head_choice.stored(family, config, find)
   local relabelled = head_choice.apply("load", family, config, head, options)
+  if relabelled then config.problem_type = nil end
   local parts = {
     pooler = find("pooler.dense.weight") or find("pooler.weight"),
     encoder_only = head == "base" and config.is_encoder_decoder and not find("decoder.final_layer_norm.weight"),

@@ -83,8 +83,11 @@ local function encode(self, given)
   return self.encoder(inputs.embed(tables.merge(given, { cache = false }), self.shared))
 end
 
+local function has_target(given) return given.decoder_input_ids or given.decoder_inputs_embeds end
+
+--- With nothing for the decoder, its result is the encoder's.
 function Backbone:forward(given)
-  if not self.decoder then return { last_hidden_state = encode(self, given) } end
+  if not (self.decoder and has_target(given)) then return { last_hidden_state = encode(self, given) } end
   local x, context = inputs.embed(given, self.shared, { causal = true, prefix = "decoder_" })
   local source = (given.input_ids or given.inputs_embeds or not context.cache) and encode(self, given) or nil
   local source_length = source and source:axis(2) or context.cache:source_length()
@@ -98,7 +101,8 @@ end
 --- A `prepare` that gives the decoder that input one step late, unless it has its own.
 local function decoder_reads(name)
   return function(given, config)
-    if given.decoder_input_ids or given.decoder_inputs_embeds or not given[name] then return given end
+    if has_target(given) then return given end
+    if not given[name] then errors.raise("model: the decoder needs decoder_input_ids, or %s to make them from", name) end
     local ids = assert(inputs.tensor(given, name, { "batch", "length" }, "integers")):to("int64")
     local first = create.full({ ids:axis(1), 1 }, config.decoder_start_token_id, "int64")
     local late = join.cat({ first, ids:slice(2, 1, ids:axis(2) - 1) }, 2)
@@ -126,11 +130,12 @@ local function derive(config, label)
   then
     configs.refuse(label, "relative_attention_max_distance", config.relative_attention_max_distance)
   end
+  -- It is saved, since loading may untie the output layer.
+  if config.scale_decoder_outputs == nil then config.scale_decoder_outputs = config.tie_word_embeddings end
   return {
     num_decoder_layers = config.num_layers,
     hidden_act = check.argument(label, "feed_forward_proj's activation", activation, activations.kind()),
     is_gated_act = gated ~= nil,
-    scale_decoder_outputs = config.tie_word_embeddings,
   }
 end
 
