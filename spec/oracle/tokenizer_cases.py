@@ -56,7 +56,7 @@ def random_texts(count, seed, added_tokens):
 def byte_offsets(text, encoding):
     """Each token's bytes, as Lua's string.sub takes them, and its word from 1, in one flat list."""
     before = [0, *itertools.accumulate(len(character.encode()) for character in text)]
-    triples = zip(encoding.offsets, encoding.word_ids)
+    triples = zip(encoding.offsets, encoding.word_ids, strict=True)
     return [number for (start, end), word in triples for number in (before[start] + 1, before[end], word + 1)]
 
 

@@ -25,14 +25,16 @@ static lt_span trim(const encoding *self, lt_piece token, lt_span span) {
   bool first = self->tokenizer->places.count == 0 || span.start == 0;
   bool kept = first && self->tokenizer->keep_first_space && start == lt_utf8_width(token.bytes[0]);
   if (start == end) return kept ? (lt_span){span.start, span.start} : (lt_span){span.end, span.end};
-  return (lt_span){kept ? span.start : token.origins[start].start, token.origins[end - 1].end};
+  return (lt_span){kept ? span.start : lt_piece_origin(token, start).start,
+                   lt_piece_origin(token, end - 1).end};
 }
 
 static lt_status emit(encoding *self, int32_t id, lt_piece token) {
   lt_tokenizer *tokenizer = self->tokenizer;
   LT_TRY(LT_PUSH(tokenizer->ids, id, self->context));
   if (!self->options.places) return LT_OK;
-  lt_token_place place = {{token.origins[0].start, token.origins[token.length - 1].end}, self->word};
+  lt_token_place place = {{lt_piece_origin(token, 0).start, lt_piece_origin(token, token.length - 1).end},
+                          self->word};
   if (tokenizer->trim_offsets && lt_utf8_valid_prefix(token.bytes, token.length) == token.length)
     place.span = trim(self, token, place.span);
   return LT_PUSH(tokenizer->places, place, self->context);
@@ -40,7 +42,7 @@ static lt_status emit(encoding *self, int32_t id, lt_piece token) {
 
 static bool must_stay_plain(const encoding *self, lt_piece token) {
   return self->options.split_special_tokens ||
-         (self->options.plain && self->options.plain[token.origins->start]);
+         (self->options.plain && self->options.plain[lt_piece_origin(token, 0).start]);
 }
 
 /* The model can spell a special token too, as T5's does `</s>`. */
@@ -170,7 +172,7 @@ static lt_status run_steps(encoding *self, size_t first, lt_piece piece) {
     case LT_STEP_ADDED_TOKENS: return take_added_tokens(self, index, &tokenizer->as_typed, piece);
     case LT_STEP_NORMALIZED_TOKENS: return take_added_tokens(self, index, &tokenizer->normalized, piece);
     case LT_STEP_EDIT:
-      if (step->scope != LT_FIRST || piece.origins->start == 0)
+      if (step->scope != LT_FIRST || lt_piece_origin(piece, 0).start == 0)
         LT_TRY(lt_step_edit(step, &piece, self->context));
       break;
     default: break;

@@ -31,7 +31,7 @@ static const constant *constant_at(const lt_json_reader *reader, size_t at) {
 /* Whether an escape from \uD800 to \uDFFF stands there, with one of `digits` after the D. */
 static bool surrogate_at(const lt_json_reader *reader, size_t at, const char *digits) {
   if (at + 6 > reader->length || !(has_at(reader, at, "\\ud") || has_at(reader, at, "\\uD"))) return false;
-  return memchr(digits, reader->text[at + 3], strlen(digits)) != NULL;
+  return reader->text[at + 3] != 0 && strchr(digits, reader->text[at + 3]);
 }
 
 /* The length of the escape there, or 0 for half of a surrogate pair. */

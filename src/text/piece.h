@@ -28,6 +28,11 @@ static inline lt_piece lt_piece_slice(lt_piece piece, size_t start, size_t end) 
   return (lt_piece){piece.bytes + start, end - start, piece.origins ? piece.origins + start : NULL};
 }
 
+/* Where a byte came from; nowhere if origins are not kept. */
+static inline lt_span lt_piece_origin(lt_piece piece, size_t at) {
+  return piece.origins ? piece.origins[at] : (lt_span){0};
+}
+
 static inline bool lt_piece_starts_with(lt_piece piece, lt_piece prefix) {
   return piece.length >= prefix.length && memcmp(piece.bytes, prefix.bytes, prefix.length) == 0;
 }

@@ -16,7 +16,7 @@ local tensorizers = {}
 ---@class lt.Tensorizer
 ---@field tokenizer? lt.Tokenizer
 ---@field settings lt.TensorizerSettings
----@overload fun(rows: lt.Row[], options?: lt.TensorizerOptions): lt.Batch
+---@operator call: lt.Batch
 local Tensorizer = { __name = "tensorizer" }
 Tensorizer.__index = Tensorizer
 

@@ -51,6 +51,7 @@ local function read_merges(source, contents, family)
       merges[#merges + 1] = left .. " " .. right
     end
   end)
+  if #merges == 0 then errors.raise("%s has no merges: it may have been cut short", source:label("merges.txt")) end
   return { type = "BPE", vocab = vocab, merges = merges }
 end
 
