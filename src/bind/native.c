@@ -83,7 +83,7 @@ static int span(lua_State *L) {
   lt_error error;
   lt_bind_check(L, lt_tensor_extent(tensor, &bytes, &error), &error);
   lua_pushinteger(L, (lua_Integer)(uintptr_t)tensor->data);
-  lua_pushinteger(L, (lua_Integer)((uintptr_t)tensor->data + bytes));
+  lua_pushinteger(L, (lua_Integer)(uintptr_t)tensor->data + (lua_Integer)bytes);
   return 2;
 }
 

@@ -78,11 +78,13 @@ end
 
 --- Whether a program can use the tensor's memory as it is.
 local function is_direct(x, written)
-  if x._placement and x._placement.partial then return false end
-  for _, part in ipairs(x._pieces or { x }) do
-    if part._strides or (written and part._packing) then return false end
+  if not x._pieces then
+    return not (x._strides or (written and (x._packing or (x._base and (x._base._pieces or x._base._packing)))))
   end
-  return not (written and x._base and (x._base._pieces or x._base._packing))
+  for _, piece in ipairs(x._pieces) do
+    if piece._strides or (written and piece._packing) then return false end
+  end
+  return not (x._placement.partial or (written and x._base))
 end
 
 local function run(graph, callable, binding)
@@ -125,11 +127,12 @@ end
 function call.bound(graph, binding)
   local callable = callable_of(graph)
   local outputs = scope.current().overlay and inline(callable.graph, binding) or run(graph, callable, binding)
-  local leaves = tables.map(graph._results.leaves, function(leaf)
+  local leaves = {}
+  for i, leaf in ipairs(graph._results.leaves) do
     local source = callable.sources[leaf.position]
-    if not source then return size.wrap(expression.substitute(leaf.dim, binding.value_of)) end
-    return source.tensor or binding.inputs[source.input] or outputs[source.output]
-  end)
+    leaves[i] = source and (source.tensor or binding.inputs[source.input] or outputs[source.output])
+      or size.wrap(expression.substitute(leaf.dim, binding.value_of))
+  end
   local results = tree.build(graph._results.skeleton, leaves)
   return table.unpack(results, 1, results.n)
 end

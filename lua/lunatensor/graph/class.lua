@@ -70,8 +70,8 @@ local FIELDS = {
 ---@param source? lt.Graph
 ---@return lt.Graph
 function class.new(fields, source)
-  for _, name in ipairs(source and FIELDS or {}) do
-    if fields[name] == nil then fields[name] = source[name] end
+  for _, name in ipairs(FIELDS) do
+    if source and fields[name] == nil then fields[name] = source[name] end
   end
   return setmetatable(fields, Graph)
 end

@@ -10,7 +10,7 @@ local tables = require("lunatensor.util.tables")
 
 require("lunatensor.graph")
 
----@class lt.Compiled
+---@class lt.Compiled: table
 ---@field trace_count integer how often it has traced
 ---@field reasons string[] why it traced, for the latest times after the first
 ---@field package f function
@@ -36,7 +36,7 @@ local function trace(f, arguments)
   while true do
     local graph = record.call(f, arguments, { held = held })
     local binding, problem = guards.bind(graph, arguments)
-    if not binding then errors.raise("compile: the function's own trace doesn't fit its call: %s", problem) end
+    if not binding then return errors.raise("compile: the function's own trace doesn't fit its call: %s", problem) end
     local aliases = guards.aliases(graph, binding)
     if not aliases then return graph, binding end
     held = tables.merge(held, aliases)
@@ -50,7 +50,7 @@ function Compiled:__call(...)
   for i, entry in ipairs(entries) do
     local binding, problem = bind(entry, arguments, current.stream)
     if binding then
-      table.insert(entries, 1, table.remove(entries, i))
+      if i > 1 then table.insert(entries, 1, table.remove(entries, i)) end
       return call.bound(entry.graph, binding)
     end
     reason = reason or problem

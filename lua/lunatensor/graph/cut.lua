@@ -89,7 +89,7 @@ end
 
 local function forward_graph(trace, joint, saved)
   local graph, tensors, nodes, written = joint.graph, {}, {}, written_nodes(joint.graph)
-  replay.guards(trace, graph)
+  replay.guards(trace, graph.guards)
   local inputs = leaves_of(
     graph._arguments,
     graph.inputs,
@@ -114,7 +114,7 @@ local function forward_graph(trace, joint, saved)
   )
   local values, results = record.results(trace, table.pack(outputs, kept, sizes_of(joint)))
   local arguments = record.arguments(trace, table.pack(inputs))
-  replay.writes(trace, graph, tensors)
+  replay.writes(trace, graph.writes, tensors)
   return trace:finish({ outputs = values, _arguments = arguments, _results = results })
 end
 
@@ -151,7 +151,7 @@ end
 
 local function backward_graph(trace, joint, saved)
   local graph, tensors, is_saved = joint.graph, {}, {}
-  replay.guards(trace, graph)
+  replay.guards(trace, graph.guards)
   local function input(value) return new_input(trace, tensors, value) end
   local kept = tables.map(saved, input)
   local seeds = leaves_of(graph._arguments, graph.inputs, joint.input_count + 1, nil, input)

@@ -65,7 +65,7 @@ local function add_backward(trace, graph, tape)
   local grads = tape:gradients(roots, seeds, watched)
   local arguments = record.arguments(trace, table.pack(listed(graph._arguments, graph.inputs, tensors), seeds))
   local values, results = record.results(trace, table.pack(outputs, grads))
-  replay.writes(trace, graph, tensors)
+  replay.writes(trace, graph.writes, tensors)
   return trace:finish({ outputs = values, _arguments = arguments, _results = results }),
     in_forward,
     {
@@ -81,7 +81,7 @@ end
 ---@return lt.Joint
 return function(graph, recompute)
   local trace = Trace.new(graph)
-  replay.guards(trace, graph)
+  replay.guards(trace, graph.guards)
   local joint, in_forward, descriptor = trace:recording(add_backward, trace, graph, Tape.new(recompute))
   joint._uses_identity = graph._uses_identity -- The gradients are for each input by itself, whatever is passed for it.
   return {

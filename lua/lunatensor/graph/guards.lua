@@ -86,8 +86,8 @@ local found_current = setmetatable({}, { __mode = "k" })
 ---@param graph lt.Graph
 ---@return string?
 function guards.outdated(graph)
-  for _, dependency in ipairs(scope.current().trace and graph._dependencies or {}) do
-    scope.depend(dependency.state, dependency.key)
+  for i = 1, scope.current().trace and #graph._dependencies or 0 do
+    scope.depend(graph._dependencies[i].state, graph._dependencies[i].key)
   end
   if found_current[graph] == scope.changes then return nil end
   local problem = find_change(graph)
@@ -98,8 +98,9 @@ end
 local function bind_size(binding, expected, actual)
   local sizes, symbol = binding.sizes, expression.as_symbol(expected)
   if not symbol then return dims.require_equal(expression.substitute(expected, binding.value_of), actual) end
-  sizes[symbol] = sizes[symbol] or actual
-  return dims.require_equal(sizes[symbol], actual)
+  if sizes[symbol] then return dims.require_equal(sizes[symbol], actual) end
+  sizes[symbol] = actual
+  return true
 end
 
 local function expected_text(sizes, shape)

@@ -59,7 +59,7 @@ function graphs.trace(subject, ...)
   local module, names = protocol.of(subject), NAMES.accept((...))
   if not (module and names and #names > 0) then return record.call(subject, table.pack(...), {}) end
   local options = check.options("trace", select(2, ...) or nil, { leaves = NAMES })
-  local paths = options.leaves and leaf_paths(subject, options.leaves)
+  local paths = options.leaves and leaf_paths(subject --[[@as table]], options.leaves)
   return leaves.collapse(record.call(subject, table.pack(module.inputs(subject, names)), { loose = true }), paths)
 end
 

@@ -25,6 +25,7 @@ local tables = require("lunatensor.util.tables")
 
 local expect = codec.expect
 
+---@return any
 local function refuse(format, ...) error(format:format(...), 0) end
 
 local Loader = {}
@@ -90,8 +91,8 @@ function Loader:node(entry)
   local name = expect(entry.name, "string", "'name'")
   self.place = self.place .. " (" .. name .. ")"
   if self.tensors[name] then refuse("an earlier node has that name") end
-  scope.current().origin =
-    { op = entry.op, name = name, module = entry.module and expect(entry.module, "string", "'module'") }
+  local current = scope.current() --[[@as table]]
+  current.origin = { op = entry.op, name = name, module = entry.module and expect(entry.module, "string", "'module'") }
   for i, output in ipairs(self:outputs_of(entry)) do
     shapes.validate("its result", shapes.sizes("its result", output._shape))
     self.tensors[i == 1 and name or name .. "#" .. i] = output
@@ -148,7 +149,7 @@ function Loader:graph(document)
   local trace = self.trace
   self.decode, trace.uses_identity =
     codec.decoder(self:each(document.symbols, "symbol", symbol)), document.uses_identity
-  replay.guards(trace, { guards = self:each(document.guards, "guard", self.guard) })
+  replay.guards(trace, self:each(document.guards, "guard", self.guard))
   self:each(document.nodes, "node", self.node)
   local writes = self:each(document.writes, "write", self.write)
   self.place = "the outputs"
@@ -159,7 +160,7 @@ function Loader:graph(document)
   local arguments, results =
     self:signature(document.arguments, "argument", trace.inputs), self:signature(document.results, "result", outputs)
   self.place = nil
-  replay.writes(trace, { writes = writes }, self.tensors)
+  replay.writes(trace, writes, self.tensors)
   return trace:finish({ outputs = outputs, _arguments = arguments, _results = results })
 end
 
@@ -189,6 +190,8 @@ return function(folder)
   local stored = scope.outside(safetensors.load, files.join(folder, save.TENSORS))
   local loader = setmetatable({ trace = Trace.new(), stored = stored, tensors = {} }, Loader)
   local ok, result = pcall(build, loader, document)
-  if ok then return result end
-  return errors.raise("load_graph: %s: %s%s", path, loader.place and loader.place .. ": " or "", errors.cause(result))
+  if not ok then
+    errors.raise("load_graph: %s: %s%s", path, loader.place and loader.place .. ": " or "", errors.cause(result))
+  end
+  return result
 end

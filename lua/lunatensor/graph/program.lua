@@ -6,6 +6,7 @@ local eager = require("lunatensor.tensor.eager")
 local encode = require("lunatensor.graph.encode")
 local errors = require("lunatensor.util.errors")
 local execute = require("lunatensor.tensor.execute")
+local expression = require("lunatensor.tensor.expression")
 local guards = require("lunatensor.graph.guards")
 local lower = require("lunatensor.graph.lower")
 local ops = require("lunatensor.tensor.ops")
@@ -31,6 +32,7 @@ local tables = require("lunatensor.util.tables")
 ---@field private inputs lt.Layout[]
 ---@field private results lt.Operand[]
 ---@field private forms table[]
+---@field private gives_pieces? boolean
 local Program = {}
 Program.__index = Program
 
@@ -72,7 +74,7 @@ end
 ---@private
 function Program:assemble(graph, source)
   local trace = Trace.new()
-  replay.guards(trace, graph)
+  replay.guards(trace, graph.guards)
   local listing = trace:recording(lower, graph)
   local instructions, regions = plan(listing)
   local externals = tables.map(listing.held, function(held) return held.buffer end)
@@ -99,13 +101,19 @@ function Program.new(graph, inputs)
   local before = {}
   for _, node in ipairs(cleaned.nodes) do
     local x = node.tensor
-    for _, part in ipairs(x and (x._pieces or { x }) or {}) do
-      self.whole[x], before[part] = x._placement or false, part._native
+    if x then
+      self.whole[x] = x._placement or false
+      for _, part in ipairs(x._pieces or { x }) do
+        before[part] = part._native
+      end
     end
   end
   local sharded, forms = shard(cleaned, inputs)
   self:assemble(passes.fuse(sharded), cleaned)
   self.forms = forms
+  for _, form in ipairs(forms) do
+    self.gives_pieces = self.gives_pieces or form.placement ~= nil
+  end
   for i, x in ipairs(self.held) do
     self.memory[i] = before[x]
   end
@@ -131,8 +139,8 @@ end
 
 local function held_alike(x, expected)
   if x._packing ~= expected._packing or not placement.same(x._placement, expected._placement) then return false end
-  for slot, piece in ipairs(x._pieces or {}) do
-    if piece._packing ~= expected._pieces[slot]._packing then return false end
+  for slot = 1, x._pieces and #x._pieces or 0 do
+    if x._pieces[slot]._packing ~= expected._pieces[slot]._packing then return false end
   end
   return true
 end
@@ -158,7 +166,7 @@ function Program:gather_results(pieces, binding)
     local count = form.placement and #form.placement.group.ranks or 1
     taken = taken + count
     if not form.placement then return pieces[taken] end
-    local shape = replay.substitute(form.shape, binding.value_of)
+    local shape = expression.substitute_all(form.shape, binding.value_of)
     return sharding.wrap(tables.slice(pieces, taken - count + 1, taken), form.placement, shape)
   end)
 end
@@ -172,16 +180,16 @@ function Program:run(inputs, binding)
   if problem then errors.raise("graph: %s", problem) end
   local natives, results = {}, {}
   for _, x in ipairs(inputs) do
-    for _, part in ipairs(x._pieces or { x }) do
-      natives[#natives + 1] = part._native
+    for slot = 1, x._pieces and #x._pieces or 1 do
+      natives[#natives + 1] = (x._pieces and x._pieces[slot] or x)._native
     end
   end
   for i, result in ipairs(self.results) do
-    results[i] = eager:allocate(replay.substitute(result._shape, binding.value_of), result._dtype)
+    results[i] = eager:allocate(expression.substitute_all(result._shape, binding.value_of), result._dtype)
     natives[#natives + 1] = results[i]._native
   end
   execute(self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives), self.labels)
-  return self:gather_results(results, binding)
+  return self.gives_pieces and self:gather_results(results, binding) or results
 end
 
 return Program

@@ -106,7 +106,7 @@ end
 
 local function check_unchanged(skeleton, arguments, stand_ins)
   local after = {}
-  local changed = tree.match(skeleton, arguments, after)
+  local changed = tree.match(skeleton, arguments, after) ~= nil
   for i, leaf in ipairs(stand_ins) do
     changed = changed or not rawequal(after[i], leaf)
   end

@@ -80,10 +80,10 @@ function replay.early(value, tensors) return tensors[value] or views.read(scope.
 
 --- Gives a trace the guards of a graph, but for those that the substitution has settled.
 ---@param trace lt.Trace
----@param graph lt.Graph
+---@param list lt.Guard[]
 ---@param value_of? fun(symbol: lt.Atom): lt.Dim?
-function replay.guards(trace, graph, value_of)
-  for _, guard in ipairs(graph.guards) do
+function replay.guards(trace, list, value_of)
+  for _, guard in ipairs(list) do
     local left, right = replay.substitute(guard.left, value_of), replay.substitute(guard.right, value_of)
     if type(left - right) ~= "number" then
       trace:guard(left, guard.relation, right, guard.where)
@@ -100,10 +100,10 @@ end
 
 --- Makes the graph's writes in a new trace, without nodes of their own.
 ---@param trace lt.Trace
----@param graph lt.Graph
+---@param writes { target: lt.Value, value: lt.Value }[]
 ---@param tensors table<lt.Value, lt.Tensor>
-function replay.writes(trace, graph, tensors)
-  for _, write in ipairs(graph.writes) do
+function replay.writes(trace, writes, tensors)
+  for _, write in ipairs(writes) do
     local target = tensors[write.target]
     if not trace.overlay.values[target] then table.insert(trace.overlay.bases, target) end
     trace.overlay.values[target] = tensors[write.value]
@@ -137,11 +137,11 @@ end
 function replay.rebuild(graph, visit, value_of)
   local trace = Trace.new(graph)
   return trace:recording(function()
-    replay.guards(trace, graph, value_of)
+    replay.guards(trace, graph.guards, value_of)
     local tensors = replay.inputs(trace, graph, value_of)
     replay.nodes(graph.nodes, tensors, value_of, visit)
     local outputs = tables.map(graph.outputs, function(value) return trace:value_of(tensors[value]) end)
-    replay.writes(trace, graph, tensors)
+    replay.writes(trace, graph.writes, tensors)
     local arguments, results = with_sizes(graph._arguments, value_of), with_sizes(graph._results, value_of)
     return trace:finish({ outputs = outputs, _arguments = arguments, _results = results })
   end)

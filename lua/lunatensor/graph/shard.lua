@@ -47,7 +47,7 @@ return function(graph, inputs)
   local trace, value_of = Trace.new(graph), sharded_sizes(graph, inputs)
   trace.expands = true
   return trace:recording(function()
-    replay.guards(trace, graph, value_of)
+    replay.guards(trace, graph.guards, value_of)
     local tensors, outputs, forms = {}, {}, {}
     for i, input in ipairs(graph.inputs) do
       tensors[input] = add_input(trace, input.name, replay.substitute(input.shape, value_of), inputs[i])
@@ -59,7 +59,7 @@ return function(graph, inputs)
       forms[i] = { shape = x._shape, placement = x._placement }
       tables.extend(outputs, tables.map(x._pieces or { x }, function(piece) return piece._value end))
     end
-    replay.writes(trace, graph, tensors)
+    replay.writes(trace, graph.writes, tensors)
     return trace:finish({ outputs = outputs }), forms
   end)
 end

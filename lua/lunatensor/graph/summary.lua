@@ -73,7 +73,7 @@ end
 local function layout_of(value) return value and { _shape = value.shape, _dtype = value.dtype } end
 
 local function bytes_held(x)
-  local bytes = 0
+  local bytes = 0 ---@type lt.Dim
   for _, part in ipairs(x._pieces or { x }) do
     bytes = bytes + (part._packing and part._packing.bytes or shapes.count(part._shape) * dtypes.bytes[part._dtype])
   end

@@ -9,11 +9,14 @@ local dims = {}
 
 local function example_of(symbol) return symbol.example end
 
-local function example(size) return expression.substitute(size, example_of) end
+---@return integer
+local function example(size)
+  return expression.substitute(size, example_of) --[[@as integer]]
+end
 
 local function guard(left, relation, right)
   local trace = scope.current().trace
-  if not trace then errors.raise("a size from a trace is used outside that trace") end
+  if not trace then return errors.raise("a size from a trace is used outside that trace") end
   trace:guard(left, relation, right)
 end
 
@@ -110,7 +113,7 @@ function dims.pin(size)
     end
     guard(symbol, "==", atom.example)
   end
-  return example(size) --[[@as integer]]
+  return example(size)
 end
 
 --- A size for a message: the traced call's number, or the axis's name if there is no such call.

@@ -16,6 +16,7 @@ local errors = require("lunatensor.util.errors")
 ---@class lt.Expression
 ---@field terms { coefficient: integer, atoms: lt.Atom[], key: string }[]
 ---@field key string
+---@field symbol? lt.Atom if it is nothing more than that
 ---@operator add(lt.Dim): lt.Dim
 ---@operator sub(lt.Dim): lt.Dim
 ---@operator mul(lt.Dim): lt.Dim
@@ -69,8 +70,13 @@ local function sum_of(terms)
     keys[i] = term.coefficient .. ":" .. term.key
   end
   local key = table.concat(keys, "+")
-  local sum = interned[key] or setmetatable({ terms = merged, key = key }, Expression)
-  interned[key] = sum
+  local sum = interned[key]
+  if not sum then
+    local atom = #merged == 1 and merged[1].coefficient == 1 and #merged[1].atoms == 1 and merged[1].atoms[1]
+    local symbol = atom and atom.kind == "symbol" and atom or nil
+    sum = setmetatable({ terms = merged, key = key, symbol = symbol }, Expression)
+    interned[key] = sum
+  end
   return sum
 end
 
@@ -131,12 +137,7 @@ end
 --- The symbol that a size is, if it is nothing more.
 ---@param size lt.Dim
 ---@return lt.Atom?
-function expression.as_symbol(size)
-  local term = type(size) ~= "number" and #size.terms == 1 and size.terms[1]
-  if term and term.coefficient == 1 and #term.atoms == 1 and term.atoms[1].kind == "symbol" then
-    return term.atoms[1]
-  end
-end
+function expression.as_symbol(size) return type(size) ~= "number" and size.symbol or nil end
 
 --- Whether it is 0 or more for all values of its symbols, as far as its form shows.
 ---@param size lt.Dim
@@ -225,9 +226,10 @@ end
 ---@return lt.Dim
 function expression.substitute(size, value_of)
   if type(size) == "number" then return size end
-  local terms, sum = size.terms, 0
+  if size.symbol then return value_of(size.symbol) or size end
+  local terms, sum = size.terms, 0 ---@type table[], lt.Dim
   for i = 1, #terms do
-    local product, atoms = terms[i].coefficient, terms[i].atoms
+    local product, atoms = terms[i].coefficient, terms[i].atoms ---@type lt.Dim, lt.Atom[]
     for j = 1, #atoms do
       local atom = atoms[j]
       local factor
@@ -235,13 +237,25 @@ function expression.substitute(size, value_of)
         factor = value_of(atom) or of_atom(atom)
       else
         local left, right = expression.substitute(atom.left, value_of), expression.substitute(atom.right, value_of)
-        factor = expression.combine(atom.kind, left, right)
+        factor = expression.combine(atom.kind --[[@as "div"]], left, right)
       end
       product = (type(product) == "number" and type(factor) == "number") and times(product, factor) or product * factor
     end
     sum = sum + product
   end
   return sum
+end
+
+--- The same for each size of a list.
+---@param sizes lt.Dim[]
+---@param value_of fun(symbol: lt.Atom): lt.Dim?
+---@return lt.Dim[]
+function expression.substitute_all(sizes, value_of)
+  local values = {}
+  for i = 1, #sizes do
+    values[i] = expression.substitute(sizes[i], value_of)
+  end
+  return values
 end
 
 --- The symbols in a size, each once, as expressions.

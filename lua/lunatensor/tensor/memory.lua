@@ -21,6 +21,11 @@ local Tensor = class.Tensor
 
 local memory = {}
 
+---@return integer
+local function byte_count(shape, dtype)
+  return shapes.count(shape) * dtypes.bytes[dtype] --[[@as integer]]
+end
+
 local DTYPE = check.default(dtypes.kind, "float32")
 local CHUNK = 2 ^ 20
 
@@ -81,7 +86,7 @@ end
 ---@param dtype lt.Dtype
 ---@return lt.Tensor
 function memory.from_string(text, offset, shape, dtype)
-  local x, bytes = eager:allocate(shape, dtype), shapes.count(shape) * dtypes.bytes[dtype]
+  local x, bytes = eager:allocate(shape, dtype), byte_count(shape, dtype)
   for done = 0, bytes - 1, CHUNK do
     x._native:write_bytes(done, text, offset + done, math.min(CHUNK, bytes - done))
     jobs.pause()
@@ -98,7 +103,7 @@ function memory.from_bytes(bytes, shape, dtype)
   check.argument("from_bytes", "the bytes", bytes, check.string)
   dtype = check.argument("from_bytes", "the dtype", dtype, DTYPE)
   shape = tables.map(shapes.argument("from_bytes", shape), dims.pin)
-  local needed = shapes.count(shape) * dtypes.bytes[dtype]
+  local needed = byte_count(shape, dtype)
   if #bytes ~= needed then
     errors.raise("from_bytes: %s %s takes %d bytes, not %d", dtype, shapes.text(shape), needed, #bytes)
   end
@@ -119,9 +124,11 @@ function memory.map(path) return core.map_file(path) end
 ---@return lt.Tensor
 function memory.from_mapping(mapping, offset, shape, dtype)
   if offset % dtypes.bytes[dtype] ~= 0 then
-    local count = { shapes.count(shape) * dtypes.bytes[dtype] }
+    local count = { byte_count(shape, dtype) }
     local bytes = class.new({ _shape = count, _dtype = "uint8", _native = mapping:view("uint8", count, nil, offset) })
-    mapping, offset = eager:copy(bytes, eager:allocate(count, "uint8"))._native, 0
+    local aligned = eager:allocate(count, "uint8")
+    eager:copy(bytes, aligned)
+    mapping, offset = aligned._native, 0
     bytes._native:release_pages()
   end
   return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
@@ -178,7 +185,7 @@ end
 ---@param write fun(bytes: string)
 function memory.write_bytes(x, write)
   local native = memory.readable("to_bytes", x)
-  for done = 0, shapes.count(x._shape) * dtypes.bytes[x._dtype] - 1, CHUNK do
+  for done = 0, byte_count(x._shape, x._dtype) - 1, CHUNK do
     write(native:read_bytes(done, CHUNK))
     jobs.pause()
   end
@@ -186,9 +193,7 @@ end
 
 --- The elements' bytes: little-endian, in row-major order.
 ---@return string
-function Tensor:to_bytes()
-  return memory.readable("to_bytes", self):read_bytes(0, shapes.count(self._shape) * dtypes.bytes[self._dtype])
-end
+function Tensor:to_bytes() return memory.readable("to_bytes", self):read_bytes(0, byte_count(self._shape, self._dtype)) end
 
 --- Lets go of its memory now. The tensor and its views can no longer be used.
 function Tensor:close()

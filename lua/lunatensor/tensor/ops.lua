@@ -33,7 +33,7 @@
 ---@field packed? table<integer, true> inputs that `lower` takes in a packed layout; others are unpacked for it
 ---@field unread? table<integer, true> inputs of which only the shape and placement matter
 ---@field flops? fun(attributes: table, ...: lt.Layout|false): lt.Dim for summaries
----@field private? boolean made by passes: never saved, and never differentiated
+---@field ["private"]? boolean made by passes: never saved, and never differentiated
 ---@field collective? boolean passes must not reorder or drop it
 ---
 --- A view has this in place of `lower`. It returns the result's strides and offset, or nil if there are none.

@@ -1,5 +1,7 @@
 --- Rules that many ops share.
 
+local tables = require("lunatensor.util.tables")
+
 local rules = {}
 
 --- A shape rule: one output like the first input.
@@ -27,18 +29,18 @@ end
 ---@return lt.ShardRule
 function rules.elementwise(_, ...)
   local rank, wide, inputs = 0, {}, {}
-  for _, x in ipairs({ ... }) do
-    for axis = 1, x and #x._shape or 0 do
-      rank = math.max(rank, #x._shape)
-      wide[#x._shape - axis] = wide[#x._shape - axis] or x._shape[axis] ~= 1
+  local all = tables.map({ ... }, function(x) return x and x._shape or {} end)
+  for _, shape in ipairs(all) do
+    rank = math.max(rank, #shape)
+    for axis, size in ipairs(shape) do
+      wide[#shape - axis] = wide[#shape - axis] or size ~= 1
     end
   end
-  for i, x in ipairs({ ... }) do
-    inputs[i] = {}
-    for axis = 1, x and #x._shape or 0 do
-      local stretched = x._shape[axis] == 1 and wide[#x._shape - axis]
-      inputs[i][axis] = not stretched and rank - #x._shape + axis
-    end
+  for i, shape in ipairs(all) do
+    inputs[i] = tables.map(shape, function(size, axis)
+      local stretched = size == 1 and wide[#shape - axis]
+      return not stretched and rank - #shape + axis
+    end)
   end
   return { inputs = inputs, outputs = { rules.labels(rank) } }
 end

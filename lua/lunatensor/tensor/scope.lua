@@ -35,7 +35,7 @@ end
 
 --- Calls `body(...)` with some fields of the scope set; false clears one. They are restored even if it raises.
 ---@param fields table
----@param body function
+---@param body function|lt.Op
 ---@param ... any
 ---@return any ...
 function scope.with(fields, body, ...)
@@ -43,7 +43,7 @@ function scope.with(fields, body, ...)
   for name, value in pairs(fields) do
     before[name], current[name] = current[name], value or nil
   end
-  return errors.finally(body, function()
+  return errors.finally(body --[[@as function]], function()
     for name in pairs(fields) do
       current[name] = before[name]
     end
@@ -51,7 +51,7 @@ function scope.with(fields, body, ...)
 end
 
 --- Calls `body(...)` eagerly, outside any trace or tape: for work such as making a parameter or a constant.
----@param body function
+---@param body function|lt.Op
 ---@param ... any
 ---@return any ...
 function scope.outside(body, ...)

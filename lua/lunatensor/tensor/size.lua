@@ -14,6 +14,7 @@ local ops = require("lunatensor.tensor.ops")
 ---@operator div(lt.Size|number): lt.Tensor
 ---@operator pow(lt.Size|number): lt.Tensor
 ---@operator unm: lt.Size
+---@field [string] any
 local Size = { __name = "size" }
 Size.__index = Size
 

@@ -101,14 +101,15 @@ function tree.match(skeleton, value, leaves, loosely)
     local before, now = errors.describe(skeleton.value), errors.describe(value)
     return {}, before == now and "is not the one that was traced" or ("is %s, not %s as traced"):format(now, before)
   end
-  if type(value) ~= "table" or tree.is_leaf(value) then
+  local metatable = getmetatable(value)
+  if type(value) ~= "table" or (metatable and tree.is_leaf(value)) then
     return {}, "is " .. errors.describe(value) .. ", not a table"
   end
   for i = 1, #keys do
     local path, problem = tree.match(skeleton.children[i], rawget(value, keys[i]), leaves, loosely)
     if path then return within(keys[i], path, problem) end
   end
-  local same_class = skeleton.metatable == false or getmetatable(value) == skeleton.metatable
+  local same_class = skeleton.metatable == false or metatable == skeleton.metatable
   if not loosely and not (same_class and count_keys(value) == #keys) then
     return {}, "has other fields than were traced"
   end
