@@ -61,8 +61,14 @@ end
 -- Moses's rules for English, less its lists of abbreviations: an ellipsis, a clitic, initials, a word, a sign.
 local MOSES_WORDS = [[\.{2,}|(?:(?<=\p{L})'(?=\p{L})|(?<=\p{N})'(?=s))[\w-]+|(?:\p{L}\.){2,}(?!\w)|]]
   .. [[(?:[\p{L}\p{N}\p{M}-]++|(?<=\p{N}),(?=\p{N})|\.(?=[\p{L}\p{N}]))++|\S]]
-local MOSES_PUNCTUATION =
-  { { "[“”„«»]", '"' }, { "[‘’‚`´]", "'" }, { "…", "..." }, { "–", "-" }, { "—", " - " } }
+local MOSES_PUNCTUATION = {
+  { "[“”„«»]", '"' },
+  { "[‘’‚`´]", "'" },
+  { "''", '"' },
+  { "…", "..." },
+  { "–", "-" },
+  { "—", " - " },
+}
 
 local function define_xlm(model, config, named)
   model.end_of_word_suffix, model.unk_token = "</w>", named("unk")[1]

@@ -67,6 +67,7 @@ function regex.translate(source)
     if not part then
       errors.raise("'%s' in the regular expression %s is not supported", token, errors.describe(source))
     end
+    ---@cast part string
     parts[#parts + 1] = part:gsub("^\\u(.+)", "\\x{%1}")
     if token == "[" or token == "[^" then depth = depth + 1 end
     if token == "]" and depth > 0 then depth = depth - 1 end
