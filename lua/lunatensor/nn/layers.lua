@@ -59,7 +59,11 @@ function Embedding:init(count, features, options)
   local function is_row(id) return check.count.accept(id) and id < count end
   local row = check.kind("an id from 0 to " .. shape[1] - 1, is_row)
   self.padding_idx = check.to_integer(check.options("Embedding", options, { padding_idx = row }).padding_idx)
-  self.weight = parameters.new(shape, "weight", random.randn)
+  self.weight = parameters.new(shape, "weight", function()
+    local weight = random.randn(shape)
+    if self.padding_idx then weight:select(1, self.padding_idx + 1):fill_(0) end
+    return weight
+  end)
 end
 
 function Embedding:forward(ids)
@@ -135,10 +139,13 @@ local Sequential = module.class("Sequential")
 function Sequential:init(...)
   local steps = table.pack(...)
   if steps.n == 1 and tables.is_list(steps[1]) and not getmetatable(steps[1]) then steps = steps[1] end
-  for i = 1, steps.n or #steps do
+  self.length = steps.n or #steps
+  for i = 1, self.length do
     self[i] = check.argument("Sequential", "step " .. i, steps[i], check.either(module.kind, check.callable))
   end
 end
+
+function Sequential:__len() return self.length end
 
 function Sequential:forward(x)
   for _, step in ipairs(self) do
