@@ -5,6 +5,9 @@ local tensors = require("spec.support.tensors")
 
 local PROMPTS, NEW_TOKENS = { { 7, 8, 9, 10 }, { 11, 6, 12, 20 } }, 32
 
+-- These are never chosen, since RoBERTa and XLM take a padding token in the text for padding.
+local SPECIAL_TOKENS = 3
+
 local function ids(rows) return lt.tensor(rows, "int64") end
 
 local function is_seq2seq(model) return model.head == "seq2seq_lm" end
@@ -25,7 +28,7 @@ local function decode(model, first, later)
     local batch = tables.merge(inputs_for(model, tokens, step == 1), { cache = cache, logits_to_keep = lt.size(1) })
     given[step], logits[step] = tokens, (step == 1 and first or later)(batch).logits
     cache:advance(tokens:size(2))
-    tokens = logits[step]:argmax(-1)
+    tokens = logits[step]:slice(3, SPECIAL_TOKENS + 1):argmax(-1) + SPECIAL_TOKENS
   end
   return lt.cat(given, 2), lt.cat(logits, 2)
 end

@@ -25,7 +25,8 @@ describe("a module", function()
   it("has its float tensors as parameters, but for buffers, and a tied one once", function()
     net.extra = { scale = lt.ones({ 1 }), ids = lt.arange(2), mean = nn.buffer(lt.zeros({ 1 })) }
     net.again, net.extra.parent = net.up, net
-    local names = "down.weight extra.scale layers.0.bias layers.0.weight layers.1.bias layers.1.weight up.bias up.weight"
+    local names =
+      "down.weight extra.scale layers.0.bias layers.0.weight layers.1.bias layers.1.weight up.bias up.weight"
     assert.equal(names, table.concat(tables.sorted_keys(net:parameters()), " "))
   end)
 
@@ -53,7 +54,10 @@ describe("a module", function()
     net:load_parameters({ ["layers.0.bias"] = second, ["layers.1.bias"] = first }, { strict = false })
     assert.same({ 2, 1 }, { first:max():item(), second:max():item() })
     local function refuses(values, ...)
-      tensors.assert_raises(function() net:load_parameters(tables.merge(values, { ["layers.0.bias"] = second })) end, ...)
+      tensors.assert_raises(
+        function() net:load_parameters(tables.merge(values, { ["layers.0.bias"] = second })) end,
+        ...
+      )
     end
     refuses({}, "'down.weight' is missing")
     refuses({ ["up.wieght"] = x }, "did you mean 'up.weight'")
@@ -91,9 +95,8 @@ describe("a module", function()
   end)
 
   it("frees its tensors when it is closed", function()
-    do
-      local _ <close> = net
-    end
+    assert.equal(net.close, getmetatable(net).__close)
+    net:close()
     tensors.assert_raises(function() net(x) end, "closed")
   end)
 

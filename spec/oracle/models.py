@@ -58,7 +58,9 @@ FAMILIES = {
     "distilbert": dict(SIZES, hidden_dim=INNER, max_position_embeddings=POSITIONS),
     "electra": dict(BERT, embedding_size=6),
     "gpt2": dict(GPT, n_inner=INNER),
-    "gpt_neo": dict(GPT, num_layers=LAYERS, intermediate_size=INNER, attention_types=[[["global", "local"], 1]], window_size=3),
+    "gpt_neo": dict(
+        GPT, num_layers=LAYERS, intermediate_size=INNER, attention_types=[[["global", "local"], 1]], window_size=3
+    ),
     "gptj": dict(GPT, hidden_size=12, num_attention_heads=2, n_inner=INNER, rotary_dim=4),
     "llama": LLAMA,
     "megatron-bert": BERT,

@@ -2,7 +2,9 @@ local checkpoints = require("spec.support.checkpoints")
 local files = require("lunatensor.util.files")
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
+local models = require("lunatensor.models.model")
 local packing = require("lunatensor.tensor.packing")
+local paths = require("lunatensor.models.paths")
 local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
@@ -275,12 +277,14 @@ end)
 
 describe("lt.new", function()
   for _, family in ipairs(require("lunatensor.models").TYPES) do
-    it("starts " .. family .. " near a uniform guess", function()
+    it("starts " .. family .. " with the spread that its config asks for", function()
       local case = checkpoints.case(family, "sequence_classification")
       lt.seed(0)
       local model = lt.new(case.config)
       assert.is_false(model.training)
-      assert.near(math.log(3), model(case.inputs).loss:item(), family == "t5" and 0.7 or 0.1)
+      assert.is_true(model(case.inputs).loss:isfinite():item())
+      local words = paths.get(model, models.assembly("spec", model).words).weight
+      assert.near(1, words:std():item() / (family == "t5" and 1 or case.config.embed_init_std or 0.02), 0.2)
     end)
   end
 

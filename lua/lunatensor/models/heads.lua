@@ -9,6 +9,7 @@ local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
 local join = require("lunatensor.tensor.ops.join")
+local ops = require("lunatensor.tensor.ops")
 local size = require("lunatensor.tensor.size")
 local tables = require("lunatensor.util.tables")
 
@@ -71,7 +72,7 @@ local function kept(hidden, given)
   if not (dims.require_at_most(1, count) and dims.require_at_most(count, hidden._shape[2])) then
     errors.raise("model: cannot keep %s logits of %s positions", dims.text(count), dims.text(hidden._shape[2]))
   end
-  return hidden:slice(2, hidden:axis(2) - size.wrap(count) + 1)
+  return ops.slice(hidden, { axis = 2, offset = hidden._shape[2] - count, count = count })
 end
 
 --- Each position's label is the next token's. Shifting the labels, not the logits, saves a copy of those.

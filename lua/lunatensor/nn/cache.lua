@@ -123,9 +123,13 @@ function Cache:reserve(capacity)
   old:close()
 end
 
-local function row_index(caller, rows)
+local function row_index(caller, self, rows)
+  local function from_zero(row)
+    if row > self:rows() then errors.raise("%s: the cache has %d rows, and so no row %d", caller, self:rows(), row) end
+    return row - 1
+  end
   rows = check.argument(caller, "the rows", rows, check.list_of(check.positive_integer))
-  return memory.tensor(tables.map(rows, function(row) return row - 1 end), "int64")
+  return memory.tensor(tables.map(rows, from_zero), "int64")
 end
 
 --- A new cache whose row i is this one's row `rows[i]`, counted from 1. Rows may be repeated or left out.
@@ -133,7 +137,7 @@ end
 ---@return lt.Cache
 function Cache:select_rows(rows)
   check.self("select_rows", self, Cache)
-  local index = row_index("select_rows", rows)
+  local index = row_index("select_rows", self, rows)
   local function selected(x) return x:index_select(ROWS, index) end
   local cross = self.cross and selected(self.cross)
   return setmetatable({ entries = selected(self.entries), past = self.past, cross = cross }, Cache)
@@ -158,7 +162,7 @@ end
 function Cache:reorder(rows)
   check.self("reorder", self, Cache)
   local part = filled(self, self.entries)
-  local reordered = part:index_select(ROWS, row_index("reorder", rows))
+  local reordered = part:index_select(ROWS, row_index("reorder", self, rows))
   part:copy_(reordered)
   reordered:close()
 end

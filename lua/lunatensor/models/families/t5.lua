@@ -102,7 +102,9 @@ end
 local function decoder_reads(name)
   return function(given, config)
     if has_target(given) then return given end
-    if not given[name] then errors.raise("model: the decoder needs decoder_input_ids, or %s to make them from", name) end
+    if not given[name] then
+      errors.raise("model: the decoder needs decoder_input_ids, or %s to make them from", name)
+    end
     local ids = assert(inputs.tensor(given, name, { "batch", "length" }, "integers")):to("int64")
     local first = create.full({ ids:axis(1), 1 }, config.decoder_start_token_id, "int64")
     local late = join.cat({ first, ids:slice(2, 1, ids:axis(2) - 1) }, 2)
