@@ -103,12 +103,12 @@ function batch.pack(rows, options)
   check_lengths(rows)
   -- `read` gives a list with an item for each of a row's tokens, or one number for all.
   local function tensor(read)
-    local line = {}
+    local lines = { {} }
     for i, row in ipairs(rows) do
       local values = read(row, i)
-      tables.extend(line, type(values) == "table" and values or padded(values, #row.input_ids, #row.input_ids))
+      tables.extend(lines[1], type(values) == "table" and values or padded(values, #row.input_ids, #row.input_ids))
     end
-    return memory.tensor({ line }, "int64")
+    return memory.tensor(lines, "int64")
   end
   return {
     input_ids = tensor(function(row) return row.input_ids end),
