@@ -10,13 +10,13 @@ local tables = require("lunatensor.util.tables")
 
 require("lunatensor.graph")
 
----@class lt.Compiled: table
+---@class lt.Compiled
 ---@field trace_count integer how often it has traced
 ---@field reasons string[] why it traced, for the latest times after the first
 ---@field package f function
 ---@field package cache_size integer
 ---@field package entries { graph: lt.Graph, stream: lt.Tensor? }[] the last used first
----@overload fun(...: any): ...
+---@operator call: any
 local Compiled = { __name = "compiled function" }
 Compiled.__index = Compiled
 
@@ -31,12 +31,13 @@ local function bind(entry, arguments, stream)
 end
 
 --- Arguments that turn out to be aliases are held by reference, which gives them their true relation.
+---@return lt.Graph, lt.Binding
 local function trace(f, arguments)
   local held = {}
   while true do
     local graph = record.call(f, arguments, { held = held })
     local binding, problem = guards.bind(graph, arguments)
-    if not binding then return errors.raise("compile: the function's own trace doesn't fit its call: %s", problem) end
+    binding = binding or errors.raise("compile: the function's own trace doesn't fit its call: %s", problem)
     local aliases = guards.aliases(graph, binding)
     if not aliases then return graph, binding end
     held = tables.merge(held, aliases)

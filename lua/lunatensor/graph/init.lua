@@ -60,7 +60,10 @@ function graphs.trace(subject, ...)
   if not (module and names and #names > 0) then return record.call(subject, table.pack(...), {}) end
   local options = check.options("trace", select(2, ...) or nil, { leaves = NAMES })
   local paths = options.leaves and leaf_paths(subject --[[@as table]], options.leaves)
-  return leaves.collapse(record.call(subject, table.pack(module.inputs(subject, names)), { loose = true }), paths)
+  return leaves.collapse(
+    record.call(subject, table.pack(module.inputs(subject --[[@as table]], names)), { loose = true }),
+    paths
+  )
 end
 
 function Graph:__call(...)

@@ -128,8 +128,8 @@ function memory.from_mapping(mapping, offset, shape, dtype)
     local bytes = class.new({ _shape = count, _dtype = "uint8", _native = mapping:view("uint8", count, nil, offset) })
     local aligned = eager:allocate(count, "uint8")
     eager:copy(bytes, aligned)
-    mapping, offset = aligned._native, 0
-    bytes._native:release_pages()
+    mapping, offset = assert(aligned._native), 0
+    memory.release_pages(bytes)
   end
   return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
 end

@@ -10,6 +10,7 @@ errors.where = core.where
 --- Raises `format`, filled in as by `string.format`.
 ---@param format string
 ---@param ... any
+---@return any never
 function errors.raise(format, ...)
   local where = core.where()
   error((where and where .. ": " or "") .. format:format(...), 0)
