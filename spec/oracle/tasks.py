@@ -3,7 +3,8 @@
     python spec/oracle/tasks.py tiny    # spec/fixtures/tasks/tiny.json, from small models with made-up weights
     python spec/oracle/tasks.py hub     # spec/fixtures/tasks/hub.json, from real checkpoints
 
-A case names a method of a model, with its arguments and the fields that its result must have.
+Names of models may follow, to record only those. A case names a method of a model, with its arguments and
+the fields that its result must have.
 """
 
 import json
@@ -127,20 +128,12 @@ class Oracle:
         return [entities(text) for text in texts]
 
     def answer(self, questions, context, options):
-        """The pipeline adds up the scores of spans that widen to the same words, so the score is taken unwidened."""
         pipeline = self.pipeline("question-answering")
+        pipeline.get_answer = lambda *_: None  # Or it adds up the scores of spans with the same text, to more than 1.
         names = {"max_length": "max_seq_len", "stride": "doc_stride"}
         options = {names.get(name, name): value for name, value in options.items()}
-
-        def result(question):
-            best = pipeline(question=question, context=context, align_to_words=False, **options)
-            if not best["answer"]:
-                return {"text": "", "score": best["score"]}
-            words = self.tokenizer.backend_tokenizer.pre_tokenizer.pre_tokenize_str(context)
-            touched = [(start, end) for _, (start, end) in words if start < best["end"] and end > best["start"]]
-            return span(context, {"start": touched[0][0], "end": touched[-1][1], "score": best["score"]})
-
-        return [result(question) for question in questions]
+        answers = [pipeline(question=question, context=context, **options) for question in questions]
+        return [span(context, best) if best["answer"] else {"text": "", "score": best["score"]} for best in answers]
 
 
 def span(text, found):
@@ -206,14 +199,15 @@ def compact(value):
 
 
 @torch.no_grad()
-def main(which):
+def main(which, *names):
     transformers.logging.set_verbosity_error()
     specs, run = {"tiny": (task_cases.TINY, tiny), "hub": (task_cases.HUB, hub)}[which]
-    lines = [f"{json.dumps(name)}:{compact(run(name, spec))}" for name, spec in specs.items()]
     path = FIXTURES / "tasks" / f"{which}.json"
-    path.parent.mkdir(exist_ok=True)
+    recorded = json.loads(path.read_text()) if names else {}
+    recorded |= {name: run(name, specs[name]) for name in names or specs}
+    lines = [f"{json.dumps(name)}:{compact(value)}" for name, value in recorded.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
