@@ -36,6 +36,8 @@ local PUBLIC = {
   load = { "tasks.load", "load" },
   new = { "tasks.load", "new" },
   nn = { "nn" },
+  optim = { "train.optimizer", "public" },
+  trainer = { "train.trainer" },
   job = { "util.jobs", "new" },
   safetensors = { "io.safetensors", "public" },
 }

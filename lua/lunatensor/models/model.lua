@@ -42,6 +42,10 @@ local assemblies = setmetatable({}, { __mode = "k" })
 
 local model = { Model = Model }
 
+---@param value any
+---@return boolean
+function model.is(value) return assemblies[value] ~= nil end
+
 --- Raises unless it is a model.
 ---@param caller string
 ---@param self any

@@ -31,6 +31,13 @@ module.kind = check.kind("a module", fields.is_module)
 
 -- Methods of every module that are written elsewhere, and loaded on first use: name = { module, field }.
 local LAZY = {
+  add_adapter = { "nn.adapters", "add_adapter" },
+  list_adapters = { "nn.adapters", "list_adapters" },
+  load_adapter = { "nn.peft", "load_adapter" },
+  merge_adapter = { "nn.adapters", "merge_adapter" },
+  remove_adapter = { "nn.adapters", "remove_adapter" },
+  save_adapter = { "nn.peft", "save_adapter" },
+  use_adapter = { "nn.adapters", "use_adapter" },
   shard = { "parallel.shard", "shard" },
   unshard = { "parallel.shard", "unshard" },
 }

@@ -1,7 +1,7 @@
 --- The compiled functions that tasks run, kept for as long as their model lives.
 
+local adapters = require("lunatensor.nn.adapters")
 local compile = require("lunatensor.graph.compile")
-local errors = require("lunatensor.util.errors")
 local scope = require("lunatensor.tensor.scope")
 
 local programs = {}
@@ -16,12 +16,13 @@ end
 
 --- The adapter that a piece of work uses from start to end, or false for none.
 ---@param caller string
----@param _ lt.Model
+---@param model lt.Model
 ---@param wanted? string|false nil is the model's active one
 ---@return string|false
-function programs.adapter(caller, _, wanted)
-  if wanted then errors.raise("%s: the model has no adapter %s", caller, errors.describe(wanted)) end
-  return false
+function programs.adapter(caller, model, wanted)
+  if wanted == nil then return adapters.active(model) end
+  if wanted then adapters.expect(caller, model, wanted) end
+  return wanted
 end
 
 --- `forward(model, ...)` as a compiled function of `...`. It is traced in eval mode and under that adapter, while the

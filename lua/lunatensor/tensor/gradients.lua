@@ -33,6 +33,11 @@ local function differentiable(subject, depth)
   return kept
 end
 
+--- The float tensors of a tensor, a table or a module, laid out as their gradients are.
+---@param subject any
+---@return any
+function gradients.differentiable(subject) return differentiable(subject, 0) end
+
 local function check_loss(loss)
   if not is_float_tensor(loss) then
     local given = class.is(loss) and "one of " .. loss._dtype or errors.describe(loss)

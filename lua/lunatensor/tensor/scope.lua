@@ -11,7 +11,7 @@ local errors = require("lunatensor.util.errors")
 ---@field origin? lt.Node new nodes take its module and line
 ---@field module? string the path of the module being called, under a trace
 ---@field stream? lt.Tensor the random stream, if it is not the default one
----@field overrides? table<string, any> what `depend` gives for these keys, whatever the state holds
+---@field overrides? table<string, any> what `depend` gives for these keys; only for the states in `within`, if set
 ---@field profile? table collects the cost of each run
 
 local scope = {}
@@ -64,7 +64,10 @@ end
 ---@return any
 function scope.depend(state, key)
   local current = scope.current()
-  if current.overrides and current.overrides[key] ~= nil then return current.overrides[key] end
+  local overrides = current.overrides
+  if overrides and overrides[key] ~= nil and (not overrides.within or overrides.within[state]) then
+    return overrides[key]
+  end
   if current.trace then current.trace:depend(state, key) end
   return state[key]
 end
