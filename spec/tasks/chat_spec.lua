@@ -144,6 +144,15 @@ describe("a chat", function()
     assert.is_true(#chat:messages() < 25 and longest <= 120 and longest > 90)
   end)
 
+  it("keeps a short history under a generous max_new_tokens", function()
+    chat = model:chat({
+      max_length = 120,
+      messages = { { role = "user", content = "a" }, { role = "assistant", content = "b" } },
+    })
+    chat:say("Hello", { max_new_tokens = 1000 })
+    assert.equal(4, #chat:messages())
+  end)
+
   it("raises for a turn that cannot fit, and keeps its history", function()
     chat = model:chat({ max_length = 60 })
     chat:say("Hello", SHORT)

@@ -28,7 +28,6 @@ describe("embed", function()
       ("gives a text the same vector alone and among others, with the %s (huggingface/candle#1798)"):format(name),
       function()
         local embedder, texts = tasks.load(name), random_texts(60, 24, 1)
-        if name == "xlnet classifier" then embedder.tensorizer = embedder.tensorizer:with({ padding_side = "left" }) end
         local alone = tables.map(texts, function(text) return embedder:embed(text):totable() end)
         tensors.assert_close(embedder:embed(texts), alone, 1e-4)
         tensors.assert_close(embedder:embed(texts, { batch_size = 7 }), alone, 1e-4)

@@ -235,6 +235,12 @@ describe("generate", function()
       assert.is_number(generate({ num_beams = 2 }).score)
     end)
 
+    it("is read from config.json when there is no file for it", function()
+      local sizes = { model_type = "gpt2", vocab_size = 20, n_embd = 8, n_head = 2, n_layer = 1, n_positions = 40 }
+      local function length(fields) return #lt.new(tables.merge(sizes, fields)):generate({ input_ids = { 1 } }).ids end
+      assert.same({ 4, 39 }, { length({ max_length = 5 }), length({ max_length = 20 }) })
+    end)
+
     it("stops at any of its end ids (turboderp-org/exllamav2#566, vllm-project/vllm#4180)", function()
       configure({ eos_token_id = { 0, generate().ids[1] } })
       assert.equal("eos", generate().finish_reason)

@@ -1,5 +1,5 @@
---- Running a model over many rows without work on padding: end to end in one row where the family can keep them
---- apart, and otherwise in batches of like length.
+--- Running a model over many rows without padding: end to end in one row where the family can keep them apart, and
+--- otherwise in batches of one length. Padding would cost work, and it changes what MobileBERT and XLNet give.
 
 local check = require("lunatensor.util.check")
 local create = require("lunatensor.tensor.ops.create")
@@ -13,9 +13,6 @@ local tables = require("lunatensor.util.tables")
 
 -- Enough tokens to pay for reading the weights, and few enough for a layer's activations to stay in the cache.
 local TOKENS = 512
-
--- In a padded batch, the shortest row is at least this share of the longest.
-local LEAST_FILL = 0.9
 
 ---@class lt.BatchOptions
 ---@field max_length? integer where rows are cut; by default the checkpoint's length
@@ -63,11 +60,11 @@ local function longest_first(rows)
   return order
 end
 
-local function group(rows, least_fill, most)
+local function group(rows, packed, most)
   local groups, current, tokens, longest = {}, nil, 0, 0
   for _, i in ipairs(longest_first(rows)) do
     local length = #rows[i].input_ids
-    if not current or #current == most or tokens + length > TOKENS or length < least_fill * longest then
+    if not current or #current == most or tokens + length > TOKENS or not (packed or length == longest) then
       current, tokens, longest = {}, 0, length
       groups[#groups + 1] = current
     end
@@ -76,24 +73,22 @@ local function group(rows, least_fill, most)
   return groups
 end
 
-local function tensorize(tensorizer, rows, packed)
-  local inputs = packed and tensorizer:pack(rows) or tensorizer:tensorize(rows, { buckets = {} })
-  local width, on_the_left = inputs.input_ids:size(2), tensorizer.settings.padding_side == "left"
-  local lengths, starts = tables.map(rows, function(row) return #row.input_ids end), {}
-  for i, length in ipairs(lengths) do
-    local padded = (i - 1) * width + (on_the_left and width - length or 0)
-    starts[i] = packed and (starts[i - 1] or 0) + (lengths[i - 1] or 0) or padded
+local function spans_of(rows)
+  local lengths, starts = tables.map(rows, function(row) return #row.input_ids end), { 0 }
+  for i = 2, #rows do
+    starts[i] = starts[i - 1] + lengths[i - 1]
   end
-  local spans = { starts = memory.tensor(starts, "int64"), lengths = memory.tensor(lengths, "int64") }
-  spans.longest = size.new(lengths[1])
-  return inputs, spans
+  return {
+    starts = memory.tensor(starts, "int64"),
+    lengths = memory.tensor(lengths, "int64"),
+    longest = size.new(lengths[1]),
+  }
 end
 
 ---@class lt.BatchPlan
 ---@field forward function takes the model, the inputs and the spans, and then `argument`
 ---@field argument? any the same for all batches
 ---@field packed? boolean true by default, if the family allows it
----@field unpadded? boolean rows that are not packed share a batch only with those of their own length
 ---@field batch_size? integer
 
 --- Calls `visit(numbers, ...)` for each batch, with the numbers of its rows and what the compiled `forward` gave.
@@ -105,10 +100,10 @@ end
 function batches.run(caller, model, rows, plan, visit)
   local program = programs.of(model, plan.forward, programs.adapter(caller, model))
   local packed = model.accepts_segments and plan.packed ~= false
-  local least_fill = packed and 0 or plan.unpadded and 1 or LEAST_FILL
-  for _, numbers in ipairs(group(rows, least_fill, plan.batch_size)) do
-    local inputs, spans = tensorize(model.tensorizer, tables.map(numbers, function(i) return rows[i] end), packed)
-    visit(numbers, program(inputs, spans, plan.argument))
+  for _, numbers in ipairs(group(rows, packed, plan.batch_size)) do
+    local batch = tables.map(numbers, function(i) return rows[i] end)
+    local inputs = packed and model.tensorizer:pack(batch) or model.tensorizer:tensorize(batch, { buckets = {} })
+    visit(numbers, program(inputs, spans_of(batch), plan.argument))
   end
 end
 

@@ -85,10 +85,10 @@ local function refresh_context(caller, self)
   self.context, self.weights = contexts.new(self.model, adapter), weights
 end
 
---- The tokens to keep free for the reply. Without a wish, that is not so many as to push out a short history.
+--- The tokens to keep free for the reply. Few replies reach a generous limit, so that must not push out the history.
 local function room_for_reply(tokenizer, chosen, limit)
   if not chosen.choices then
-    return chosen.max_new_tokens or math.min(options.DEFAULT_NEW_TOKENS, math.floor(limit / 4))
+    return math.min(chosen.max_new_tokens or options.DEFAULT_NEW_TOKENS, limit / (chosen.max_new_tokens and 2 or 4))
   end
   local longest = 0
   for _, text in ipairs(chosen.choices) do

@@ -36,9 +36,8 @@ end
 
 local function logits_of(caller, model, rows, options)
   local pool = models.assembly(caller, model).layout.pool
-  local plan = { forward = forward, packed = pool == pooling.first or pool == pooling.pooler }
-  -- A summary counts padding as tokens, so a text's result would depend on its neighbours.
-  plan.unpadded, plan.batch_size = pool == pooling.summary, options.batch_size
+  local by_first_token = pool == pooling.first or pool == pooling.pooler
+  local plan = { forward = forward, packed = by_first_token, batch_size = options.batch_size }
   return batches.collect(caller, model, batches.numberize(caller, model, rows, options.max_length), plan)
 end
 

@@ -1,6 +1,7 @@
 --- The files that go with a model's weights and tell the tasks how to use it.
 
 local json = require("lunatensor.util.json")
+local options = require("lunatensor.tasks.generation.options")
 local tables = require("lunatensor.util.tables")
 
 local companions = {}
@@ -18,7 +19,7 @@ function companions.generation_config(config, source)
   for _, name in ipairs(TOKEN_IDS) do
     ids[name] = config[name]
   end
-  return tables.merge(ids, source and source:json(GENERATION))
+  return tables.merge(ids, source and source:json(GENERATION) or options.in_config(config))
 end
 
 --- sentence-transformers' files by name: those at the top, and the config and weights of each module in a folder.

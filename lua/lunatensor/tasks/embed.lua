@@ -6,6 +6,7 @@ local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
 local embedders = require("lunatensor.tasks.embedder")
 local errors = require("lunatensor.util.errors")
+local jobs = require("lunatensor.util.jobs")
 local join = require("lunatensor.tensor.ops.join")
 local memory = require("lunatensor.tensor.memory")
 local needs = require("lunatensor.tasks.needs")
@@ -45,14 +46,8 @@ local OPTIONS = tables.merge(
   { pooling = MODE, normalize = check.boolean, prompt = check.string, prompt_name = check.string }
 )
 
---- An encoder-decoder is embedded by its encoder. The decoder needs an input, but is dead code and never runs.
-local function hidden_states(model, inputs)
-  local outputs = model:run_backbone(tables.merge(inputs, { decoder_input_ids = inputs.input_ids }))
-  return outputs.encoder_last_hidden_state or outputs.last_hidden_state
-end
-
 local function forward(model, inputs, spans, steps)
-  local hidden = hidden_states(model, inputs)
+  local hidden = model:run_backbone(inputs).last_hidden_state
   local parts = tables.map(steps.modes, function(mode) return POOLINGS[mode](hidden, spans) end)
   local vectors = #parts == 1 and parts[1] or join.cat(parts, 2)
   for _, layer in ipairs(steps.layers) do
@@ -90,6 +85,7 @@ end
 local function stripped(text) return text:match("^.*[^ \t-\r]", text:find("[^ \t-\r]") or #text + 1) or "" end
 
 local function prepared(row, prompt, checkpoint)
+  jobs.pause()
   local text = type(row) == "string" and row or row.text
   if type(text) ~= "string" or (type(row) == "table" and row.input_ids) then
     return prompt == "" and row or errors.raise("embed: a prompt can only go before a text")

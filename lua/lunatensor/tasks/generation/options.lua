@@ -120,6 +120,9 @@ local DEFAULTS = {
 -- transformers leaves its own defaults out of the file, so a checkpoint that samples and names no top_k means this.
 local IMPLIED_TOP_K = 50
 
+-- Older files spell those defaults out. This one is no wish of the checkpoint's, and transformers overrides it too.
+local PLACEHOLDER_MAX_LENGTH = 20
+
 -- Settings of transformers that would change the result, each with the value at which it does nothing.
 local UNSUPPORTED = {
   begin_suppress_tokens = false,
@@ -165,7 +168,19 @@ local function of_checkpoint(caller, config, schema)
       stored[name] = check.argument(caller, "the checkpoint's " .. name, config[name], kind)
     end
   end
+  if stored.max_length == PLACEHOLDER_MAX_LENGTH then stored.max_length = nil end
   return stored
+end
+
+--- The generation settings among a config's fields, where checkpoints had them before there was a file of their own.
+---@param config lt.Config
+---@return table
+function options.in_config(config)
+  local found = {}
+  for name in pairs(tables.merge(stored_schema(config.vocab_size), UNSUPPORTED, UNSUPPORTED_IN_SAMPLING)) do
+    found[name] = config[name]
+  end
+  return found
 end
 
 --- Giving a sampling option asks for sampling, and giving beams or choices asks for none.
