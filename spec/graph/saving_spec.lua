@@ -52,6 +52,12 @@ describe("a saved graph", function()
     close(lt.load_graph(folder)(x), layer(x))
   end)
 
+  it("closes the tensors that it loaded", function()
+    local graph = lt.load_graph(FROZEN)
+    graph:close()
+    raises(function() sample.decode(graph) end, "is closed")
+  end)
+
   it("cannot hold a function, and then leaves no file", function()
     local folder = scratch.path()
     local graph = lt.trace(function(x, f) return f(x) end, lt.input({ 1 }), function(x) return -x end)

@@ -76,6 +76,9 @@ function call.program(graph, inputs)
   return call.program(graph, inputs)
 end
 
+---@param graph lt.Graph
+function call.forget(graph) callables[graph] = nil end
+
 --- Whether a program can use the tensor's memory as it is.
 local function is_direct(x, written)
   if not x._pieces then

@@ -45,6 +45,7 @@
 ---@field _dependencies { state: table, key: string, value: any, module: string? }[]
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
+---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
 ---@field _leaves? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _unfused? lt.Graph the same computation in public ops, if this one has others
 local Graph = { __name = "graph" }

@@ -125,4 +125,14 @@ function Graph:save(folder)
   require("lunatensor.graph.save").write(expect("save", self), check.argument("save", "the folder", folder, check.path))
 end
 
+--- Lets go of its programs now, and of its tensors if `lt.load_graph` made it.
+function Graph:close()
+  call.forget(expect("close", self)._unfused or self)
+  for _, x in pairs(self._owned or {}) do
+    x:close()
+  end
+end
+
+Graph.__close = Graph.close
+
 return graphs

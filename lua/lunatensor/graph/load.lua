@@ -161,7 +161,7 @@ function Loader:graph(document)
     self:signature(document.arguments, "argument", trace.inputs), self:signature(document.results, "result", outputs)
   self.place = nil
   replay.writes(trace, writes, self.tensors)
-  return trace:finish({ outputs = outputs, _arguments = arguments, _results = results })
+  return trace:finish({ outputs = outputs, _arguments = arguments, _results = results, _owned = self.stored })
 end
 
 --- The program is made now, so that whatever is wrong with a node's attributes is found here.
