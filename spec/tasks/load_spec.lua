@@ -5,6 +5,7 @@ local lt = require("lunatensor")
 local models = require("lunatensor.models.model")
 local packing = require("lunatensor.tensor.packing")
 local paths = require("lunatensor.models.paths")
+local process = require("spec.support.process")
 local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
@@ -150,6 +151,14 @@ describe("a checkpoint's config", function()
     assert.matches('"n_embd": 8', tostring(config))
   end)
 
+  it("may hold other families' fields, which are saved again but not read", function()
+    local strays, folder = { intermediate_size = 37, hidden_act = "relu", head_dim = 2 }, scratch.path()
+    for _, family in ipairs({ "distilbert", "xlnet", "bloom", "gpt2" }) do
+      assert_matches(changed(family, "base", strays)):save(folder)
+      assert.equal(37, json.read(folder .. "/config.json").intermediate_size)
+    end
+  end)
+
   it("keeps a null that means other than the default", function()
     local folder = scratch.path()
     load(changed("mistral", "base", { sliding_window = json.null })):save(folder)
@@ -257,6 +266,20 @@ describe("lt.load", function()
         tensors.assert_close(lt.load(folder):parameters(), model:parameters(), 0)
       end
     end
+  end)
+
+  it("needs little more memory than the weights, even where it must copy each", function()
+    local folder = scratch.path()
+    lt.new({ model_type = "gpt2", n_embd = 64, n_head = 2, n_layer = 8, vocab_size = 512, n_positions = 8 })
+      :save(folder)
+    local code = [[
+      local lt, files = require("lunatensor"), require("lunatensor.util.files")
+      local function file(name) return files.read(%q .. "/" .. name) end
+      collectgarbage("stop")
+      lt.load({ ["config.json"] = file("config.json"), ["model.safetensors"] = file("model.safetensors") }, { shard = 2 })
+      io.write(lt.memory().peak / #file("model.safetensors"))
+    ]]
+    assert.near(1.1, tonumber((process.run(code:format(folder)))), 0.15)
   end)
 
   it("takes a host's buffers, and works in slices of a job", function()

@@ -27,6 +27,9 @@ local tables = require("lunatensor.util.tables")
 ---@field max_position_embeddings? integer
 ---@field [string] any
 
+---@class lt.Kind
+---@field nullable? boolean for a config's field: null gives nil, and not the default
+
 local configs = {}
 
 local MOST_LAYERS, MOST_LABELS = 4096, 2 ^ 20
@@ -57,6 +60,14 @@ local COMMON_FIELDS = {
 }
 
 local COMMON_ONLY = { add_cross_attention = false, quantization_config = false, pruned_heads = false }
+
+local READ_BY_SHARED_CODE = {
+  head_dim = true,
+  num_key_value_heads = true,
+  num_decoder_layers = true,
+  is_encoder_decoder = true,
+  is_causal = true,
+}
 
 local function kind_of(field)
   if type(field) == "table" then return field end
@@ -132,8 +143,19 @@ local function derive_heads(config, derived, label)
   end
 end
 
-local function new_config(aliases, derived, nulls)
-  local Config = { __name = "config", nulls = nulls }
+--- transformers ignores a field that the family doesn't have, even under a name that another family reads.
+local function set_aside(config, unread, fields, names)
+  for name in pairs(names) do
+    if fields[name] == nil and rawget(config, name) ~= nil then
+      unread[name] = rawget(config, name)
+      rawset(config, name, nil)
+    end
+  end
+end
+
+--- `unread` has the fields that are only saved again: nulls, and those that were set aside.
+local function new_config(aliases, derived, unread)
+  local Config = { __name = "config", unread = unread }
   function Config:__index(name)
     if name == "num_labels" then return #label_names({ id2label = rawget(self, "id2label") }, "config") end
     local value = rawget(self, aliases[name] or name)
@@ -145,12 +167,12 @@ local function new_config(aliases, derived, nulls)
   return setmetatable({}, Config)
 end
 
---- The fields as they are saved, nulls included.
+--- The fields as they are saved.
 ---@param config table a config, or a plain table
 ---@return table
 function configs.to_table(config)
   local Config = getmetatable(config)
-  return tables.merge(Config and Config.nulls, config)
+  return tables.merge(Config and Config.unread, config)
 end
 
 ---@param given table as JSON has it, with `json.null`
@@ -158,28 +180,30 @@ end
 ---@param label string names it in messages
 ---@return lt.Config
 function configs.read(given, schema, label)
-  local aliases, derived, nulls = schema.aliases or {}, {}, {}
-  local config = new_config(aliases, derived, nulls)
+  local aliases, derived, unread = schema.aliases or {}, {}, {}
+  local config = new_config(aliases, derived, unread)
   check_only(label, given, tables.merge(COMMON_ONLY, schema.only))
   for name, value in next, given do
     if value == json.null then
-      nulls[name] = not aliases[name] and value or nil
+      unread[name] = not aliases[name] and value or nil
     elseif aliases[name] or rawget(config, name) == nil then -- An alias wins, as it does in transformers.
       config[name] = value
     end
   end
   for name, field in tables.sorted_pairs(tables.merge(COMMON_FIELDS, schema.fields)) do
     local kind, value = kind_of(field), rawget(config, name)
-    local stays_nil = value == nil and kind.nullable and (nulls[name] or kind.default == nil)
+    local stays_nil = value == nil and kind.nullable and (unread[name] or kind.default == nil)
     if not stays_nil then rawset(config, name, check.argument(label, name, value, kind)) end
   end
   if rawget(config, "num_labels") or config.id2label then configs.set_labels(config, label_names(config, label)) end
   if config.num_hidden_layers > MOST_LAYERS then
     configs.refuse(label, "the number of layers", config.num_hidden_layers)
   end
+  set_aside(config, unread, schema.fields, READ_BY_SHARED_CODE)
   for name, value in pairs(schema.derive and schema.derive(config, label) or {}) do
     derived[name] = value
   end
+  set_aside(config, unread, schema.fields, derived)
   derive_heads(config, derived, label)
   return config
 end

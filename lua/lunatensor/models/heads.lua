@@ -61,7 +61,7 @@ local function number_of_labels(config) return config.num_labels end
 heads.base = {
   class = "Model",
   forward = function(model, given) return model:run_backbone(given) end,
-  count_labels = function() errors.raise("count_labels: a model without a head has no loss: load it with one") end,
+  count_labels = function() return errors.raise("count_labels: a model without a head has no loss: load it with one") end,
 }
 
 --- The hidden states for which logits are wanted. As in transformers, keeping 0 keeps all.
@@ -149,6 +149,7 @@ heads.sequence_classification = {
 --- The inputs with a row for each choice, and the first two sizes that they had.
 local function choices_as_rows(given)
   local rows, first = tables.merge(given), given.input_ids or given.inputs_embeds
+  ---@type lt.Size|string, lt.Size|string
   local batch, choices = "batch", "choices"
   for _, name in ipairs(inputs.BY_TOKEN) do
     local x = inputs.tensor(given, name, { batch, choices, "length", name == "inputs_embeds" and "width" or nil })

@@ -51,7 +51,7 @@ function models.family(model_type, label)
       or "the model_type " .. errors.describe(model_type) .. " is not supported"
     errors.raise("%s: %s (these are: %s)", label, problem, table.concat(models.TYPES, ", "))
   end
-  return require("lunatensor.models.families." .. model_type:gsub("-", "_"))
+  return (require("lunatensor.models.families." .. model_type:gsub("%-", "_")))
 end
 
 return models

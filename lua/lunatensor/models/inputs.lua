@@ -21,6 +21,7 @@ local tables = require("lunatensor.util.tables")
 ---@field cache? lt.Cache
 ---@field bias? lt.Tensor for the attention scores
 ---@field rotate? fun(x: lt.Tensor): lt.Tensor gives queries and keys their positions
+---@field [string] any what a family adds for its own layers
 
 local inputs = {}
 

@@ -51,8 +51,8 @@ function model.is(value) return assemblies[value] ~= nil end
 ---@param self any
 ---@return lt.Assembly
 function model.assembly(caller, self)
-  if assemblies[self] then return assemblies[self] end
-  errors.raise("%s: call it on a model, with a colon, not on %s", caller, errors.describe(self))
+  return assemblies[self]
+    or errors.raise("%s: call it on a model, with a colon, not on %s", caller, errors.describe(self))
 end
 
 --- nil if the family has no such head.

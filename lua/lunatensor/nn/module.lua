@@ -42,7 +42,7 @@ local LAZY = {
   unshard = { "parallel.shard", "unshard" },
 }
 
-setmetatable(Module, {
+setmetatable(Module --[[@as table]], {
   __index = function(_, name) return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]] end,
 })
 
@@ -106,7 +106,10 @@ local PROTOCOL = {
   modules = Module.modules,
   inputs = function(self, names)
     if hook(self, "input_specs") then return hook(self, "input_specs")(self, names) end
-    errors.raise("trace: %s doesn't know its inputs by name: give an lt.input for each argument", errors.describe(self))
+    return errors.raise(
+      "trace: %s doesn't know its inputs by name: give an lt.input for each argument",
+      errors.describe(self)
+    )
   end,
   shard_rules = function(self) return hook(self, "shard_rules") and hook(self, "shard_rules")(self) end,
 }

@@ -11,6 +11,9 @@ local shapes = require("lunatensor.tensor.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
+---@class lt.Scope
+---@field parameter_roles? table<lt.Tensor, string> set while new parameters get no memory
+
 local parameters = {}
 
 ---@type table<lt.Tensor, true>

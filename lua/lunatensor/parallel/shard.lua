@@ -36,20 +36,29 @@ function shard.unshard(module)
   return module
 end
 
---- Splits the module's parameters over that many thread ranks, or over a state's.
+--- Where `shard` would put each parameter. It looks only at shapes, so a loader can ask before it reads a weight.
 ---@param module table
 ---@param ranks integer|lt.State
 ---@param options? { plan?: lt.PlanRule[] }
----@return table module
-function shard.shard(module, ranks, options)
+---@return lt.PlanEntry[]
+function shard.entries(module, ranks, options)
   check.argument("shard", "what it is called on", module, MODULE)
   ranks = check.argument("shard", "the ranks", ranks, RANKS)
   options = check.options("shard", options, { plan = check.list_of(check.table) })
   local group = type(ranks) == "number" and placement.threads(ranks) or ranks._model_group
   local rules = options.plan or protocol.of(module).shard_rules(module)
   if not rules then errors.raise("shard: %s has no predefined plan: give one", errors.describe(module)) end
-  for _, entry in ipairs(plan.resolve(module, rules, group)) do
-    move(entry.tensor, group.size > 1 and entry.placement or nil)
+  return plan.resolve(module, group.size > 1 and rules or {}, group)
+end
+
+--- Splits the module's parameters over that many thread ranks, or over a state's.
+---@param module table
+---@param ranks integer|lt.State
+---@param options? { plan?: lt.PlanRule[] }
+---@return table module
+function shard.shard(module, ranks, options)
+  for _, entry in ipairs(shard.entries(module, ranks, options)) do
+    move(entry.tensor, entry.placement)
   end
   return module
 end

@@ -1,6 +1,7 @@
 --- `lt.load` and `lt.new`.
 
 local check = require("lunatensor.util.check")
+local checkpoint = require("lunatensor.models.checkpoint")
 local companions = require("lunatensor.tasks.companions")
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
@@ -13,6 +14,7 @@ local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
+local shard = require("lunatensor.parallel.shard")
 local sources = require("lunatensor.io.source")
 local state = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
@@ -39,11 +41,13 @@ local function read_config(fields, label)
   return family, configs.read(fields, family.config, label)
 end
 
---- Sharding comes before packing, so that a rank reads only its own slices of the file.
-local function finish(model, roles, options)
-  weights.initialize(model, roles)
-  if options.shard then model:shard(options.shard) end
-  weights.pack(model, options.precision)
+local function finish(model, roles, stored, options)
+  local placements = {}
+  for _, entry in ipairs(options.shard and shard.entries(model, options.shard) or {}) do
+    placements[entry.tensor] = entry.placement
+  end
+  weights.fill(model, { stored = stored, roles = roles, placements = placements, precision = options.precision })
+  if options.shard then shard.shard(model, options.shard) end
   model.precision = options.precision
   return model:eval()
 end
@@ -71,11 +75,11 @@ local function load_weights(source, reader, family, config, options)
     encoder_only = head == "base" and config.is_encoder_decoder and not find("decoder.final_layer_norm.weight"),
   }
   local model, roles = parameters.deferred(models.new, family, config, head, parts)
-  weights.load(model, reader, head_choice.policy(model, own, relabelled))
+  local stored = checkpoint.match(model, reader, head_choice.policy(model, own, relabelled))
   model.name, model.files = source.name, sentence_files
   model.generation_config = companions.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
-  return finish(model, roles, options)
+  return finish(model, roles, stored, options)
 end
 
 --- A model from the Hub or a folder, in eval mode.
@@ -114,7 +118,7 @@ function load.new(fields, options)
   local model, roles = parameters.deferred(models.new, family, config, head, { pooler = true })
   model.name, model.files, model.generation_config = config.model_type, {}, companions.generation_config(config)
   attach_text(model, options.tokenizer and tensorizers.for_tokenizer(options.tokenizer, config))
-  return scope.outside(finish, model, roles, options)
+  return scope.outside(finish, model, roles, {}, options)
 end
 
 return load

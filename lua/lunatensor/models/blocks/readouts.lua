@@ -7,8 +7,9 @@ local nn = require("lunatensor.nn")
 local pooling = require("lunatensor.models.blocks.pooling")
 local tables = require("lunatensor.util.tables")
 
---- Steps that lead from hidden states to that many logits. Each is a function, or `{ name in the checkpoint, module }`.
----@alias lt.Readout fun(config: lt.Config, logits: integer): (function|table)[]
+--- A list of the steps that lead from hidden states to that many logits.
+--- Each is a function, or `{ name in the checkpoint, module }`.
+---@alias lt.Readout fun(config: lt.Config, logits: integer): table
 
 local readouts = {}
 

@@ -80,16 +80,20 @@ return {
       seq_classif_dropout = 0.2,
       pad_token_id = configs.optional(check.integer, 0),
     },
-    only = { is_decoder = false, layer_norm_eps = 1e-12 },
+    only = { is_decoder = false },
     aliases = {
       hidden_size = "dim",
       num_attention_heads = "n_heads",
       num_hidden_layers = "n_layers",
-      intermediate_size = "hidden_dim",
-      hidden_act = "activation",
-      hidden_dropout_prob = "dropout",
     },
-    derive = function() return { layer_norm_eps = 1e-12 } end,
+    derive = function(config)
+      return {
+        intermediate_size = config.hidden_dim,
+        hidden_act = config.activation,
+        hidden_dropout_prob = config.dropout,
+        layer_norm_eps = 1e-12,
+      }
+    end,
   },
   heads = {
     masked_lm = {

@@ -101,6 +101,7 @@ return {
       bos_token_id = configs.token(1),
       eos_token_id = configs.token(2),
     }),
+    only = { is_causal = true },
     derive = derive(function(config) return { attention_bias = config.attention_bias, mlp_bias = config.mlp_bias } end),
   },
   heads = tables.merge(readouts.DECODER_HEADS, {

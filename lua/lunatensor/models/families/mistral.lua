@@ -15,6 +15,7 @@ return tables.merge(llama, {
       max_position_embeddings = 131072,
       sliding_window = configs.optional(check.positive_integer, 4096),
     }),
+    only = { layer_types = false, is_causal = true },
     derive = llama.parts.derive(function(config)
       return { window = function() return config.sliding_window end }
     end),

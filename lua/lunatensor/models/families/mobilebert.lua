@@ -117,8 +117,8 @@ function Backbone:init(config, options)
 end
 
 function Backbone:forward(given)
-  local outputs =
-    parts.outputs(stack.run(self.encoder.layer, self.embeddings(given)), given, self.pooler and self.pooler.dense)
+  local hidden = stack.run(self.encoder.layer, self.embeddings(given))
+  local outputs = parts.outputs(hidden, given, self.pooler and self.pooler.dense)
   if self.pools_plainly then outputs.pooler_output = pooling.first_tokens(outputs.last_hidden_state, given) end
   return outputs
 end

@@ -29,6 +29,7 @@ return tables.merge(llama, {
       bos_token_id = configs.token(),
       eos_token_id = configs.token(),
     }),
+    only = llama.config.only,
     derive = llama.parts.derive(
       function(config) return { attention_bias = true, output_bias = false, window = window_of(config) } end
     ),

@@ -9,6 +9,7 @@ return tables.merge(qwen2, {
   name = "Qwen3",
   config = {
     fields = tables.merge(qwen2.config.fields, { head_dim = 128 }),
+    only = llama.config.only,
     derive = llama.parts.derive(
       function(config)
         return {

@@ -136,6 +136,7 @@ local function derive(config, label)
   if config.scale_decoder_outputs == nil then config.scale_decoder_outputs = config.tie_word_embeddings end
   return {
     num_decoder_layers = config.num_layers,
+    intermediate_size = config.d_ff,
     hidden_act = check.argument(label, "feed_forward_proj's activation", activation, activations.kind()),
     is_gated_act = gated ~= nil,
   }
@@ -163,6 +164,8 @@ return {
       layer_norm_epsilon = 1e-6,
       initializer_factor = 1.0,
       feed_forward_proj = "relu",
+      dense_act_fn = configs.optional(activations.kind()),
+      is_gated_act = configs.optional(check.boolean),
       is_encoder_decoder = true,
       scale_decoder_outputs = configs.optional(check.boolean),
       pad_token_id = check.default(check.count, 0),
@@ -174,7 +177,6 @@ return {
       num_attention_heads = "num_heads",
       num_hidden_layers = "num_layers",
       head_dim = "d_kv",
-      intermediate_size = "d_ff",
     },
     derive = derive,
   },

@@ -161,10 +161,9 @@ return {
       hidden_size = "d_model",
       num_attention_heads = "n_head",
       num_hidden_layers = "n_layer",
-      intermediate_size = "d_inner",
-      hidden_act = "ff_activation",
       n_token = "vocab_size",
     },
+    derive = function(config) return { intermediate_size = config.d_inner, hidden_act = config.ff_activation } end,
   },
   heads = {
     causal_lm = { readout = readouts.linear("lm_loss"), class = "LMHeadModel", aligned_labels = true },
