@@ -18,7 +18,7 @@ local function dispatch(current, op, attributes, inputs, results)
     if inputs[i] and inputs[i]._placement then return sharding.run(op, attributes, inputs, results) end
   end
   if current.trace then return current.trace:record(op, attributes, inputs, results) end
-  return eager:lower(op, attributes, inputs, results)
+  return eager.apply(op, attributes, inputs, results)
 end
 
 --- Applies an op to a list of tensors, which it may change, and returns the list of outputs.

@@ -8,13 +8,39 @@ local execute = require("lunatensor.tensor.execute")
 local shapes = require("lunatensor.tensor.shapes")
 
 ---@class lt.EagerMachine: lt.Machine
+---@field made? table<lt.Native, true> during `apply`
 local eager = setmetatable({ shares_values = false }, Machine)
+eager.__index = eager
 
 local NONE = {}
 
+local function noted(machine, native)
+  if machine.made then machine.made[native] = true end
+  return native
+end
+
+--- Lowers an op, and frees what was made on the way. Left to the collector, a view of an input would keep that
+--- input's memory after it is closed.
+---@param op lt.Op
+---@param attributes table
+---@param inputs (lt.Tensor|false)[]
+---@param results lt.Layout[]
+---@return lt.Tensor[]
+function eager.apply(op, attributes, inputs, results)
+  local made = {}
+  local outputs = setmetatable({ made = made }, eager):lower(op, attributes, inputs, results)
+  for _, output in ipairs(outputs) do
+    made[output._native] = nil
+  end
+  for native in pairs(made) do
+    native:close()
+  end
+  return outputs
+end
+
 ---@return lt.Tensor
 function eager:allocate(shape, dtype)
-  return class.new({ _shape = shape, _dtype = dtype, _native = core.new_tensor(dtype, shape) })
+  return class.new({ _shape = shape, _dtype = dtype, _native = noted(self, core.new_tensor(dtype, shape)) })
 end
 
 ---@param x lt.Tensor
@@ -22,7 +48,7 @@ end
 function eager:view(x, shape, strides, offset)
   local native = x._native:view(x._dtype, shape, strides, (offset or 0) * dtypes.bytes[x._dtype])
   strides = shapes.unless_dense(shape, strides)
-  return class.new({ _shape = shape, _dtype = x._dtype, _strides = strides, _native = native })
+  return class.new({ _shape = shape, _dtype = x._dtype, _strides = strides, _native = noted(self, native) })
 end
 
 local function natives(operands)

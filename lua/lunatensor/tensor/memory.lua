@@ -28,6 +28,7 @@ end
 
 local DTYPE = check.default(dtypes.kind, "float32")
 local CHUNK = 2 ^ 20
+local MAPPED_CHUNK = 16 * 1024 * 1024
 
 --- Under a trace, each call of the graph must get a tensor of its own, which it may write to.
 local function fresh(x)
@@ -116,6 +117,18 @@ end
 ---@return lt.Native mapping, integer bytes
 function memory.map(path) return core.map_file(path) end
 
+--- In parts, so that the file's pages are never all resident beside the copy.
+local function copy_mapped_bytes(mapping, offset, target, total)
+  for done = 0, total - 1, MAPPED_CHUNK do
+    local shape = { math.min(MAPPED_CHUNK, total - done) }
+    local from, to = mapping:view("uint8", shape, nil, offset + done), target:view("uint8", shape, nil, done)
+    eager:copy({ _shape = shape, _dtype = "uint8", _native = from }, { _shape = shape, _dtype = "uint8", _native = to })
+    from:release_pages()
+    from:close()
+    to:close()
+  end
+end
+
 --- The dense tensor that starts `offset` bytes into a mapping. It is copied only if it isn't aligned there.
 ---@param mapping lt.Native
 ---@param offset integer
@@ -123,15 +136,12 @@ function memory.map(path) return core.map_file(path) end
 ---@param dtype lt.Dtype
 ---@return lt.Tensor
 function memory.from_mapping(mapping, offset, shape, dtype)
-  if offset % dtypes.bytes[dtype] ~= 0 then
-    local count = { byte_count(shape, dtype) }
-    local bytes = class.new({ _shape = count, _dtype = "uint8", _native = mapping:view("uint8", count, nil, offset) })
-    local aligned = eager:allocate(count, "uint8")
-    eager:copy(bytes, aligned)
-    mapping, offset = assert(aligned._native), 0
-    memory.release_pages(bytes)
+  if offset % dtypes.bytes[dtype] == 0 then
+    return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
   end
-  return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
+  local aligned = eager:allocate(shape, dtype)
+  copy_mapped_bytes(mapping, offset, aligned._native, byte_count(shape, dtype))
+  return aligned
 end
 
 --- Lets the system drop the file pages behind a tensor that has been copied. It stays readable.
