@@ -55,6 +55,7 @@ describe("a tensor", function()
     x:permute({ 2, 1 }):slice(1, 2, 2):mul_(10)
     close({ flat, copy }, { { 1, 20, 3, 4, 50, 6 }, { 1, 2, 3, 4, 5, 6 } })
     raises(function() x:transpose(1, 2):view({ 6 }) end, "use reshape")
+    raises(function() x[1] = 0 end, "cannot be indexed")
     raises(function() x:expand({ 2, 2, 3 }):fill_(0) end, "expanded view")
   end)
 

@@ -36,6 +36,13 @@ local scope = require("lunatensor.tensor.scope")
 local Tensor = { __name = "tensor" }
 Tensor.__index = Tensor
 
+function Tensor:__newindex(key, value)
+  if type(key) ~= "string" then
+    errors.raise("a tensor cannot be indexed: write with x:select(axis, i):fill_(value)")
+  end
+  rawset(self, key, value)
+end
+
 local class = { Tensor = Tensor }
 
 ---@param fields table
