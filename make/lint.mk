@@ -3,7 +3,7 @@
 
 LINT_PACKAGES += lua-check clang-format clang-tidy
 
-FILES = lua src spec $(wildcard examples rockspec bin)
+FILES = lua src spec make examples rockspec
 files_named = $(sort $(shell find $(FILES) -type f -name '$(1)'))
 LUA_FILES = $(call files_named,*.lua)
 C_FILES = $(call files_named,*.[ch])
@@ -14,7 +14,7 @@ STYLED_FILES = $(if $(LUA_FILES),$(shell grep -LE '^[^"`-]*local [^=]*<(close|co
 # $(call on_files,command,files) does nothing if there are no files.
 on_files = $(if $(strip $(2)),@echo $(1) && $(1) $(2),@:)
 
-LINTERS = lint-luacheck lint-stylua lint-clang-format lint-ruff lint-types lint-clang-tidy
+LINTERS = lint-luacheck lint-stylua lint-clang-format lint-ruff lint-types lint-clang-tidy lint-reference
 .PHONY: lint format lint-packages $(LINTERS)
 
 lint:

@@ -3,7 +3,7 @@ local files = require("lunatensor.util.files")
 local tables = require("lunatensor.util.tables")
 
 -- Each folder may use those before it.
-local C_FOLDERS = { "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi" }
+local C_FOLDERS = { "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi", "cli" }
 local LUA_FOLDERS = { "util", "tensor", "io", "graph", "parallel", "nn", "text", "models", "tasks", "train", "cli" }
 
 local function read_tree(root)
@@ -82,7 +82,7 @@ describe("the C", function()
   it("sees Lua through one header, and only in the bindings", function()
     forbid(C_FILES, function(file)
       if file.path == "bind/lua_api.h" or file.path:find("^bind/.*lunatensor%.h$") then return nil end
-      local binds = file.folder == "bind" or file.folder == "http" or file.folder == "mpi"
+      local binds = tables.find({ "bind", "http", "mpi", "cli" }, file.folder)
       return first_match(file.text, { '[<"]lua%.h', '[<"]lauxlib%.h', not binds and "lua_State" or nil })
     end)
   end)

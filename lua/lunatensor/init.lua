@@ -34,6 +34,7 @@ local PUBLIC = {
   tokenizer = { "text.tokenizer", "load" },
   value_and_grad = { "tensor.gradients", "value_and_grad" },
   load = { "tasks.load", "load" },
+  estimate = { "tasks.estimate" },
   new = { "tasks.load", "new" },
   nn = { "nn" },
   optim = { "train.optimizer", "public" },
@@ -42,13 +43,24 @@ local PUBLIC = {
   safetensors = { "io.safetensors", "public" },
 }
 
-return setmetatable({}, {
-  __index = function(lt, name)
-    local entry = PUBLIC[name]
-    if not entry then return nil end
-    require("lunatensor.tensor")
-    local module = require("lunatensor." .. entry[1])
-    lt[name] = entry[2] and module[entry[2]] or module
-    return lt[name]
-  end,
-})
+local function find(lt, name)
+  local entry = PUBLIC[name]
+  if not entry then return nil end
+  require("lunatensor.tensor")
+  local module = require("lunatensor." .. entry[1])
+  lt[name] = entry[2] and module[entry[2]] or module
+  return lt[name]
+end
+
+local function each(lt)
+  for name in pairs(PUBLIC) do
+    local _ = lt[name]
+  end
+  return next, lt
+end
+
+--- _meta/lunatensor.lua gives editors the fields.
+---@class lunatensor
+local lt = setmetatable({}, { __index = find, __pairs = each, names = PUBLIC })
+
+return lt

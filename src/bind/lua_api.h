@@ -72,6 +72,11 @@ static inline void *lt_lua_new_block(lua_State *L, size_t bytes) {
   return lua_newuserdatauv(L, bytes, 0);
 }
 
+/* Pushes package.preload. */
+static inline void lt_lua_push_preloads(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+}
+
 /* False if the host has stopped the collector, and inside a finalizer. */
 static inline bool lt_lua_may_collect(lua_State *L) {
   return lua_gc(L, LUA_GCISRUNNING, 0) == 1;

@@ -16,7 +16,7 @@ local safetensors = {}
 
 local WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
---- One file, mapped or in a host's string.
+--- One file, in native memory or in a host's string.
 ---@class lt.TensorFile
 ---@field label string
 ---@field size integer
@@ -35,9 +35,14 @@ local Reader = { __name = "safetensors reader" }
 Reader.__index = Reader
 
 local function open_file(reader, label, path, contents)
-  local file = { label = label, contents = contents, size = contents and #contents }
+  local file = { label = label }
   if path then
     file.mapping, file.size = memory.map(path)
+  elseif class.is(contents) then
+    file.size = contents:size(1)
+    file.mapping = memory.readable("load", contents):view("uint8", { file.size }, nil, 0)
+  else
+    file.contents, file.size = contents, #contents
   end
   reader.files[#reader.files + 1] = file
   return file
@@ -61,7 +66,7 @@ end
 local function open_member(reader, origin, name)
   origin:need(name)
   local path = origin:path(name)
-  return open_file(reader, origin:label(name), path, not path and origin:read(name) or nil)
+  return open_file(reader, origin:label(name), path, not path and (origin:tensor(name) or origin:read(name)) or nil)
 end
 
 local function read_weight_map(origin, index)

@@ -1,6 +1,7 @@
 --- The one way that models and tokenizers get their files: from a folder, a host's buffers, or the Hub.
 
 local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local impostors = require("lunatensor.io.impostors")
@@ -11,7 +12,7 @@ local source = {}
 --- Where a source's files are. `fetch` gives a file's path, or else its contents, or neither if there is none.
 ---@class lt.Store
 ---@field has fun(self: lt.Store, file: string): boolean
----@field fetch fun(self: lt.Store, file: string): string?, string?
+---@field fetch fun(self: lt.Store, file: string): string?, (string|lt.Tensor)?
 ---@field caveat? string why a file that it lacks may exist all the same
 
 ---@class lt.Source
@@ -41,10 +42,14 @@ local function folder_store(folder)
   return store
 end
 
+local function is_bytes(value)
+  return type(value) == "string" or (class.is(value) and value._dtype == "uint8" and #value._shape == 1)
+end
+
 local function buffer_store(buffers)
   for file, contents in pairs(buffers) do
-    if type(file) ~= "string" or type(contents) ~= "string" then
-      local message = "a table of files must map names to contents, both strings, not %s to %s"
+    if type(file) ~= "string" or not is_bytes(contents) then
+      local message = "a table of files must map names to strings or to uint8 tensors of one axis, not %s to %s"
       errors.raise(message, errors.describe(file), errors.describe(contents))
     end
   end
@@ -61,7 +66,7 @@ local function open_store(name, options)
 end
 
 --- A name that starts with "/" or ".", or that is a folder, never goes to the Hub. A source is returned as it is.
----@param name string|table<string, string>|lt.Source
+---@param name string|table<string, string|lt.Tensor>|lt.Source
 ---@param options? lt.SourceOptions
 ---@return lt.Source
 function source.open(name, options)
@@ -100,11 +105,20 @@ end
 ---@return string?
 function Source:path(file) return (self.store:fetch(checked(self, file))) end
 
+--- The tensor that holds a file's bytes, if the host gave one.
+---@param file string
+---@return lt.Tensor?
+function Source:tensor(file)
+  local _, contents = self.store:fetch(checked(self, file))
+  return type(contents) == "table" and contents or nil
+end
+
 --- The file's contents, or nil if there is none.
 ---@param file string
 ---@return string?
 function Source:read(file)
   local path, contents = self.store:fetch(checked(self, file))
+  if type(contents) == "table" then contents = contents:to_bytes() end
   contents = path and files.read(path) or contents
   if contents then impostors.refuse(self:label(file), contents) end
   return contents

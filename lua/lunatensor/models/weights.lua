@@ -43,15 +43,21 @@ end
 
 local function place(x, where) class.rebind(x, sharding.place(x, where)) end
 
---- Only a linear layer's weight is packed. A table that is only looked up stays mapped, so that rows that are never
---- used cost no memory; and a classifier, which is small and decides the result, keeps its values.
-local function pack(model, assembly, entry, precision)
+--- How a tensor is to be packed, if at all. Only a linear layer's weight is. A table that is only looked up stays
+--- mapped, so that rows that are never used cost no memory; and a classifier, which is small and decides the result,
+--- keeps its values.
+---@param model lt.Model
+---@param entry { tensor: lt.Tensor, names: string[] }
+---@param precision lt.Precision
+---@return lt.Precision?, lt.PackOptions?
+function weights.packing(model, entry, precision)
+  local assembly = models.assembly("load", model)
   local narrowed = assembly.in_backbone[entry.tensor] or heads[model.head].over_vocabulary
   for _, name in ipairs(entry.names) do
     local layer, key = paths.holder(model, name)
     if getmetatable(layer) == nn.Linear and key == "weight" then
       local options = { transposed = layer.transposed, embedding = name:match("^(.*)%.") == assembly.last_layer }
-      return replace_memory(entry.tensor, packing.pack, narrowed and precision or "float32", options)
+      return narrowed and precision or "float32", options
     end
   end
 end
@@ -68,14 +74,14 @@ local function largest_first(model)
   return entries
 end
 
----@class lt.Filling
+---@class lt.WeightOrigins
 ---@field stored lt.StoredWeights
 ---@field roles table<lt.Tensor, string> as `parameters.deferred` gave them
 ---@field placements table<lt.Tensor, lt.Placement>
 ---@field precision lt.Precision
 
 ---@param model lt.Model
----@param filling lt.Filling
+---@param filling lt.WeightOrigins
 function weights.fill(model, filling)
   local assembly = models.assembly("load", model)
   for _, entry in ipairs(largest_first(model)) do
@@ -83,7 +89,8 @@ function weights.fill(model, filling)
     local read, role, where = filling.stored[x], filling.roles[x], filling.placements[x]
     if read or role then class.rebind(x, read and widened(read()) or fresh(model, assembly, entry, role)) end
     if where then replace_memory(x, place, where) end
-    pack(model, assembly, entry, filling.precision)
+    local precision, options = weights.packing(model, entry, filling.precision)
+    if precision then replace_memory(x, packing.pack, precision, options) end
     jobs.pause()
   end
 end

@@ -42,6 +42,8 @@ local LAZY = {
   unshard = { "parallel.shard", "unshard" },
 }
 
+module.LAZY = LAZY
+
 setmetatable(Module --[[@as table]], {
   __index = function(_, name) return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]] end,
 })

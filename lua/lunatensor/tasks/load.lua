@@ -64,9 +64,15 @@ local function own_head(family, config, is_embedder)
   return named
 end
 
-local function load_weights(source, reader, family, config, options)
-  local find, sentence_files = keys.finder(reader, family), companions.sentence_files(source)
-  local own = own_head(family, config, next(sentence_files) ~= nil)
+--- The model without memory, the roles of its parameters, and which of them the checkpoint is to give.
+---@param source lt.Source
+---@param family lt.Family
+---@param config lt.Config
+---@param find fun(name: string): string? the checkpoint's name for a weight, if it has it
+---@param options lt.ModelOptions
+---@return lt.Model, table<lt.Tensor, string>, lt.HeadPolicy
+function load.outline(source, family, config, find, options)
+  local own = own_head(family, config, source:has("modules.json"))
   local head = options.head or own or head_choice.stored(family, config, find)
   local relabelled = head_choice.apply("load", family, config, head, options)
   if relabelled then config.problem_type = nil end
@@ -75,26 +81,42 @@ local function load_weights(source, reader, family, config, options)
     encoder_only = head == "base" and config.is_encoder_decoder and not find("decoder.final_layer_norm.weight"),
   }
   local model, roles = parameters.deferred(models.new, family, config, head, parts)
-  local stored = checkpoint.match(model, reader, head_choice.policy(model, own, relabelled))
-  model.name, model.files = source.name, sentence_files
+  return model, roles, head_choice.policy(model, own, relabelled)
+end
+
+local function load_weights(source, reader, family, config, options)
+  local model, roles, policy = load.outline(source, family, config, keys.finder(reader, family), options)
+  local stored = checkpoint.match(model, reader, policy)
+  model.name, model.files = source.name, companions.sentence_files(source)
   model.generation_config = companions.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
   return finish(model, roles, stored, options)
 end
 
---- A model from the Hub or a folder, in eval mode.
----@param name string|table<string, string> a Hub name, a folder, or the contents of its files by name
----@param options? lt.ModelOptions|lt.SourceOptions
----@return lt.Model
-function load.load(name, options)
-  options = check.options("load", options, tables.merge(MODEL_OPTIONS, sources.OPTIONS))
+--- The options of `lt.load`, for `check`.
+load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS)
+
+--- Opens a model's source, and reads its config.
+---@param name string|table
+---@param options lt.SourceOptions among others
+---@return lt.Source, lt.Family, lt.Config
+function load.open(name, options)
   local for_source = {}
   for option in pairs(sources.OPTIONS) do
     for_source[option] = options[option]
   end
   local source = sources.open(name, for_source)
   source:need("config.json")
-  local family, config = read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
+  return source, read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
+end
+
+--- A model from the Hub or a folder, in eval mode.
+---@param name string|table<string, string|lt.Tensor> a Hub name, a folder, or the contents of its files by name
+---@param options? lt.ModelOptions|lt.SourceOptions
+---@return lt.Model
+function load.load(name, options)
+  options = check.options("load", options, load.OPTIONS)
+  local source, family, config = load.open(name, options)
   local reader = safetensors.open_checkpoint(source)
   local function close() reader:close() end
   return errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)

@@ -23,3 +23,5 @@ for name, entry in pairs(METHODS) do
     return (entry[2] and module[entry[2]] or module)(...)
   end
 end
+
+return METHODS

@@ -136,7 +136,7 @@ end
 ---@param dtype lt.Dtype
 ---@return lt.Tensor
 function memory.from_mapping(mapping, offset, shape, dtype)
-  if offset % dtypes.bytes[dtype] == 0 then
+  if (mapping:span() + offset) % dtypes.bytes[dtype] == 0 then
     return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
   end
   local aligned = eager:allocate(shape, dtype)

@@ -50,14 +50,26 @@ function packing.of(weight) return (weight._pieces and weight._pieces[1] or weig
 ---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]
 ---@field embedding? boolean it is a table of tokens or the head that predicts them, which int4 would hurt most: so int8
 
+local function layout_for(dtype, precision, options)
+  local formats = { float32 = dtype, bfloat16 = "bfloat16_dot", int4 = options.embedding and "int8" }
+  return { format = formats[precision] or precision, transposed = options.transposed or false }
+end
+
+--- The bytes that `pack` would make of a weight.
+---@param weight lt.Layout
+---@param precision lt.Precision
+---@param options lt.PackOptions
+---@return integer
+function packing.bytes(weight, precision, options)
+  return shapes.count(pack.byte_shape(weight._shape, layout_for(weight._dtype, precision, options)))
+end
+
 --- Packs a matrix of floats in place, and lets go of the memory or file pages that it had.
 ---@param weight lt.Tensor plain or sharded
 ---@param precision lt.Precision float32 keeps its values and width
 ---@param options? lt.PackOptions
 function packing.pack(weight, precision, options)
-  options = options or {}
-  local formats = { float32 = weight._dtype, bfloat16 = "bfloat16_dot", int4 = options.embedding and "int8" }
-  local layout = { format = formats[precision] or precision, transposed = options.transposed or false }
+  local layout = layout_for(weight._dtype, precision, options or {})
   local present = packing.of(weight)
   if present and present.format == layout.format and present.transposed == layout.transposed then return end
   class.rebind(weight, scope.outside(packed_copy, weight, layout))

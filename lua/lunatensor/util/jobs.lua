@@ -6,11 +6,15 @@ local errors = require("lunatensor.util.errors")
 
 local jobs = {}
 
+-- Ctrl-C acts only between the main thread's Lua instructions, so no work stays away from them for longer.
+local LONGEST_SLICE = 0.05
+
 ---@class lt.Job
 ---@field package thread thread
 ---@field package status "unfinished"|"finished"|"failed"|"cancelled"
 ---@field package deadline number
 ---@field package background boolean
+---@field package last_slice boolean the step ends at the deadline
 ---@field package shields integer how many `uncancellable` calls it is inside
 ---@field package outcome table
 local Job = { __name = "job" }
@@ -34,13 +38,12 @@ function jobs.pause()
 end
 
 --- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
---- Outside a job that is soon enough for Ctrl-C, which only acts between Lua instructions.
 ---@return number deadline
 ---@return boolean background
 function jobs.deadline()
   local job = current()
-  if job and job.status ~= "cancelled" then return job.deadline, job.background end
-  return core.clock() + 0.05, false
+  if job and job.status ~= "cancelled" then return job.deadline, job.background and job.last_slice end
+  return core.clock() + LONGEST_SLICE, false
 end
 
 --- Calls `body(...)`, which may be spread over steps but runs to its end even if the job is cancelled.
@@ -70,6 +73,18 @@ function jobs.new(work, options)
   return job
 end
 
+local function run_slice(job, finish)
+  job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
+  job.last_slice = job.deadline == finish
+  local ok, message = coroutine.resume(job.thread)
+  if job.status == "cancelled" then return end
+  if not ok then
+    job.status, job.outcome = "failed", { message }
+    error(message, 0)
+  end
+  if coroutine.status(job.thread) == "dead" then job.status = "finished" end
+end
+
 --- Works for about that many seconds, and tells whether the job is over. Raises the job's error.
 ---@param seconds number
 ---@return boolean
@@ -79,15 +94,12 @@ function Job:step(seconds)
   if self.status == "failed" then error(self.outcome[1], 0) end
   if self.status ~= "unfinished" then return true end
   if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
-  self.deadline = core.clock() + seconds
-  local ok, message = coroutine.resume(self.thread)
-  if self.status == "cancelled" then return true end
-  if not ok then
-    self.status, self.outcome = "failed", { message }
-    error(message, 0)
-  end
-  if coroutine.status(self.thread) == "dead" then self.status = "finished" end
-  return self.status == "finished"
+  local finish = core.clock() + seconds
+  repeat
+    run_slice(self, finish)
+    -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
+  until self.status ~= "unfinished" or self.last_slice or core.clock() < self.deadline
+  return self.status ~= "unfinished"
 end
 
 --- All that the job's function returned. Raises if the job is unfinished, was cancelled or has failed.

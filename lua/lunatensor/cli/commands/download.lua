@@ -1,0 +1,36 @@
+--- `lunatensor download`.
+
+local arguments = require("lunatensor.cli.arguments")
+local companions = require("lunatensor.tasks.companions")
+local files = require("lunatensor.util.files")
+local load = require("lunatensor.tasks.load")
+local safetensors = require("lunatensor.io.safetensors")
+local streams = require("lunatensor.cli.streams")
+local tensorizers = require("lunatensor.text.tensorizer")
+
+local download = { summary = "Put all that a model needs in the cache, and print its folder." }
+
+function download.configure(parser)
+  parser:argument("model", "A Hub name."):args("+")
+  arguments.add_source(parser)
+  arguments.add_json(parser)
+end
+
+--- Opens each part as `lt.load` does, but leaves the weights in their file.
+local function fetch(name, options)
+  local source, _, config = load.open(name, options)
+  safetensors.open_checkpoint(source):close()
+  companions.sentence_files(source)
+  companions.generation_config(config, source)
+  tensorizers.from_source(source, config)
+  return (files.split(assert(source:path("config.json"))))
+end
+
+function download.run(given)
+  for _, name in ipairs(given.model) do
+    local folder = fetch(name, arguments.source(given))
+    streams.report(given, { model = name, folder = folder }, folder)
+  end
+end
+
+return download
