@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import zip_longest
 from statistics import median
 
 import numpy as np
@@ -63,7 +64,11 @@ def close(tolerance):
 
 
 def equal(ours, theirs):
-    return None if ours == theirs else f"{ours} against {theirs}"
+    """For lists, such as those of token ids."""
+    for place, (our, their) in enumerate(zip_longest(ours, theirs), 1):
+        if our != their:
+            return f"item {place} is {our} against {their}"
+    return None
 
 
 def show_time(seconds, tokens=None):

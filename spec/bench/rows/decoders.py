@@ -1,6 +1,7 @@
 """Language models: generation against llama.cpp and transformers, and perplexity."""
 
 import ctypes
+import logging
 import math
 import platform
 from functools import partial
@@ -12,11 +13,14 @@ from sides import FOLDER, lua, python
 
 # Each precision's match in llama.cpp, and the bits that it spends on a weight.
 PRECISIONS = {"bfloat16": ("BF16", 16), "int8": ("Q8_0", 8.5), "int4": ("Q4_0", 4.5)}
+PROMPT_TOKENS = 13
 NEW_TOKENS = 64
 WINDOW = 512
 
-# Prompts repeat themselves, so that the continuation is plain enough for every precision to agree on each token.
-SHORT_PROMPT = " red green blue gold" * 3
+
+# Both prompts leave no doubt about what comes next, so that every precision agrees on each token.
+def short_prompt(model):
+    return encode(model, ", ".join(map(str, range(1, 20))))[:PROMPT_TOKENS]
 
 
 def long_prompt(length):
@@ -29,14 +33,15 @@ class LlamaCpp:
 
     def __init__(self, threads, path, flash_attention):
         import llama_cpp
-        from llama_cpp._logger import set_verbose
 
-        set_verbose(False)
+        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         features = llama_cpp.llama_print_system_info().decode()
         if ("AVX2 = 1" if platform.machine() == "x86_64" else "NEON = 1") not in features:
             raise RuntimeError(f"llama.cpp was not compiled for this processor: {features}")
         llama_cpp.llama_backend_init()
         model = llama_cpp.llama_model_load_from_file(path.encode(), llama_cpp.llama_model_default_params())
+        if not model:
+            raise RuntimeError(f"llama.cpp could not load {path}")
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx = settings.n_batch = settings.n_ubatch = WINDOW
         settings.n_threads = settings.n_threads_batch = threads
@@ -125,7 +130,7 @@ def prefill_flops(length):
 
 
 def decode_row(precision, bench):
-    ids = encode(SMOLLM, SHORT_PROMPT)
+    ids = short_prompt(SMOLLM)
     ours, rival = generate(SMOLLM, precision, ids, NEW_TOKENS), llama_rival(bench, precision, 1.25, ids, NEW_TOKENS)
     work, bytes_read = f"SmolLM2-135M decode, {precision}", NEW_TOKENS * smollm_bytes(precision)
     return bench.race(work, ours, [rival], tokens=NEW_TOKENS, bytes_read=bytes_read)
@@ -146,7 +151,7 @@ for name in PRECISIONS:
 
 @row("speed/gpt2-decode")
 def gpt2_decode(bench):
-    ids, sizes = encode(GPT2, SHORT_PROMPT), config(GPT2)
+    ids, sizes = short_prompt(GPT2), config(GPT2)
     weights = (12 * sizes["n_layer"] * sizes["n_embd"] + sizes["vocab_size"]) * sizes["n_embd"]
     theirs = python(transformers_generate, model=folder(GPT2), ids=ids, count=NEW_TOKENS)
     return bench.race(
