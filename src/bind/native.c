@@ -194,6 +194,12 @@ static int release_pages(lua_State *L) {
   return 0;
 }
 
+/* Whether its elements are a file's, and unchanged. */
+static int is_mapped(lua_State *L) {
+  lua_pushboolean(L, lt_bind_native(L, 1)->storage->clean_mapping);
+  return 1;
+}
+
 static int close_native(lua_State *L) {
   lt_native *native = luaL_checkudata(L, 1, NATIVE);
   lt_storage *storage = native->storage;
@@ -210,6 +216,7 @@ void lt_open_native(lua_State *L) {
                                      {"read_bytes", read_bytes},
                                      {"write_bytes", write_bytes},
                                      {"release_pages", release_pages},
+                                     {"is_mapped", is_mapped},
                                      {NULL, NULL}};
   static const luaL_Reg functions[] = {{"new_tensor", new_tensor}, {"map_file", map_file}, {NULL, NULL}};
   lt_lua_define_class(L, NATIVE, methods, close_native);

@@ -105,6 +105,13 @@ static int set_memory_limit(lua_State *L) {
   return 0;
 }
 
+/* set_transport(transport), from lunatensor.mpi. */
+static int set_transport(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
+  lt_bind_runtime(L)->transport = lua_touserdata(L, 1);
+  return 0;
+}
+
 static int reclaim(lua_State *L) {
   lt_bind_reclaim(L);
   return 0;
@@ -137,6 +144,7 @@ void lt_open_runtime(lua_State *L) {
                                        {"processor", processor},
                                        {"memory", memory},
                                        {"set_memory_limit", set_memory_limit},
+                                       {"set_transport", set_transport},
                                        {"reclaim", reclaim},
                                        {"reset_peak", reset_peak},
                                        {"plan_failure", plan_failure},

@@ -40,6 +40,7 @@ lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *
   lt_step *step = &run->steps[index];
   *step = (lt_step){.op = op, .call = *call};
   step->call.cpu = &run->runtime->cpu;
+  step->call.transport = run->runtime->transport;
   step->call.fault = &run->fault;
   run->step = index;
   lt_status status = op->prepare(&step->call, error);
@@ -82,14 +83,37 @@ static bool find_work(lt_run *run) {
   return false;
 }
 
-static void drive(lt_run *run, double deadline) {
+static void run_on_pool(lt_run *run, const lt_call *call, double deadline) {
+  lt_batch batch = {run_tile, run, call->tiles[run->phase], run->threads, deadline, &run->stop, run->tile};
+  lt_pool_run(run->runtime->pool, &batch);
+  run->tile = batch.next;
+}
+
+/* Runs one tile of a collective, unless the deadline comes before its round is over. */
+static lt_status run_round(lt_run *run, const lt_call *call, double deadline, lt_error *error) {
+  if (!run->posted) {
+    lt_round round = call->round(call, run->tile);
+    round.stamp.sequence = run->collectives;
+    LT_TRY(call->transport->post(call->transport, &round, error));
+  }
+  bool over = false;
+  LT_TRY(call->transport->wait(call->transport, deadline, &over, error));
+  run->posted = !over;
+  if (over) run_tile(run, run->tile++, 0);
+  if (run->tile == call->tiles[run->phase]) run->collectives++;
+  return LT_OK;
+}
+
+/* A transport serves one thread, so the background stops at a collective. */
+static void drive(lt_run *run, double deadline, bool in_background) {
   double now = lt_clock();
   while (!run->fault.raised && find_work(run)) {
     lt_step *step = &run->steps[run->step];
-    lt_batch batch = {run_tile,   run,      step->call.tiles[run->phase], run->threads, deadline,
-                      &run->stop, run->tile};
-    lt_pool_run(run->runtime->pool, &batch);
-    run->tile = batch.next;
+    if (step->call.round && in_background) return;
+    if (!step->call.round)
+      run_on_pool(run, &step->call, deadline);
+    else if (run_round(run, &step->call, deadline, &run->fault.error) != LT_OK)
+      run->fault.raised = true;
     double before = now;
     now = lt_clock();
     step->seconds += now - before;
@@ -98,7 +122,7 @@ static void drive(lt_run *run, double deadline) {
 }
 
 static void *drive_to_the_end(void *run) {
-  drive(run, INFINITY);
+  drive(run, INFINITY, true);
   return NULL;
 }
 
@@ -113,7 +137,7 @@ static void stop_driver(lt_run *run) {
 lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error) {
   stop_driver(run);
   lt_pool_adopt(run->runtime->pool);
-  drive(run, deadline);
+  drive(run, deadline, false);
   if (run->fault.raised) return name_failure(run->steps[run->step].op, LT_INVALID, run->fault.error, error);
   *finished = !find_work(run);
   if (!*finished && background && lt_thread_start(&run->driver, drive_to_the_end, run))

@@ -35,6 +35,8 @@ typedef struct {
   size_t step;
   int phase, threads;
   int64_t tile;
+  int64_t collectives; /* those that it has finished */
+  bool posted;         /* the round of this tile is under way */
   char *scratch;
   size_t scratch_stride;
   lt_fault fault;
@@ -53,7 +55,7 @@ lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *
 lt_status lt_run_start(lt_run *run, lt_error *error);
 
 /* Works until the end or the deadline, and always makes progress. With `background`, a thread carries on from
-   there until the next call. */
+   there until the next call or the next collective. */
 lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error);
 
 /* Cancels it if it is unfinished. */

@@ -4,6 +4,7 @@
 
 #include "base/cpu.h"
 #include "base/pool.h"
+#include "base/transport.h"
 
 /* A run's working memory, which goes back to the runtime for the next run. */
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
   lt_heap *heap;
   lt_pool *pool;
   lt_cpu cpu;
+  lt_transport *transport; /* NULL outside an MPI job */
   lt_block spares[LT_BLOCK_KINDS];
   size_t blis_bytes; /* charged to the heap for what BLIS keeps */
 } lt_runtime;

@@ -13,6 +13,7 @@
 #include "base/cpu.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "base/transport.h"
 #include "tensor/tensor.h"
 
 #include <stdatomic.h>
@@ -25,9 +26,10 @@ typedef struct {
   lt_error error;
 } lt_fault;
 
-typedef struct {
+typedef struct lt_call {
   /* From the executor. */
   const lt_cpu *cpu;
+  lt_transport *transport;        /* NULL outside an MPI job */
   const lt_tensor *const *inputs; /* an optional operand that was left out is NULL */
   const lt_tensor *const *outputs;
   const int64_t *integers;
@@ -42,6 +44,9 @@ typedef struct {
   size_t scratch_bytes; /* for each tile; uninitialised, and aligned to 64 like `shared` */
   double flops;         /* for profiles */
   bool uses_blis;       /* its memory then counts against the limit */
+  /* Set by a collective. Its tiles run in order on the caller's thread, each after the round that this gives.
+   */
+  lt_round (*round)(const struct lt_call *call, int64_t tile);
   _Alignas(16) unsigned char plan[LT_PLAN_BYTES]; /* whatever else `run_tile` needs, as the op's own struct */
 } lt_call;
 
@@ -58,6 +63,7 @@ const lt_op *lt_op_find(const char *name);
 extern const lt_op *const lt_general_ops[];
 extern const lt_op *const lt_product_ops[];
 extern const lt_op *const lt_transformer_ops[];
+extern const lt_op *const lt_collective_ops[];
 
 /* For a tile that meets a bad value, such as an index out of range. The run ends with this phase. */
 void lt_call_fault(const lt_call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -12,6 +12,7 @@ local core = {}
 ---@field read_bytes fun(self, offset: integer, count: integer): string
 ---@field write_bytes fun(self, offset: integer, text: string, text_offset: integer, count: integer)
 ---@field release_pages fun(self)
+---@field is_mapped fun(self): boolean
 ---@field close fun(self)
 
 ---@class lt.Run

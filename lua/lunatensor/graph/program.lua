@@ -44,6 +44,16 @@ function Program.clean(graph)
   return passes.remove_dead_code(passes.merge_duplicates(passes.fold_constants(graph)))
 end
 
+---@param graph lt.Graph one that has been through the shard pass
+---@return integer
+function Program.count_collectives(graph)
+  local count = 0
+  for _, node in ipairs(graph.nodes) do
+    if ops[node.op] and ops[node.op].collective then count = count + 1 end
+  end
+  return count
+end
+
 --- A packed layout cannot be written.
 local function unpack_written(graph)
   for _, write in ipairs(graph.writes) do
@@ -94,7 +104,7 @@ end
 ---@return lt.Program
 function Program.new(graph, inputs)
   unpack_written(graph)
-  local self = setmetatable({ inputs = tables.map(inputs, holding), whole = {}, collectives = 0 }, Program)
+  local self = setmetatable({ inputs = tables.map(inputs, holding), whole = {} }, Program)
   local cleaned = Program.clean(graph)
   -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
   self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
@@ -117,9 +127,7 @@ function Program.new(graph, inputs)
   for i, x in ipairs(self.held) do
     self.memory[i] = before[x]
   end
-  for _, node in ipairs(sharded.nodes) do
-    if ops[node.op] and ops[node.op].collective then self.collectives = self.collectives + 1 end
-  end
+  self.collectives = Program.count_collectives(sharded)
   return self
 end
 

@@ -2,12 +2,11 @@
 
 local codec = require("lunatensor.graph.codec")
 local errors = require("lunatensor.util.errors")
-local files = require("lunatensor.util.files")
+local folders = require("lunatensor.io.folder")
 local guards = require("lunatensor.graph.guards")
 local json = require("lunatensor.util.json")
 local ops = require("lunatensor.tensor.ops")
 local packing = require("lunatensor.tensor.packing")
-local safetensors = require("lunatensor.io.safetensors")
 
 local save = { FORMAT = "lunatensor.graph", VERSION = 1, GRAPH = "graph.json", TENSORS = "graph.safetensors" }
 
@@ -83,10 +82,7 @@ function save.write(graph, folder)
   for _, node in ipairs(graph.nodes) do
     tensors[node.name] = node.tensor
   end
-  files.write_folder(folder, function(staging)
-    safetensors.save(files.join(staging, save.TENSORS), tensors)
-    files.write(files.join(staging, save.GRAPH), json.encode(fields) .. "\n")
-  end)
+  folders.write("save", folder, { [save.TENSORS] = { tensors = tensors }, [save.GRAPH] = json.encode(fields) .. "\n" })
 end
 
 return save

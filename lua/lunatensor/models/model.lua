@@ -196,6 +196,9 @@ end
 ---@return table
 function Model:input_specs(names) return input_specs(self, names) end
 
+---@return string[]
+function Model:usual_inputs() return { "input_ids", "attention_mask", self.decoder and "decoder_input_ids" or nil } end
+
 local function starts_with(path) return "^" .. path:gsub("%.", "%%.") .. "%." end
 
 --- The table of words, and a head that predicts them, are split by vocabulary in every family.

@@ -14,7 +14,6 @@ local parameters = require("lunatensor.nn.parameters")
 local paths = require("lunatensor.models.paths")
 local random = require("lunatensor.tensor.ops.random")
 local shapes = require("lunatensor.tensor.shapes")
-local sharding = require("lunatensor.tensor.sharding")
 
 local weights = {}
 
@@ -40,8 +39,6 @@ local function replace_memory(x, change, ...)
   memory.release_pages(old)
   old:close()
 end
-
-local function place(x, where) class.rebind(x, sharding.place(x, where)) end
 
 --- How a tensor is to be packed, if at all. Only a linear layer's weight is. A table that is only looked up stays
 --- mapped, so that rows that are never used cost no memory; and a classifier, which is small and decides the result,
@@ -77,7 +74,8 @@ end
 ---@class lt.WeightOrigins
 ---@field stored lt.StoredWeights
 ---@field roles table<lt.Tensor, string> as `parameters.deferred` gave them
----@field placements table<lt.Tensor, lt.Placement>
+---@field placements lt.Placements
+---@field split fun(x: lt.Tensor) puts a tensor where its placement says
 ---@field precision lt.Precision
 
 ---@param model lt.Model
@@ -88,7 +86,7 @@ function weights.fill(model, filling)
     local x = entry.tensor
     local read, role, where = filling.stored[x], filling.roles[x], filling.placements[x]
     if read or role then class.rebind(x, read and widened(read()) or fresh(model, assembly, entry, role)) end
-    if where then replace_memory(x, place, where) end
+    if where then replace_memory(x, filling.split) end
     local precision, options = weights.packing(model, entry, filling.precision)
     if precision then replace_memory(x, packing.pack, precision, options) end
     jobs.pause()

@@ -64,4 +64,7 @@ function Switch:forward(x, y)
   return adapter and adapter(x, y) or y
 end
 
+--- Adapters are small, so every rank holds them whole, whatever the plan of their layer.
+function Switch:shard_rules() return {} end
+
 return { LowRank = LowRank, Replacement = Replacement, Switch = Switch }

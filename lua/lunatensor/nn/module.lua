@@ -19,6 +19,7 @@ local scope = require("lunatensor.tensor.scope")
 ---@field forward? fun(self: lt.Module, ...: any): ...
 ---@field describe? fun(self: lt.Module): string its settings, for printing
 ---@field input_specs? fun(self: lt.Module, names: string[]): table what `lt.trace` passes for those names
+---@field usual_inputs? fun(self: lt.Module): string[] the names of those that a plain forward takes
 ---@field shard_rules? fun(self: lt.Module): table[] its predefined plan
 ---@field [string] any
 ---@overload fun(...: any): ...
@@ -39,6 +40,7 @@ local LAZY = {
   save_adapter = { "nn.peft", "save_adapter" },
   use_adapter = { "nn.adapters", "use_adapter" },
   shard = { "parallel.shard", "shard" },
+  shard_plan = { "parallel.shard", "shard_plan" },
   unshard = { "parallel.shard", "unshard" },
 }
 
@@ -112,6 +114,10 @@ local PROTOCOL = {
       "trace: %s doesn't know its inputs by name: give an lt.input for each argument",
       errors.describe(self)
     )
+  end,
+  usual_arguments = function(self)
+    local names = hook(self, "usual_inputs") and hook(self, "usual_inputs")(self)
+    return names and { hook(self, "input_specs")(self, names) }
   end,
   shard_rules = function(self) return hook(self, "shard_rules") and hook(self, "shard_rules")(self) end,
 }

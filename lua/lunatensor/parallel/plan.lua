@@ -8,41 +8,43 @@ local protocol = require("lunatensor.tensor.protocol")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
 
---- The first rule that matches one of a parameter's names splits it. A parameter without one is replicated.
----@class lt.PlanRule
----@field pattern string a Lua pattern
+---@class lt.Cut
 ---@field axis integer
 ---@field unit? integer positions that stay together, such as a head's
 ---@field groups? integer equal blocks along the axis that are each split alike, such as a fused Q, K and V
 
----@class lt.PlanEntry
----@field name string
----@field tensor lt.Tensor
----@field placement? lt.Placement
+--- The first rule that matches one of a parameter's names splits it. A parameter without one is replicated.
+---@class lt.PlanRule: lt.Cut
+---@field pattern string a Lua pattern
+
+--- By parameter; false for one that is replicated.
+---@alias lt.Placements table<lt.Tensor, lt.Placement|false>
 
 local plan = {}
-
---- A packed weight is cut as it is on borders of this, whichever its axis. An axis with no unit of its own keeps to
---- them too, so that a layer split by columns and the next, split by rows, agree.
-local BLOCK = 32
 
 local RULE = {
   pattern = check.required(check.string),
   axis = check.required(check.integer),
-  unit = check.default(check.positive_integer, 1),
-  groups = check.default(check.positive_integer, 1),
+  unit = check.positive_integer,
+  groups = check.positive_integer,
 }
 
-local function place(rule, name, x, group, block)
-  local axis = shapes.axis("shard: " .. name, rule.axis, #x._shape)
-  local length = x._shape[axis]
-  if length % rule.groups ~= 0 then
-    errors.raise("shard: axis %d of %s has the size %d, which is not %d equal groups", axis, name, length, rule.groups)
+--- Where a cut puts a tensor of that shape. Without a unit of its own it keeps, if it can, to the borders on which
+--- a packed weight is cut as it is. Then a layer split by columns and the next, split by rows, agree.
+---@param name string
+---@param shape integer[]
+---@param cut lt.Cut
+---@param group lt.Group
+---@return lt.Placement
+function plan.place(name, shape, cut, group)
+  local axis, groups, unit = shapes.axis("shard: " .. name, cut.axis, #shape), cut.groups or 1, cut.unit or 1
+  if shape[axis] % groups ~= 0 then
+    errors.raise("shard: axis %d of %s has the size %d, which is not %d equal groups", axis, name, shape[axis], groups)
   end
-  local period = math.floor(length / rule.groups)
-  local unit = rule.unit == 1 and period >= block * group.size and block or rule.unit
+  local period = math.floor(shape[axis] / groups)
+  if unit == 1 and period >= packing.BLOCK * group.size then unit = packing.BLOCK end
   local one = placement.even(group, axis, period, unit)
-  return placement.moved(one, axis, function(ranges) return placement.repeated(ranges, period, rule.groups) end)
+  return assert(placement.moved(one, axis, function(ranges) return placement.repeated(ranges, period, groups) end))
 end
 
 local function matches(name, pattern)
@@ -51,31 +53,32 @@ local function matches(name, pattern)
   return found
 end
 
---- Each parameter of the module, by name, with the placement that the rules give it.
+--- Adds the placements that the rules give to a module's parameters, but for those that have theirs already.
 ---@param module table
 ---@param rules lt.PlanRule[]
 ---@param group lt.Group
----@return lt.PlanEntry[]
-function plan.resolve(module, rules, group)
+---@param placements lt.Placements
+---@return lt.Placements
+function plan.resolve(module, rules, group, placements)
   local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
-  local named, rule_of, block = methods.tensors(module), {}, BLOCK
-  for _, x in pairs(named) do
-    block = math.max(block, packing.unit(x, 1), packing.unit(x, 2))
+  local named, open = methods.tensors(module), {}
+  local names = tables.sorted_keys(named)
+  for _, x in pairs(methods.parameters(module)) do
+    open[x], placements[x] = placements[x] == nil, placements[x] or false
   end
   for _, given in ipairs(rules) do
     local rule, used = check.options("shard: a rule", given, RULE), false
-    for name, x in pairs(named) do
-      if matches(name, rule.pattern) then
-        rule_of[x], used = rule_of[x] or rule, true
+    for _, name in ipairs(names) do
+      local x = named[name]
+      local matched = matches(name, rule.pattern)
+      if matched and open[x] then
+        placements[x], open[x] = plan.place(name, x._shape, rule, group), false
       end
+      used = used or matched
     end
     if not used then errors.raise("shard: the rule %s matches no parameter", errors.describe(rule.pattern)) end
   end
-  local parameters = methods.parameters(module)
-  return tables.map(tables.sorted_keys(parameters), function(name)
-    local x = parameters[name]
-    return { name = name, tensor = x, placement = rule_of[x] and place(rule_of[x], name, x, group, block) }
-  end)
+  return placements
 end
 
 return plan

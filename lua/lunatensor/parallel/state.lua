@@ -2,6 +2,8 @@
 
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local groups = require("lunatensor.tensor.groups")
+local mpi = require("lunatensor.parallel.mpi")
 local placement = require("lunatensor.tensor.placement")
 local tables = require("lunatensor.util.tables")
 
@@ -19,16 +21,29 @@ local tables = require("lunatensor.util.tables")
 ---@field is_main boolean
 ---@field replicas integer copies of the model, which share the data
 ---@field replica integer the one that this process works on, from 0
+---@field _world_group lt.Group all processes
 ---@field _model_group lt.Group the ranks of this replica
 ---@field _data_group lt.Group this process and its counterparts in the other replicas
 local State = { __name = "state" }
 
 local state = {}
 
+local MOST_RANKS = 1024
+
+--- The kind of a number of ranks, for `check`. Each has a piece of every tensor, so far more would only hang.
+---@type lt.Kind
+state.RANKS = {
+  expected = "an integer from 1 to " .. MOST_RANKS,
+  accept = function(value)
+    value = check.positive_integer.accept(value)
+    return value and value <= MOST_RANKS and value or nil
+  end,
+}
+
 --- The options of a state, for `check`. They have no defaults here, so that a trainer can tell which were given.
 state.OPTIONS = {
-  backend = check.one_of({ "threads" }),
-  tensor_parallel = check.positive_integer,
+  backend = check.one_of({ "threads", "mpi" }),
+  tensor_parallel = state.RANKS,
   seed = check.integer,
 }
 
@@ -61,35 +76,53 @@ local function expect(caller, self)
 end
 
 --- Waits until every process has called it.
-function methods:barrier() expect("barrier", self) end
+function methods:barrier() groups.exchange("barrier", expect("barrier", self)._world_group) end
+
+---@class lt.ShareOptions
+---@field by? "process"|"replica" the processes of a replica must give their model the same inputs
+local SHARE_OPTIONS = { by = check.default(check.one_of({ "process", "replica" }), "process") }
+
+local function sharers(caller, self, list, options)
+  local own = expect(caller, self)
+  check.argument(caller, "its argument", list, check.list)
+  return check.options(caller, options, SHARE_OPTIONS).by == "replica" and own._data_group or own._world_group
+end
 
 --- This process's share of a list. The shares follow each other, and the first ones may have one item more.
 ---@generic T
 ---@param list T[]
+---@param options? lt.ShareOptions
 ---@return T[]
-function methods:split(list)
-  local own = expect("split", self)
-  check.argument("split", "its argument", list, check.list)
-  local range = placement.even({ size = own.world_size, ranks = {} }, 1, #list).ranges[own.rank + 1][1]
+function methods:split(list, options)
+  local group = sharers("split", self, list, options)
+  local range = placement.even(group, 1, #list).ranges[group.ranks[1] + 1][1]
   return range and tables.slice(list, range.offset + 1, range.offset + range.count) or {}
 end
 
 --- Every process's list, joined in rank order.
 ---@generic T
 ---@param list T[]
+---@param options? lt.ShareOptions
 ---@return T[]
-function methods:gather(list)
-  expect("gather", self)
-  return tables.slice(check.argument("gather", "its argument", list, check.list), 1)
+function methods:gather(list, options)
+  local group, joined = sharers("gather", self, list, options), {}
+  for _, part in ipairs(groups.exchange("gather", group, list)) do
+    tables.extend(joined, part)
+  end
+  return joined
 end
 
---- Calls `f(...)` on the main process, and after that on the others.
+--- Calls `f(...)` on the main process, and after that on the others. If it raises on the main one, all raise.
 ---@param f function
 ---@param ... any
 ---@return any ...
 function methods:main_first(f, ...)
-  expect("main_first", self)
-  return check.argument("main_first", "its argument", f, check.callable)(...)
+  local own, results = expect("main_first", self), nil
+  check.argument("main_first", "its argument", f, check.callable)
+  if own.world_size == 1 then return f(...) end
+  groups.on_main("main_first", own._world_group, function(...) results = table.pack(f(...)) end, ...)
+  if results then return table.unpack(results, 1, results.n) end
+  return groups.alone("main_first", f, ...)
 end
 
 --- Prints on the main process only.
@@ -98,11 +131,35 @@ function methods:print(...)
   if expect("print", self).is_main then print(...) end
 end
 
+local function on_threads(own)
+  own._world_group, own._data_group = placement.threads(1), placement.threads(1)
+  own._model_group = placement.threads(own.tensor_parallel)
+end
+
+--- Neighbouring processes share a model, since they have the most traffic and launchers put them on one machine.
+local function on_processes(caller, own)
+  local world, width = mpi.join(caller), own.tensor_parallel
+  groups.agree(caller, groups.world, "the options", ("tensor_parallel %d\nseed %d"):format(width, own.seed))
+  if world.size % width ~= 0 then
+    local message = "%s: tensor_parallel is %d, which does not divide the number of processes, %d (see mpiexec -n)"
+    errors.raise(message, caller, width, world.size)
+  end
+  local replica, column = math.floor(world.rank / width), world.rank % width
+  own._world_group = groups.world
+  own._model_group = placement.processes(replica * width, 1, width, column)
+  own._data_group = placement.processes(column, width, math.floor(world.size / width), replica)
+end
+
 local function create(caller, options)
   options = check.options(caller, options, state.OPTIONS)
   local own = tables.merge({ backend = "threads", tensor_parallel = 1, seed = 42 }, options)
-  own.rank, own.world_size, own.is_main, own.replica, own.replicas = 0, 1, true, 0, 1
-  own._model_group, own._data_group = placement.threads(own.tensor_parallel), placement.threads(1)
+  if own.backend == "mpi" then
+    on_processes(caller, own)
+  else
+    on_threads(own)
+  end
+  own.rank, own.world_size = own._world_group.ranks[1], own._world_group.size
+  own.replica, own.replicas, own.is_main = own._data_group.ranks[1], own._data_group.size, own.rank == 0
   local self = setmetatable({}, State)
   fields_of[self] = own
   return self

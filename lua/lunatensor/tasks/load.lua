@@ -8,6 +8,7 @@ local errors = require("lunatensor.util.errors")
 local families = require("lunatensor.models")
 local head_choice = require("lunatensor.tasks.head_choice")
 local heads = require("lunatensor.models.heads")
+local json = require("lunatensor.util.json")
 local keys = require("lunatensor.models.keys")
 local models = require("lunatensor.models.model")
 local packing = require("lunatensor.tensor.packing")
@@ -16,7 +17,6 @@ local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local shard = require("lunatensor.parallel.shard")
 local sources = require("lunatensor.io.source")
-local state = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 local tensorizers = require("lunatensor.text.tensorizer")
 local tokenizers = require("lunatensor.text.tokenizer")
@@ -33,7 +33,7 @@ local load = {}
 ---@field shard? integer|lt.State as for `model:shard`
 local MODEL_OPTIONS = tables.merge(head_choice.OPTIONS, {
   precision = check.default(packing.PRECISION, "float32"),
-  shard = check.either(check.positive_integer, state.kind),
+  shard = shard.RANKS,
 })
 
 local function read_config(fields, label)
@@ -42,12 +42,20 @@ local function read_config(fields, label)
 end
 
 local function finish(model, roles, stored, options)
-  local placements = {}
-  for _, entry in ipairs(options.shard and shard.entries(model, options.shard) or {}) do
-    placements[entry.tensor] = entry.placement
+  local function settings()
+    return ("the precision %s\n%s"):format(options.precision, json.document(configs.to_table(model.config)))
   end
-  weights.fill(model, { stored = stored, roles = roles, placements = placements, precision = options.precision })
-  if options.shard then shard.shard(model, options.shard) end
+  shard.while_loading(
+    model,
+    options.shard or 1,
+    settings,
+    function(placements, split)
+      weights.fill(
+        model,
+        { stored = stored, roles = roles, placements = placements, split = split, precision = options.precision }
+      )
+    end
+  )
   model.precision = options.precision
   return model:eval()
 end

@@ -3,7 +3,7 @@
 local check = require("lunatensor.util.check")
 local companions = require("lunatensor.tasks.companions")
 local configs = require("lunatensor.models.config")
-local files = require("lunatensor.util.files")
+local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local models = require("lunatensor.models.model")
 local parameters = require("lunatensor.nn.parameters")
@@ -42,15 +42,6 @@ local function is_stale(name)
   return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or companions.owns_file(name)
 end
 
-local function write_files(staging, texts, tensors)
-  for name, text in tables.sorted_pairs(texts) do
-    local path = files.join(staging, name)
-    files.make_folder((files.split(path)))
-    files.write(path, text)
-  end
-  safetensors.save(files.join(staging, "model.safetensors"), tensors)
-end
-
 --- Writes all of the model's files, or raises and leaves the folder as it was.
 ---@param model lt.Model
 ---@param folder string
@@ -59,7 +50,7 @@ function save.save(model, folder)
   check.argument("save", "the folder", folder, check.path)
   local texts = tables.merge(companions.files(model), model.tensorizer:files())
   texts["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
-  files.write_folder(folder, function(staging) write_files(staging, texts, tensors) end, is_stale)
+  folders.write("save", folder, tables.merge(texts, { ["model.safetensors"] = { tensors = tensors } }), is_stale)
 end
 
 return save

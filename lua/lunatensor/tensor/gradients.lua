@@ -10,6 +10,7 @@ local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local protocol = require("lunatensor.tensor.protocol")
 local scope = require("lunatensor.tensor.scope")
+local settling = require("lunatensor.tensor.settling")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
 local tree = require("lunatensor.tensor.tree")
@@ -65,6 +66,7 @@ local function differentiate(f, options, subject, ...)
   ---@cast loss -nil
   local seed = ops.full({ shape = loss._shape, value = 1, dtype = "float32" })
   local grads = tree.build(skeleton, tape:gradients({ loss }, { seed }, sources --[[@as lt.Tensor[] ]]))
+  results = settling.whole(results, { subject, ... })
   return results[1], grads, table.unpack(results, 2, results.n)
 end
 

@@ -29,6 +29,7 @@
 ---@field linear? table<integer, true> inputs in each of which it is linear, so that a partial sum can stay partial
 ---@field additive? boolean it is the sum of its two inputs, so that partial sums can be added piece by piece
 ---@field once? table<integer, true> optional inputs that are added to the result: one rank of a partial sum gets them
+---@field witnessed? integer an input of ids that all processes sharing the first input must have alike: that is checked
 ---
 ---@field packed? table<integer, true> inputs that `lower` takes in a packed layout; others are unpacked for it
 ---@field unread? table<integer, true> inputs of which only the shape and placement matter

@@ -19,6 +19,9 @@ local packing = {}
 --- The kind of a precision, for `check`.
 packing.PRECISION = check.one_of({ "float32", "bfloat16", "int8", "int4" })
 
+--- Every packed layout is cut as it is on multiples of this, along either axis.
+packing.BLOCK = pack.BLOCK_COLUMNS
+
 --- The dtype that holds a format's values exactly, where that is not the format's own name.
 local DTYPES = { bfloat16_dot = "bfloat16", int8 = "float32", int4 = "float32" }
 

@@ -6,7 +6,7 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Group
 ---@field size integer
 ---@field ranks integer[] those of this process, in order: all of them on threads
----@field transport? table reaches the other processes
+---@field transport? { first: integer, stride: integer } set if rank r is the process first + r * stride of an MPI job
 
 --- Positions along an axis, counted from 0. Ranges in a list are in order, not empty, and don't touch.
 ---@alias lt.Range { offset: integer, count: integer }
@@ -21,7 +21,7 @@ local tables = require("lunatensor.util.tables")
 
 local placement = {}
 
-local thread_groups = {}
+local thread_groups, process_groups = {}, {}
 
 --- The group of that many ranks in this process.
 ---@param size integer
@@ -35,6 +35,24 @@ function placement.threads(size)
   end
   return thread_groups[size]
 end
+
+--- The group of `size` evenly spaced processes, of which this one is the rank `own`.
+---@param first integer
+---@param stride integer
+---@param size integer
+---@param own integer
+---@return lt.Group
+function placement.processes(first, stride, size, own)
+  if size == 1 then return placement.threads(1) end
+  local key = table.concat({ first, stride, size }, " ")
+  process_groups[key] = process_groups[key]
+    or { size = size, ranks = { own }, transport = { first = first, stride = stride } }
+  return process_groups[key]
+end
+
+--- Whether any tensor can be sharded over processes.
+---@return boolean
+function placement.has_processes() return next(process_groups) ~= nil end
 
 ---@param group lt.Group
 ---@return lt.Placement
@@ -81,6 +99,20 @@ function placement.count(ranges)
     count = count + range.count
   end
   return count
+end
+
+--- All ranks' ranges in the order of the axis, each with its `rank`.
+---@param where lt.Placement
+---@return { rank: integer, offset: integer, count: integer }[]
+function placement.owners(where)
+  local owners = {}
+  for i, ranges in ipairs(where.ranges) do
+    for _, range in ipairs(ranges) do
+      owners[#owners + 1] = { rank = i - 1, offset = range.offset, count = range.count }
+    end
+  end
+  table.sort(owners, function(a, b) return a.offset < b.offset end)
+  return owners
 end
 
 --- The same ranks on another axis, each with the ranges that `transform` makes of its own; nil if that gives nil.

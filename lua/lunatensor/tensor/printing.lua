@@ -5,6 +5,7 @@ local dtypes = require("lunatensor.tensor.dtypes")
 local join = require("lunatensor.tensor.ops.join")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.shapes")
+local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 
@@ -60,7 +61,7 @@ end
 local function obstacle(x)
   if x._closed or (x._base and x._base._closed) then return "closed" end
   if x._trace or scope.current().trace then return "traced" end
-  if x._placement and x._placement.group.transport then return "sharded over processes" end
+  if sharding.spans_processes(x) then return "sharded over processes" end
 end
 
 function Tensor:__tostring()

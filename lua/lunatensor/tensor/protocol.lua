@@ -5,9 +5,11 @@
 ---@field tensors fun(module: table): table<string, lt.Tensor> parameters and buffers, under all of their names
 ---@field modules fun(module: table): table<string, table> itself as "", and every module inside it, by path
 ---@field inputs fun(module: table, names: string[]): table the argument of `lt.input`s that `lt.trace` passes
+---@field usual_arguments fun(module: table): table? those of a plain forward, as `lt.input`s, if it knows them
 ---@field shard_rules fun(module: table): table? the predefined plan
 
 local scope = require("lunatensor.tensor.scope")
+local settling = require("lunatensor.tensor.settling")
 
 local protocol = {}
 
@@ -26,7 +28,7 @@ end
 ---@return any ...
 function protocol.call(module, forward, ...)
   local trace = scope.current().trace
-  if not trace then return forward(module, ...) end
+  if not trace then return settling.call(forward, module, ...) end
   return trace:call_module(module, forward, ...)
 end
 

@@ -12,6 +12,8 @@ local errors = require("lunatensor.util.errors")
 ---@field module? string the path of the module being called, under a trace
 ---@field stream? lt.Tensor the random stream, if it is not the default one
 ---@field overrides? table<string, any> what `depend` gives for these keys; only for the states in `within`, if set
+---@field alone? string the call inside which this process works without the others of its job
+---@field settling? boolean an outer call will make its results whole
 ---@field profile? table collects the cost of each run
 
 local scope = {}

@@ -3,6 +3,7 @@
 
 local apply = require("lunatensor.tensor.apply")
 local class = require("lunatensor.tensor.class")
+local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.placement")
 local scope = require("lunatensor.tensor.scope")
@@ -33,7 +34,16 @@ function sharding.wrap(pieces, where, shape)
   return class.new({ _shape = shape, _dtype = dtype, _placement = where, _pieces = pieces, _trace = trace })
 end
 
+--- Whether reading all of `x` needs other processes.
+---@param x lt.Tensor
+---@return boolean
+function sharding.spans_processes(x) return x._placement ~= nil and x._placement.group.transport ~= nil end
+
 local function collect(x, op, attributes)
+  local alone = scope.current().alone
+  if alone and sharding.spans_processes(x) then
+    errors.raise("%s: a tensor that is sharded over processes cannot be used by one of them alone", alone)
+  end
   return scope.with(BELOW_THE_TAPE, apply, op, attributes, tables.slice(x._pieces, 1))[1]
 end
 
@@ -174,8 +184,15 @@ local function follow_rule(op, attributes, inputs, results)
   end
 end
 
+local function witness(op, inputs)
+  local lead = inputs[1]
+  if not (op.witnessed and sharding.spans_processes(lead)) then return end
+  inputs[op.witnessed] = ops.witness(sharding.replicate(inputs[op.witnessed]), { placement = lead._placement })
+end
+
 local function distribute(op, attributes, inputs, results)
   inputs = tables.map(inputs, function(x) return x and x._reduced or x end)
+  witness(op, inputs)
   local function whole(x) return x and sharding.replicate(x) end
   return (op.distribute and op.distribute(attributes, inputs, results))
     or keep_partial(op, attributes, inputs, results)

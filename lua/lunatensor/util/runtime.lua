@@ -24,10 +24,20 @@ function runtime.info()
   )
 end
 
+local threads_chosen = false
+
 --- Sets how many threads work on an op, the caller's own included. Results don't depend on it.
 ---@param count integer
 function runtime.set_threads(count)
   core.threads(check.argument("set_threads", "the count", count, check.positive_integer))
+  threads_chosen = true
+end
+
+--- Lowers the number of threads to this, unless the user has chosen one.
+---@param count integer
+function runtime.suggest_threads(count)
+  if threads_chosen or (core.environment("LUNATENSOR_THREADS") or "") ~= "" then return end
+  core.threads(math.min(count, core.threads()))
 end
 
 --- Native memory, in bytes. Mapped files are not counted.

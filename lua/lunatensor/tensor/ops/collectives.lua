@@ -1,8 +1,11 @@
---- The ops that move a tensor between placements. Their inputs are the pieces of this process's ranks.
+--- The ops that move a tensor between placements. Their inputs are the pieces of this process's ranks: on threads
+--- all of them, which are copied and added here; under MPI one, which a C op exchanges with the other processes.
 
 local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.placement")
+local rules = require("lunatensor.tensor.rules")
 local shapes = require("lunatensor.tensor.shapes")
+local tables = require("lunatensor.util.tables")
 
 --- Calls `visit` with each range's part of the whole tensor, and its part of the piece.
 local function pair_up(machine, whole, piece, axis, ranges, visit)
@@ -11,6 +14,15 @@ local function pair_up(machine, whole, piece, axis, ranges, visit)
     visit(machine:narrow(whole, axis, range.offset, range.count), machine:narrow(piece, axis, done, range.count))
     done = done + range.count
   end
+end
+
+local function group_integers(group) return { group.transport.first, group.transport.stride, group.size } end
+
+--- Runs a C op of the group that gives a tensor like its input.
+local function run_in_place(machine, name, group, x)
+  local y = machine:allocate(x._shape, x._dtype)
+  machine:run(name, { inputs = { x }, outputs = { y }, integers = group_integers(group), overwrites = { { y, x } } })
+  return y
 end
 
 -- Replicated to sharded: one rank's piece. No traffic.
@@ -25,12 +37,22 @@ ops.define({
   private = true,
 })
 
+local function gather_from_processes(machine, where, piece, whole)
+  local integers = tables.extend(group_integers(where.group), { where.axis - 1 })
+  for _, range in ipairs(placement.owners(where)) do
+    tables.extend(integers, { range.rank, range.count })
+  end
+  machine:run("all_gather", { inputs = { machine:dense(piece) }, outputs = { whole }, integers = integers })
+  return whole
+end
+
 -- Sharded to replicated.
 ops.define({
   name = "all_gather",
   shape = function(a, piece) return shapes.replace(piece._shape, a.placement.axis, a.size), piece._dtype end,
   lower = function(machine, a, pieces, results)
     local whole, where = machine:allocate(results[1]._shape, results[1]._dtype), a.placement
+    if where.group.transport then return gather_from_processes(machine, where, pieces[1], whole) end
     for i, piece in ipairs(pieces) do
       pair_up(machine, whole, piece, where.axis, where.ranges[i], function(to, from) machine:copy(from, to) end)
     end
@@ -40,17 +62,45 @@ ops.define({
   collective = true,
 })
 
+--- Every process's piece, for the dtypes that C doesn't sum.
+local function all_pieces(machine, group, piece)
+  local count = shapes.count(piece._shape)
+  local all = machine:allocate({ group.size, count }, piece._dtype)
+  gather_from_processes(machine, placement.even(group, 1, group.size), piece, all)
+  local pieces = {}
+  for rank = 0, group.size - 1 do
+    pieces[rank + 1] = machine:view(all, piece._shape, nil, rank * count)
+  end
+  return pieces
+end
+
 -- Partial to replicated: the sum, in rank order.
 ops.define({
   name = "all_reduce",
-  shape = function(_, piece) return piece._shape, piece._dtype end,
-  lower = function(machine, _, pieces)
-    local sum = #pieces == 1 and machine:call(ops.copy, {}, pieces[1]) or pieces[1]
+  shape = rules.same_shape,
+  lower = function(machine, a, pieces)
+    local group, own = a.placement.group, pieces[1]
+    if group.transport and own._dtype == "float32" then
+      return run_in_place(machine, "all_reduce", group, machine:dense(own))
+    end
+    if group.transport then pieces = all_pieces(machine, group, own) end
+    local sum = #pieces == 1 and machine:call(ops.copy, {}, own) or pieces[1]
     for i = 2, #pieces do
       sum = machine:call(ops.add, {}, sum, pieces[i])
     end
     return sum
   end,
+  shard = rules.elementwise, -- Replicas sum a sharded tensor piece by piece.
   private = true,
   collective = true,
+})
+
+-- The integers that every process of the group should have been given. If one was not, their next collective raises.
+ops.define({
+  name = "witness",
+  shape = function(_, x) return x._shape, "int64" end,
+  lower = function(machine, a, inputs)
+    return run_in_place(machine, "witness", a.placement.group, machine:dense(inputs[1], "int64"))
+  end,
+  private = true,
 })

@@ -82,6 +82,7 @@ ops.define({
     return ops.cross_entropy_backward(grad, call.inputs[1], call.inputs[2], call.outputs[2], { first = 0 })
   end,
   distribute = distribute_by_class,
+  witnessed = 2,
 })
 
 ops.define({

@@ -64,6 +64,7 @@ ops.define({
     local of_table, of_ids, of_vectors, localize = shard_labels(weight, ids)
     return { inputs = { of_table, of_ids }, outputs = { of_vectors }, localize = localize }
   end,
+  witnessed = 2,
   packed = { true },
 })
 

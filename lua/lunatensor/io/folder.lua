@@ -1,0 +1,69 @@
+--- Saving a folder of texts and tensors. In an MPI job every process calls it: they gather the sharded tensors one at
+--- a time, the main process alone writes, and all return or raise together.
+
+local files = require("lunatensor.util.files")
+local groups = require("lunatensor.tensor.groups")
+local safetensors = require("lunatensor.io.safetensors")
+local scope = require("lunatensor.tensor.scope")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+
+local folder = {}
+
+--- A text, or what goes in a safetensors file.
+---@alias lt.FileContents string|{ tensors: table<string, lt.Tensor>, metadata?: table<string, string> }
+
+local function needs_others(contents)
+  for _, x in pairs(type(contents) == "table" and contents.tensors or {}) do
+    if sharding.spans_processes(x) then return true end
+  end
+  return false
+end
+
+local function discard() end
+
+--- A failure to write is held back to the end of the file, since the others go on gathering.
+local function stream_to_the_end(contents, write)
+  local written, problem = true, nil
+  safetensors.stream(contents.tensors, contents.metadata, function(bytes)
+    if written then
+      written, problem = pcall(write, bytes)
+    end
+  end)
+  if not written then error(problem, 0) end
+end
+
+local function write_files(staging, all, gathered)
+  for name, contents in tables.sorted_pairs(all) do
+    local path = files.join(staging, name)
+    files.make_folder((files.split(path)))
+    files.write(path, function(write)
+      if type(contents) == "string" then return write(contents) end
+      if not needs_others(contents) then return safetensors.stream(contents.tensors, contents.metadata, write) end
+      gathered[name] = true
+      stream_to_the_end(contents, write)
+    end)
+  end
+end
+
+--- Writes all of the files, or raises and leaves the folder as it was.
+---@param caller string
+---@param path string
+---@param all table<string, lt.FileContents> by name
+---@param is_stale? fun(name: string): any accepts the old files that should go
+function folder.write(caller, path, all, is_stale)
+  local group, gathered = groups.world, {}
+  local function fill(staging) write_files(staging, all, gathered) end
+  if not group.transport or scope.current().alone then return files.write_folder(path, fill, is_stale) end
+  local written, problem = true, nil
+  groups.exchange(caller, group)
+  if groups.leads(group) then
+    written, problem = pcall(files.write_folder, path, fill, is_stale)
+  end
+  for name, contents in tables.sorted_pairs(all) do
+    if needs_others(contents) and not gathered[name] then safetensors.stream(contents.tensors, nil, discard) end
+  end
+  groups.exchange(caller, group, nil, not written and problem or nil)
+end
+
+return folder
