@@ -3,6 +3,13 @@ local tables = require("lunatensor.util.tables")
 local tasks = require("spec.support.tasks")
 local tensors = require("spec.support.tensors")
 
+local function add_pirate(adapted)
+  adapted:add_adapter("pirate", { rank = 2 })
+  for name, weight in pairs(adapted:parameters()) do
+    if name:find("pirate") then weight:fill_(0.3) end
+  end
+end
+
 describe("a chat", function()
   local SHORT = { max_new_tokens = 6, logprobs = true }
   local SYSTEM = { role = "system", content = "You guard the gate." }
@@ -64,6 +71,30 @@ describe("a chat", function()
     assert_says_afresh("again")
     model:shard(2)
     assert_says_afresh("and again")
+  end)
+
+  it("speaks with its own adapter, while other jobs use others (xarillian/GDLlama#51)", function()
+    local adapted = tasks.load("qwen2")
+    local plain = adapted:chat():say("Hello", SHORT)
+    add_pirate(adapted)
+    local piratical = adapted:generate({ messages = { { role = "user", content = "Hello" } } }, SHORT)
+    assert.is_truthy(tensors.difference(piratical, plain, 1e-3))
+    adapted:use_adapter(false)
+    local function greeting(adapter)
+      return function() return adapted:chat({ adapter = adapter }):say("Hello", SHORT) end
+    end
+    tensors.assert_close(tasks.interleave(greeting("pirate"), greeting(false), greeting()), { piratical, plain, plain })
+  end)
+
+  it("reads its history again when its adapter changes", function()
+    local adapted = tasks.load("qwen2")
+    chat = adapted:chat({ adapter = false })
+    chat:say("Hello", SHORT)
+    add_pirate(adapted)
+    chat:say("Well?", SHORT)
+    chat.adapter = "pirate"
+    local fresh = adapted:chat({ messages = chat:messages(), adapter = "pirate" })
+    tensors.assert_close(chat:say("Open", SHORT), fresh:say("Open", SHORT))
   end)
 
   it("stays as it was after a turn that fails", function()

@@ -20,6 +20,7 @@ function Answer:__tostring() return self.text end
 ---@class lt.AnswerOptions: lt.WindowOptions
 ---@field max_answer_len? integer in tokens; 15 by default
 ---@field handle_impossible_answer? boolean let the model say that the context has no answer
+
 local OPTIONS = tables.merge(windows.OPTIONS, {
   max_answer_len = check.default(check.positive_integer, 15),
   handle_impossible_answer = check.boolean,

@@ -27,6 +27,7 @@ local ADAPTER = check.either(check.string, check.kind("false", function(value) r
 ---@field max_length? integer the most tokens in its context; by default the model's positions
 ---@field tools? table[]|string for the chat template
 ---@field variables? table<string, any> for the chat template
+
 local OPTIONS = {
   system = check.string,
   messages = conversation.MESSAGES,

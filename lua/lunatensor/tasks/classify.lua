@@ -24,10 +24,12 @@ local FUNCTIONS = { softmax = scores.softmax, sigmoid = scores.sigmoid, none = f
 
 ---@class lt.ClassifyOptions: lt.BatchOptions
 ---@field function_to_apply? "softmax"|"sigmoid"|"none" to the logits; by default as the config's problem needs
+
 local OPTIONS = tables.merge(batches.OPTIONS, { function_to_apply = check.one_of(tables.sorted_keys(FUNCTIONS)) })
 
 ---@class lt.RerankOptions: lt.BatchOptions
 ---@field top_k? integer how many to give; all by default
+
 local RERANK_OPTIONS = tables.merge(batches.OPTIONS, { top_k = check.positive_integer })
 
 local function forward(model, inputs, spans)

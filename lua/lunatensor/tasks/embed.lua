@@ -41,6 +41,7 @@ local MODE = check.one_of(tables.sorted_keys(POOLINGS))
 ---@field normalize? boolean
 ---@field prompt? string goes before each text
 ---@field prompt_name? string one of the checkpoint's prompts
+
 local OPTIONS = tables.merge(
   batches.OPTIONS,
   { pooling = MODE, normalize = check.boolean, prompt = check.string, prompt_name = check.string }

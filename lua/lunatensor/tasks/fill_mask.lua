@@ -18,6 +18,7 @@ function Filling:__tostring() return ("%s (%s)"):format(self.text, scores.text(s
 
 ---@class lt.FillMaskOptions: lt.BatchOptions
 ---@field top_k? integer 5 by default
+
 local OPTIONS = tables.merge(batches.OPTIONS, { top_k = check.default(check.positive_integer, 5) })
 
 --- The head, which is as wide as the vocabulary, reads the masks alone.

@@ -10,6 +10,7 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.PerplexityOptions
 ---@field max_length? integer the tokens in a window; by default the model's positions, up to 2,048
 ---@field stride? integer how far a window is from the last; by default its length
+
 local OPTIONS = { max_length = check.positive_integer, stride = check.positive_integer }
 
 local LONGEST_USUAL_WINDOW = 2048

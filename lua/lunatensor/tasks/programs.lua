@@ -9,6 +9,7 @@ local programs = {}
 ---@type table<lt.Model, table<function, table<string|false, lt.Compiled>>>
 local compiled = setmetatable({}, { __mode = "k" })
 
+---@return table
 local function branch(parent, key)
   parent[key] = parent[key] or {}
   return parent[key]

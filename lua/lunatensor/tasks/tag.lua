@@ -20,6 +20,7 @@ function Entity:__tostring() return ("%s: %s (%s)"):format(self.label, self.text
 ---@class lt.TagOptions: lt.WindowOptions
 ---@field aggregation_strategy? "first"|"simple"|"none" label words by their first token; label tokens; and don't join
 ---@field ignore_labels? string[] { "O" } by default
+
 local OPTIONS = tables.merge(windows.OPTIONS, {
   aggregation_strategy = check.default(check.one_of({ "first", "simple", "none" }), "first"),
   ignore_labels = check.default(check.list_of(check.string), { "O" }),

@@ -55,7 +55,8 @@ function choices.search(context, drafts, chosen)
   return function()
     local logprobs = score_tokens(context, draft.prompt, lists)
     local totals = tables.map(logprobs, sum)
-    local best = sampling.picker(chosen, draft.prompt.row)(memory.tensor({ totals }), {}):item() + 1
+    local pick = sampling.picker(chosen, draft.prompt.row)
+    local best = pick(memory.tensor({ totals }), {}):item() + 1
     draft:choose(texts[best], lists[best], logprobs[best])
     draft.finished.scores = {}
     for i, text in ipairs(texts) do

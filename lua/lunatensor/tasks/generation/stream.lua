@@ -61,6 +61,6 @@ end
 ---@param owner lt.StreamOwner
 ---@return lt.Stream, nil, nil, lt.Stream
 return function(draft, owner)
-  local self = setmetatable({ draft = draft, owner = owner, running = false }, Stream)
+  local self = setmetatable({ draft = draft, owner = owner, running = false }, Stream --[[@as table]])
   return self, nil, nil, self
 end

@@ -30,6 +30,9 @@ local OFF, ON = check.default(check.boolean, false), check.default(check.boolean
 ---@field eos_token_id? integer
 ---@field bos_token? string
 ---@field bos_token_id? integer
+---@field cls_token_id? integer
+---@field mask_token? string
+---@field mask_token_id? integer
 ---@field parts lt.TokenizerParts for the library only
 ---@field folder lt.TokenizerFolder for the library only
 local Tokenizer = { __name = "tokenizer" }
