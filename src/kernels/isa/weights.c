@@ -59,7 +59,8 @@ static void read_plain_block(const lt_weight *weight, lt_region block, float *to
     const float *from = (const float *)weight->data + first;
     for (int64_t j = 0; j < block.columns; j++, from += across) {
       __builtin_prefetch(from + LT_BLOCK_COLUMNS * across, 0, 2);
-      LT_UNROLLED for (int i = 0; i < LT_PANEL_ROWS; i += LT_LANES) vec_store(to + j * LT_PANEL_ROWS + i, vec_load(from + i));
+      LT_UNROLLED for (int i = 0; i < LT_PANEL_ROWS; i += LT_LANES)
+          vec_store(to + j * LT_PANEL_ROWS + i, vec_load(from + i));
     }
   } else if (across != 1) {
     for (int64_t j = 0; j < block.columns; j++)
@@ -175,16 +176,18 @@ LT_INLINE ivec quantize(vec value, vec inverse, int zero) {
 }
 
 /* With 16 levels, it pays to try several places for the extreme value, fit a scale to each by least squares,
-   and keep the best. */
+   and keep the best. Each error counts by the square of its value: plain squares clip the largest weights,
+   and a model then loses more than with no search at all. */
 static vec search_int4_scale(const float *values, vec extreme) {
   static const float places[] = {-8, -8.8F, -8.4F, -7.6F, -7.2F, -6.8F, 7.4F, 7};
-  vec best = extreme / places[0], best_fit = vec_splat(0);
+  vec best = extreme / places[0], best_fit = vec_splat(0), unit = inverse_scale(extreme);
   for (size_t i = 0; i < LT_COUNT_OF(places); i++) {
     vec inverse = inverse_scale(extreme / places[i]), cross = vec_splat(0), square = vec_splat(0);
     for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
       vec value = column_of(values, j), level = __builtin_convertvector(quantize(value, inverse, 8), vec);
-      cross = vec_fma(value, level, cross);
-      square = vec_fma(level, level, square);
+      vec relative = value * unit, weighted = relative * relative * level;
+      cross = vec_fma(value, weighted, cross);
+      square = vec_fma(level, weighted, square);
     }
     vec scale = cross / square, fit = scale * cross;
     best = vec_select(fit > best_fit, scale, best);
