@@ -64,24 +64,36 @@ static float *linear(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
   return y.data;
 }
 
-/* A row of x as the product sees it. Checks that this is within a rounding of what was given. */
-static const float *as_seen(const lt_cpu *cpu, test_weight weight, const float *x) {
-  if (weight.format == LT_PLAIN) return x;
-  const lt_multiplier *way =
-      lt_multiplier_for(cpu, &(lt_weight){.format = weight.format, .layout = LT_PACKED});
-  if (!way->encode) return x;
-  float *seen = TENSOR(LT_FLOAT32, weight.columns).data;
-  lt_input_block *blocks = allocate(lt_divide_up(weight.columns, LT_BLOCK_COLUMNS) * way->block_bytes);
-  way->encode(x, weight.columns, blocks);
-  for (int64_t k = 0; k < weight.columns; k++) {
-    if (weight.format == LT_FORMAT_BFLOAT16_DOT) {
-      seen[k] = lt_bfloat16_to_float(lt_float_to_bfloat16(x[k]));
-      continue;
-    }
-    const lt_input_block *block = &blocks[k / LT_BLOCK_COLUMNS];
-    seen[k] = block->scale * (float)block->values[k % LT_BLOCK_COLUMNS];
-    EXPECT(fabsf(seen[k] - x[k]) <= 0.501F * block->scale && block->scale <= 4.0F / 126);
+/* The 32 values that a quantized block stands for. Checks that each was rounded to the nearest step. */
+static void dequantize(const lt_input_block *block, bool mixed, float values[LT_BLOCK_COLUMNS]) {
+  if (mixed) lt_mix(values);
+  float largest = 0;
+  for (int k = 0; k < LT_BLOCK_COLUMNS; k++) {
+    float rounded = block->scale * (float)block->values[k];
+    EXPECT(fabsf(rounded - values[k]) <= 0.501F * block->scale);
+    largest = fmaxf(largest, fabsf(values[k]));
+    values[k] = mixed ? rounded / LT_BLOCK_COLUMNS : rounded;
   }
+  EXPECT(block->scale <= 4 * largest / 126);
+  if (mixed) lt_mix(values);
+}
+
+/* A row of x as the product sees it. */
+static const float *as_seen(const lt_cpu *cpu, int64_t format, const float *x, int64_t columns) {
+  if (format == LT_PLAIN) return x;
+  const lt_multiplier *way = lt_multiplier_for(cpu, &(lt_weight){.format = format, .layout = LT_PACKED});
+  if (!way->encode) return x;
+  int64_t count = lt_divide_up(columns, LT_BLOCK_COLUMNS);
+  float *seen = TENSOR(LT_FLOAT32, count, LT_BLOCK_COLUMNS).data;
+  for (int64_t k = 0; k < count * LT_BLOCK_COLUMNS; k++) seen[k] = k < columns ? x[k] : 0;
+  if (format == LT_FORMAT_BFLOAT16_DOT) {
+    for (int64_t k = 0; k < columns; k++) seen[k] = lt_bfloat16_to_float(lt_float_to_bfloat16(x[k]));
+    return seen;
+  }
+  lt_input_block *blocks = allocate(count * sizeof *blocks);
+  way->encode(x, columns, blocks);
+  for (int64_t i = 0; i < count; i++)
+    dequantize(&blocks[i], format == LT_FORMAT_INT8, seen + i * LT_BLOCK_COLUMNS);
   return seen;
 }
 
@@ -93,8 +105,12 @@ static double dot(const float *a, const float *b, int64_t b_step, int64_t count)
 
 static void expect_product(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
   const float *y = linear(cpu, x, weight);
+  /* Rounding leaves a little in the padding of a mixed block, on both sides. */
+  int64_t depth = weight.columns;
+  if (weight.format == LT_FORMAT_INT8)
+    weight = decoded(weight.operand, weight.format, weight.rows, lt_round_up(depth, LT_BLOCK_COLUMNS));
   for (int64_t i = 0; i < x.shape[0]; i++) {
-    const float *row = as_seen(cpu, weight, (float *)x.data + i * weight.columns);
+    const float *row = as_seen(cpu, weight.format, (float *)x.data + i * depth, depth);
     for (int64_t j = 0; j < weight.rows; j++)
       expect_near(y[i * weight.rows + j], dot(row, weight.values + j * weight.columns, 1, weight.columns),
                   2e-5);
@@ -102,7 +118,8 @@ static void expect_product(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
 }
 
 CASE(packing_keeps_each_value_within_its_formats_step) {
-  static const double steps[LT_FORMAT_COUNT] = {0, 0x1p-12, 0x1p-9, 0x1p-9, 0.0046, 0.12};
+  /* An int8 value sums 32 rounding errors, so its bound is five standard deviations. */
+  static const double steps[LT_FORMAT_COUNT] = {0, 0x1p-12, 0x1p-9, 0x1p-9, 0.018, 0.12};
   for (int kind = 0; kind < PLAIN_KINDS; kind++)
     for (int format = 0; format < LT_FORMAT_COUNT; format++) {
       describe("kind %d to format %d", kind, format);
@@ -151,6 +168,11 @@ CASE(integer_products_dont_saturate) {
     for (int i = 0; i < 40 * 64; i++) /* rows of one sign: equal values, then nearly equal ones */
       inputs[i] = (i / 64 % 2 ? -1.0F : 1.0F) * (1 - (i < 128 ? 0 : 0.02F * fabsf(inputs[i])));
     for (int i = 0; i < 16 * 64; i++) weights[i] = i % 32 == 0 && i / 64 % 2 ? -1.0F : 1.0F;
+    for (int64_t i = 0; format == LT_FORMAT_INT8 && i < 40 * 64;
+         i += LT_BLOCK_COLUMNS) { /* what mixes into that */
+      lt_mix(inputs + i);
+      if (i < 16 * 64) lt_mix(weights + i);
+    }
     expect_product(cpu, x, packed(cpu, plain, format));
   }
 }

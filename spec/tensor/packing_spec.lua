@@ -86,18 +86,18 @@ describe("a packed weight", function()
     assert.equal(packed(weight, "int4"):to_bytes(), split:to_bytes())
   end)
 
-  it("takes 8.5 or 4.5 bits a value, and a table of tokens never fewer than 8", function()
+  it("takes 8.5 or 4.5 bits a value, and a sensitive one never fewer than 8", function()
     local square = lt.randn({ 64, 64 })
     local function bits(...) return packing.of(packed(square, ...)).bytes * 8 / 64 ^ 2 end
-    assert.same({ 8.5, 4.5, 8.5 }, { bits("int8"), bits("int4"), bits("int4", { embedding = true }) })
+    assert.same({ 8.5, 4.5, 8.5 }, { bits("int8"), bits("int4"), bits("int4", { sensitive = true }) })
   end)
 
-  it("loses less in int4 than rounding to an eighth of each block's extreme does", function()
+  it("loses less of the large values in int4 than rounding to an eighth of each block's extreme does", function()
     local blocks = lt.randn({ 512, 32 })
     local high, low = blocks:max(2):unsqueeze(2), blocks:min(2):unsqueeze(2)
     local scale = lt.where(high:gt(-low), high, low) / -8
     local rounded = ((blocks / scale + 8.5):to("int64"):clamp(0, 15) - 8) * scale
-    local function loss(values) return ((values - blocks) ^ 2):mean():item() end
+    local function loss(values) return (((values - blocks) * blocks) ^ 2):mean():item() end
     assert.is_true(loss(packed(blocks, "int4")) < 0.92 * loss(rounded))
   end)
 

@@ -22,13 +22,28 @@ static float packed_element(lt_format format, const uint8_t *block, int64_t row,
   return scale * (float)((column < 16 ? byte & 15 : byte >> 4) - 8);
 }
 
+void lt_mix(float values[LT_BLOCK_COLUMNS]) {
+  for (int distance = 1; distance < LT_BLOCK_COLUMNS; distance *= 2)
+    for (int i = 0; i < LT_BLOCK_COLUMNS; i = (i + distance + 1) & ~distance) {
+      float a = values[i], b = values[i + distance];
+      values[i] = a + b, values[i + distance] = a - b;
+    }
+}
+
+static void packed_row(const lt_weight *weight, int64_t row, float *to) {
+  for (int64_t first = 0; first < weight->columns; first += LT_BLOCK_COLUMNS) {
+    const uint8_t *block = lt_block_at(weight, row, first);
+    float values[LT_BLOCK_COLUMNS];
+    for (int i = 0; i < LT_BLOCK_COLUMNS; i++)
+      values[i] = packed_element(weight->format, block, row % LT_PANEL_ROWS, i);
+    if (weight->format == LT_FORMAT_INT8) lt_mix(values);
+    memcpy(to + first, values, lt_min(LT_BLOCK_COLUMNS, weight->columns - first) * sizeof *to);
+  }
+}
+
 void lt_weight_row(const lt_weight *weight, int64_t row, float *to) {
   if (weight->layout == LT_PACKED) {
-    for (int64_t first = 0; first < weight->columns; first += LT_BLOCK_COLUMNS) {
-      const uint8_t *block = lt_block_at(weight, row, first);
-      for (int64_t i = 0; i < lt_min(LT_BLOCK_COLUMNS, weight->columns - first); i++)
-        to[first + i] = packed_element(weight->format, block, row % LT_PANEL_ROWS, i);
-    }
+    packed_row(weight, row, to);
   } else if (weight->format == LT_FORMAT_FLOAT32 && weight->column_stride == 1) {
     memcpy(to, (const float *)weight->data + row * weight->row_stride, weight->columns * sizeof *to);
   } else {

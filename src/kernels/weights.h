@@ -10,7 +10,11 @@
      int8      uint8[8][16][4]      four columns share a word; the value is (byte - 128) * scale
      int4      uint8[4][16][4]      column c in a low nibble, c + 16 above it; (nibble - 8) * scale
 
-   A block of integers ends with the scales of its 16 rows, in bfloat16. */
+   A block of integers ends with the scales of its 16 rows, in bfloat16.
+
+   int8 holds each row's 32 values mixed: multiplied by the Hadamard matrix H, and divided by 32. Products mix
+   their input by H too, and since H H = 32 the result is the same; but an outlier is then spread over its
+   block, and rounding loses half as much. With int4 the same was measured to lose more. */
 #ifndef LT_KERNELS_WEIGHTS_H
 #define LT_KERNELS_WEIGHTS_H
 
@@ -73,6 +77,9 @@ static inline const uint8_t *lt_block_at(const lt_weight *weight, int64_t row, i
   return (const uint8_t *)weight->data + row / LT_PANEL_ROWS * lt_panel_bytes(weight) +
          column / LT_BLOCK_COLUMNS * lt_block_bytes(weight->format);
 }
+
+/* values = H values */
+void lt_mix(float values[LT_BLOCK_COLUMNS]);
 
 /* to[columns] = one row of a strided or packed weight. Plain C, and the definition of each format. */
 void lt_weight_row(const lt_weight *weight, int64_t row, float *to);

@@ -53,8 +53,8 @@ function weights.packing(model, entry, precision)
   for _, name in ipairs(entry.names) do
     local layer, key = paths.holder(model, name)
     if getmetatable(layer) == nn.Linear and key == "weight" then
-      local options = { transposed = layer.transposed, embedding = name:match("^(.*)%.") == assembly.last_layer }
-      return narrowed and precision or "float32", options
+      local sensitive = layer.sensitive or name:match("^(.*)%.") == assembly.last_layer
+      return narrowed and precision or "float32", { transposed = layer.transposed, sensitive = sensitive }
     end
   end
 end

@@ -19,6 +19,7 @@ local function width(caller, name, value) return check.argument(caller, name, va
 ---@field in_features integer
 ---@field out_features integer
 ---@field transposed? boolean
+---@field sensitive? boolean its weight is never quantized below 8 bits
 ---@field adapter? fun(x: lt.Tensor, y: lt.Tensor): lt.Tensor gives the result, from the input and the plain result
 local Linear = module.class("Linear")
 

@@ -51,10 +51,10 @@ function packing.of(weight) return (weight._pieces and weight._pieces[1] or weig
 
 ---@class lt.PackOptions
 ---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]
----@field embedding? boolean it is a table of tokens or the head that predicts them, which int4 would hurt most: so int8
+---@field sensitive? boolean int4 would hurt the model most here, so it takes int8 instead
 
 local function layout_for(dtype, precision, options)
-  local formats = { float32 = dtype, bfloat16 = "bfloat16_dot", int4 = options.embedding and "int8" }
+  local formats = { float32 = dtype, bfloat16 = "bfloat16_dot", int4 = options.sensitive and "int8" }
   return { format = formats[precision] or precision, transposed = options.transposed or false }
 end
 

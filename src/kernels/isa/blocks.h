@@ -41,19 +41,21 @@ LT_INLINE int zero_point(lt_format format) {
   return format == LT_FORMAT_INT8 ? 128 : 8;
 }
 
+/* Multiplies a list of vectors by the Hadamard matrix of its length, a power of two. */
+LT_INLINE void mix_vectors(vec *list, int count) {
+  LT_UNROLLED for (int distance = 1; distance < count; distance *= 2) {
+    LT_UNROLLED for (int i = 0; i < count; i++) {
+      if (i & distance) continue;
+      vec a = list[i], b = list[i + distance];
+      list[i] = a + b, list[i + distance] = a - b;
+    }
+  }
+}
+
 /* The nearest integers, ties to even, for magnitudes under 2^22. Other values give garbage, but no trap. */
 LT_INLINE ivec round_to_integers(vec v) {
   const vec shifter = vec_splat(0x1.8p23F);
   return (ivec)((uvec)(v + shifter) - (uvec)shifter);
-}
-
-/* The larger of two values that have no sign. NaN counts as the largest. */
-LT_INLINE vec larger_magnitude(vec a, vec b) {
-#if defined(LT_COMPILE_AVX2)
-  return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
-#else
-  return vec_select((ivec)a > (ivec)b, a, b);
-#endif
 }
 
 /* 1 / scale, or 0 where that could overflow. */

@@ -15,23 +15,40 @@ enum {
 
 /* Encoding ---------------------------------------------------------------------------------------------- */
 
-LT_INLINE vec swap_neighbours(vec v) {
-  typedef uint64_t pairs __attribute__((vector_size(4 * LT_LANES)));
-  return (vec)((pairs)v << 32 | (pairs)v >> 32);
+/* Lane i takes lane i ^ distance. */
+LT_INLINE vec swap_lanes(vec v, int distance) {
+#if defined(__clang__)
+  vec swapped = v;
+  LT_UNROLLED for (int i = 0; i < LT_LANES; i++) swapped[i] = v[i ^ distance];
+  return swapped;
+#else
+  return __builtin_shuffle(v, vec_lanes() ^ distance);
+#endif
 }
 
-/* The largest lane, of values that have no sign, or their NaN. */
-LT_INLINE float largest_magnitude(vec v) {
+/* lt_mix of one block. */
+LT_INLINE void mix(vec values[BLOCK_VECTORS]) {
+  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) {
+    vec signs = vec_select((vec_lanes() & distance) != 0, vec_splat(-1), vec_splat(1));
+    LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) values[i] =
+        vec_fma(values[i], signs, swap_lanes(values[i], distance));
+  }
+  mix_vectors(values, BLOCK_VECTORS);
+}
+
+/* The larger of two values that have no sign. NaN counts as the largest. */
+LT_INLINE vec larger_magnitude(vec a, vec b) {
 #if defined(LT_COMPILE_AVX2)
-  v = larger_magnitude(v, _mm256_permute2f128_ps(v, v, 1));
-  v = larger_magnitude(v, _mm256_permute_ps(v, 0x4e));
-  return larger_magnitude(v, _mm256_permute_ps(v, 0xb1))[0];
+  return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
 #else
-  int32_t lanes[LT_LANES], largest = 0;
-  memcpy(lanes, &v, sizeof v);
-  for (int i = 0; i < LT_LANES; i++) largest = lanes[i] > largest ? lanes[i] : largest;
-  return lt_bits_float((uint32_t)largest);
+  return vec_select((ivec)a > (ivec)b, a, b);
 #endif
+}
+
+LT_INLINE float largest_magnitude(vec v) {
+  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) v =
+      larger_magnitude(v, swap_lanes(v, distance));
+  return v[0];
 }
 
 /* The smallest scale at which the values fit bytes, and the limit of dot.h if there is one. */
@@ -42,7 +59,7 @@ LT_INLINE float choose_scale(const vec values[BLOCK_VECTORS], bool limited) {
     if (limited) {
       /* The larger of the positive and the negative total is (sum of magnitudes + |sum|) / 2. */
       vec sum = a + b, magnitudes = vec_abs(a) + vec_abs(b);
-      vec total = magnitudes + swap_neighbours(magnitudes) + vec_abs(sum + swap_neighbours(sum));
+      vec total = magnitudes + swap_lanes(magnitudes, 1) + vec_abs(sum + swap_lanes(sum, 1));
       largest = larger_magnitude(largest, vec_abs(total));
     } else {
       largest = larger_magnitude(largest, larger_magnitude(vec_abs(a), vec_abs(b)));
@@ -75,6 +92,7 @@ LT_INLINE void encode_block(lt_format format, bool native, const float *x, lt_in
   vec values[BLOCK_VECTORS];
   ivec levels[BLOCK_VECTORS];
   LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) values[i] = vec_load(x + i * LT_LANES);
+  if (format == LT_FORMAT_INT8) mix(values);
   float scale = block->scale = choose_scale(values, dot_limits_inputs(format, native));
   if (scale > 1e-37F && scale < INFINITY) {
     LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] =

@@ -33,6 +33,24 @@ LT_INLINE void transpose(const float *from, int64_t from_stride, int64_t rows, i
       to[j * to_stride + i] = from[i * from_stride + j];
 }
 
+/* Mixing ------------------------------------------------------------------------------------------------ */
+
+LT_INLINE void mix_columns(const float *from, int count, int64_t step, float factor, float *to) {
+  vec columns[8];
+  LT_UNROLLED for (int i = 0; i < count; i++) columns[i] = vec_load(from + i * step * LT_PANEL_ROWS) * factor;
+  mix_vectors(columns, count);
+  LT_UNROLLED for (int i = 0; i < count; i++) vec_store(to + i * step * LT_PANEL_ROWS, columns[i]);
+}
+
+/* lt_mix of each row of a block, times `factor`. It goes by eights and then by fours, which fit the
+ * registers. */
+LT_INLINE void mix_block(const float *from, float factor, float *to) {
+  for (int64_t first = 0; first < LT_BLOCK_VALUES; first += 8L * LT_PANEL_ROWS)
+    for (int64_t i = first; i < first + LT_PANEL_ROWS; i += LT_LANES)
+      mix_columns(from + i, 8, 1, factor, to + i);
+  for (int64_t i = 0; i < 8L * LT_PANEL_ROWS; i += LT_LANES) mix_columns(to + i, 4, 8, 1, to + i);
+}
+
 /* Reading ----------------------------------------------------------------------------------------------- */
 
 /* to[count] = the elements of a plain weight from `index` on, `step` apart. */
@@ -100,7 +118,10 @@ static void read_packed_block(lt_format format, const uint8_t *block, float *to)
   switch (format) {
   case LT_FORMAT_FLOAT32: read_floats(LT_FORMAT_FLOAT32, block, to); break;
   case LT_FORMAT_FLOAT16: read_floats(LT_FORMAT_FLOAT16, block, to); break;
-  case LT_FORMAT_INT8: read_integers(LT_FORMAT_INT8, block, to); break;
+  case LT_FORMAT_INT8:
+    read_integers(LT_FORMAT_INT8, block, to);
+    mix_block(to, 1, to);
+    break;
   case LT_FORMAT_INT4: read_integers(LT_FORMAT_INT4, block, to); break;
   default: read_floats(LT_FORMAT_BFLOAT16, block, to);
   }
@@ -219,6 +240,11 @@ static void write_integers(lt_format format, const float *values, int part, uint
 }
 
 static void write_block(lt_format format, const float *values, uint8_t *block) {
+  _Alignas(64) float mixed[LT_BLOCK_VALUES];
+  if (format == LT_FORMAT_INT8) {
+    mix_block(values, 1.0F / LT_BLOCK_COLUMNS, mixed);
+    values = mixed;
+  }
   if (format == LT_FORMAT_FLOAT32) {
     memcpy(block, values, LT_BLOCK_VALUES * sizeof *values);
   } else if (format == LT_FORMAT_FLOAT16) {

@@ -33,6 +33,7 @@ function Attention:init(config, options)
     self[names.query] = linear(widths.query, queries, options.bias)
     self[names.key] = linear(widths.query, keys, options.bias)
     self[names.value] = linear(widths.value, keys, options.bias)
+    self[names.value].sensitive = true -- In SmolLM2 these are 3% of the weights, and a fifth of what int4 loses.
   end
   if names.output then
     local bias = options.output_bias
