@@ -46,10 +46,12 @@ describe("a saved graph", function()
   end)
 
   it("keeps a weight's precision", function()
-    local layer, x, folder = lt.nn.Linear(64, 16), lt.randn({ 2, 64 }), scratch.path()
-    require("lunatensor.tensor.packing").pack(layer.weight, "int4")
-    lt.trace(layer, lt.input({ "n", 64 })):save(folder)
-    close(lt.load_graph(folder)(x), layer(x))
+    for _, precision in ipairs({ "int8", "int4" }) do
+      local layer, x, folder = lt.nn.Linear(64, 16), lt.randn({ 2, 64 }), scratch.path()
+      require("lunatensor.tensor.packing").pack(layer.weight, precision)
+      lt.trace(layer, lt.input({ "n", 64 })):save(folder)
+      close(lt.load_graph(folder)(x), layer(x))
+    end
   end)
 
   it("closes the tensors that it loaded", function()

@@ -80,6 +80,16 @@ describe("a packed weight", function()
     assert_near(weight, split, LOSSES.int8)
   end)
 
+  it("is the same when its values are packed again, as a saved graph's are", function()
+    local heavy_tailed = lt.randn({ 1024, 256 }) * lt.randn({ 1024, 256 })
+    for precision in pairs(LOSSES) do
+      for _, source in ipairs({ heavy_tailed, lt.randn({ 1024, 256 }), lt.rand({ 1024, 256 }) }) do
+        local once = packed(source, precision)
+        assert.same({ precision, 0 }, { precision, packed(once, precision):ne(once):sum():item() })
+      end
+    end
+  end)
+
   it("can be packed after it is sharded", function()
     local split = matrices.sharded(weight, 3, 1)
     packing.pack(split, "int4")

@@ -16,10 +16,10 @@ static float packed_element(lt_format format, const uint8_t *block, int64_t row,
   if (!lt_format_is_integer(format))
     return lt_bfloat16_to_float(halves[(column / 2 * LT_PANEL_ROWS + row) * 2 + column % 2]);
   float scale = lt_bfloat16_to_float(halves[lt_value_bytes(format) / 2 + row]);
-  if (format == LT_FORMAT_INT8)
-    return scale * (float)(block[(column / 4 * LT_PANEL_ROWS + row) * 4 + column % 4] - 128);
-  int byte = block[(column % 16 / 4 * LT_PANEL_ROWS + row) * 4 + column % 4];
-  return scale * (float)((column < 16 ? byte & 15 : byte >> 4) - 8);
+  int64_t word = format == LT_FORMAT_INT8 ? column / 4 : column % 16 / 4;
+  int byte = block[(word * LT_PANEL_ROWS + row) * 4 + column % 4];
+  int level = format == LT_FORMAT_INT8 ? byte - 128 : (column < 16 ? byte & 15 : byte >> 4) - 8;
+  return scale * (float)level;
 }
 
 void lt_mix(float values[LT_BLOCK_COLUMNS]) {

@@ -225,10 +225,11 @@ LT_INLINE uvec quantize_word(const float *values, int64_t word, vec inverse, int
   return bytes;
 }
 
+/* An int8 block's extreme value becomes exactly -128, so packing its values again changes nothing. */
 static void write_integers(lt_format format, const float *values, int part, uint8_t *block) {
   vec extreme = extreme_value(values);
   uvec scales =
-      round_to_bfloat16(format == LT_FORMAT_INT8 ? extreme / -127.5F : search_int4_scale(values, extreme));
+      round_to_bfloat16(format == LT_FORMAT_INT8 ? extreme / -128 : search_int4_scale(values, extreme));
   vec inverse = inverse_scale((vec)scales);
   for (int64_t line = 0; line < lt_value_bytes(format) / LINE_BYTES; line++) {
     uvec bytes = quantize_word(values, line, inverse, zero_point(format));
