@@ -38,6 +38,7 @@ local PUBLIC = {
   new = { "tasks.load", "new" },
   nn = { "nn" },
   optim = { "train.optimizer", "public" },
+  sweep = { "train.sweep" },
   trainer = { "train.trainer" },
   job = { "util.jobs", "new" },
   safetensors = { "io.safetensors", "public" },

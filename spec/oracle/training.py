@@ -1,7 +1,7 @@
 """Writes spec/fixtures/training: what PyTorch, transformers' Trainer and PEFT make of models.py's checkpoints.
 
 runs.safetensors has "VARIANT/RUN/losses" and "VARIANT/RUN/weights", which joins all parameters in the order of their
-names; its metadata has the Trainer's rows and each schedule's rates. adapters/VARIANT is a folder that PEFT saved, with
+names; its metadata has the Trainer's rows, schedules and scores. adapters/VARIANT is a folder that PEFT saved, with
 the logits that it gives for the case's batch.
 """
 
@@ -14,6 +14,8 @@ import torch
 import transformers
 from models import WORDS, build, make_inputs, seeded
 from safetensors.torch import save_file
+from scipy.stats import pearsonr
+from sklearn import metrics
 
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "training"
 HEADS = {"bert": "sequence_classification", "gpt2": "causal_lm", "llama": "causal_lm"}
@@ -117,6 +119,19 @@ def rates(name, options):
     return {"options": options, "rates": found}
 
 
+def scores():
+    labels, predictions, names = [0, 0, 1, 1, 1, 2, 2, 0, 1], [0, 1, 1, 1, 3, 0, 0, 0, 1], ["a", "b", "c", "d"]
+    columns = metrics.precision_recall_fscore_support(labels, predictions, zero_division=0)
+    fields = ("precision", "recall", "f1", "support")
+    classes = {
+        "accuracy": metrics.accuracy_score(labels, predictions),
+        "f1": metrics.f1_score(labels, predictions, average="macro"),
+        "per_class": {name: {field: float(column[i]) for field, column in zip(fields, columns, strict=True)} for i, name in enumerate(names)},
+    }
+    numbers = {"mse": metrics.mean_squared_error(labels, predictions), "pearson": pearsonr(labels, predictions)[0]}
+    return {"labels": labels, "predictions": predictions, "classes": classes, "scores": numbers}
+
+
 def write_adapter(variant):
     model = peft.get_peft_model(new_model(variant), peft.LoraConfig(**ADAPTERS[variant])).eval()
     for name, parameter in model.named_parameters():
@@ -133,6 +148,7 @@ def main():
     transformers.logging.set_verbosity_error()
     FIXTURES.mkdir(exist_ok=True)
     tensors, metadata = {}, {"schedules": json.dumps({name: rates(name, each) for name, each in SCHEDULES.items()})}
+    metadata["metrics"] = json.dumps(scores())
     for variant in HEADS:
         rows = make_rows(variant)
         metadata[variant] = json.dumps(rows, separators=(",", ":"))

@@ -23,7 +23,7 @@ end
 
 local function runs() return lt.safetensors.load(training.FIXTURES .. "runs.safetensors") end
 
---- The rows that a variant was trained on; or, for "schedules", their rates.
+--- The rows that a variant was trained on; or the expected "schedules" or "metrics".
 ---@param name string
 function training.stored(name) return json.decode(select(2, runs())[name]) end
 

@@ -3,7 +3,7 @@
 local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
-local files = require("lunatensor.util.files")
+local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local lora = require("lunatensor.nn.lora")
 local parameters = require("lunatensor.nn.parameters")
@@ -76,23 +76,25 @@ local function config_of(model, adapter)
   }
 end
 
---- Writes both files into a folder that exists.
+--- An adapter's files, by name.
 ---@param model lt.Module
 ---@param name string
----@param folder string
-function peft.write(model, name, folder)
-  json.write(files.join(folder, peft.CONFIG), config_of(model, adapters.expect("save_adapter", model, name)))
-  safetensors.save(files.join(folder, peft.WEIGHTS), peft.tensors(model, name))
+---@return table<string, lt.FileContents>
+function peft.files(model, name)
+  local adapter = adapters.expect("save_adapter", model, name)
+  return {
+    [peft.CONFIG] = json.document(config_of(model, adapter)),
+    [peft.WEIGHTS] = { tensors = tensors_of(adapter.parts) },
+  }
 end
 
---- Writes an adapter whole, or raises and leaves the folder as it was.
+--- Writes an adapter in PEFT's format, or raises and leaves the folder as it was.
 ---@param model lt.Module
 ---@param name string
 ---@param folder string
 function peft.save_adapter(model, name, folder)
-  adapters.expect("save_adapter", model, name)
-  check.argument("save_adapter", "the folder", folder, check.path)
-  files.write_folder(folder, function(staging) peft.write(model, name, staging) end)
+  local contents = peft.files(model, name)
+  folders.write("save_adapter", check.argument("save_adapter", "the folder", folder, check.path), contents)
 end
 
 -- Settings that make another method of it.

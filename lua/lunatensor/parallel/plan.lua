@@ -63,8 +63,9 @@ function plan.resolve(module, rules, group, placements)
   local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
   local named, open = methods.tensors(module), {}
   local names = tables.sorted_keys(named)
-  for _, x in pairs(methods.parameters(module)) do
-    open[x], placements[x] = placements[x] == nil, placements[x] or false
+  for name, x in pairs(methods.parameters(module)) do
+    -- A layer's rule would match its adapters too, which are small and of other shapes.
+    open[x], placements[x] = placements[x] == nil and not name:find(".adapter.", 1, true), placements[x] or false
   end
   for _, given in ipairs(rules) do
     local rule, used = check.options("shard: a rule", given, RULE), false

@@ -13,6 +13,7 @@ local keys = require("lunatensor.models.keys")
 local models = require("lunatensor.models.model")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
+local peft = require("lunatensor.nn.peft")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local shard = require("lunatensor.parallel.shard")
@@ -104,30 +105,44 @@ end
 --- The options of `lt.load`, for `check`.
 load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS)
 
+local function open_source(name, options)
+  local for_source = {}
+  for option in pairs(sources.OPTIONS) do
+    for_source[option] = options[option]
+  end
+  return sources.open(name, for_source)
+end
+
 --- Opens a model's source, and reads its config.
 ---@param name string|table
 ---@param options lt.SourceOptions among others
 ---@return lt.Source, lt.Family, lt.Config
 function load.open(name, options)
-  local for_source = {}
-  for option in pairs(sources.OPTIONS) do
-    for_source[option] = options[option]
-  end
-  local source = sources.open(name, for_source)
+  local source = open_source(name, options)
   source:need("config.json")
   return source, read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
 end
 
---- A model from the Hub or a folder, in eval mode.
+--- A source that holds only an adapter names the model that it is for.
+local function base_of(source)
+  if source:has("config.json") or not source:has(peft.CONFIG) then return source end
+  local name = assert(source:json(peft.CONFIG)).base_model_name_or_path
+  return check.argument(source:label(peft.CONFIG), "base_model_name_or_path", name, check.path)
+end
+
+--- A model from the Hub or a folder, in eval mode. An adapter that is stored with it is active, as "default".
 ---@param name string|table<string, string|lt.Tensor> a Hub name, a folder, or the contents of its files by name
 ---@param options? lt.ModelOptions|lt.SourceOptions
 ---@return lt.Model
 function load.load(name, options)
   options = check.options("load", options, load.OPTIONS)
-  local source, family, config = load.open(name, options)
+  local origin = open_source(name, options)
+  options.revision = nil -- It was the origin's, and means nothing to an adapter's base.
+  local source, family, config = load.open(base_of(origin), options)
   local reader = safetensors.open_checkpoint(source)
   local function close() reader:close() end
-  return errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)
+  local model = errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)
+  return origin:has(peft.CONFIG) and peft.load_adapter(model, "default", origin) --[[@as lt.Model]] or model
 end
 
 ---@class lt.NewOptions: lt.ModelOptions

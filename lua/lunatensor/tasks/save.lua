@@ -1,5 +1,6 @@
 --- `model:save`: a folder that `lt.load` and transformers both open.
 
+local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local companions = require("lunatensor.tasks.companions")
 local configs = require("lunatensor.models.config")
@@ -7,13 +8,14 @@ local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local models = require("lunatensor.models.model")
 local parameters = require("lunatensor.nn.parameters")
+local peft = require("lunatensor.nn.peft")
 local safetensors = require("lunatensor.io.safetensors")
 local tables = require("lunatensor.util.tables")
 local tokenizers = require("lunatensor.text.tokenizer")
 
 local save = {}
 
---- A tied weight goes under its first name only, and adapters are saved on their own.
+--- A tied weight goes under its first name only, and adapters have files of their own.
 local function tensors_of(model)
   local tensors = {}
   for _, entry in ipairs(parameters.list(model)) do
@@ -39,16 +41,19 @@ local function config_text(model, architecture, dtype)
 end
 
 local function is_stale(name)
+  if name == peft.CONFIG or name == peft.WEIGHTS then return true end
   return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or companions.owns_file(name)
 end
 
---- Writes all of the model's files, or raises and leaves the folder as it was.
+--- Writes all of the model's files, its active adapter's too, or raises and leaves the folder as it was.
 ---@param model lt.Model
 ---@param folder string
 function save.save(model, folder)
   local assembly, tensors = models.assembly("save", model), tensors_of(model)
   check.argument("save", "the folder", folder, check.path)
-  local texts = tables.merge(companions.files(model), model.tensorizer:files())
+  local adapter = adapters.active(model)
+  local texts =
+    tables.merge(companions.files(model), model.tensorizer:files(), adapter and peft.files(model, adapter) or nil)
   texts["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
   folders.write("save", folder, tables.merge(texts, { ["model.safetensors"] = { tensors = tensors } }), is_stale)
 end

@@ -4,6 +4,8 @@
 local adapters = require("lunatensor.nn.adapters")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
+local folders = require("lunatensor.io.folder")
+local groups = require("lunatensor.tensor.groups")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local memory = require("lunatensor.tensor.memory")
@@ -11,8 +13,8 @@ local models = require("lunatensor.models.model")
 local optimizers = require("lunatensor.train.optimizer")
 local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.peft")
-local replicas = require("lunatensor.train.replicas")
 local safetensors = require("lunatensor.io.safetensors")
+local save_model = require("lunatensor.tasks.save").save
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
 
@@ -72,17 +74,14 @@ local function own_tensors(model)
   return tensors
 end
 
---- Sharded tensors are gathered as they are written, so every process goes through them.
-local function write_tensors(state, path, tensors)
-  if state.is_main then return safetensors.save(path, tensors) end
-  safetensors.stream(tensors, nil, function() end)
-end
-
-local function write_model(state, staging, model)
-  if not models.is(model) then return write_tensors(state, files.join(staging, WEIGHTS), own_tensors(model)) end
-  if state.replica > 0 then return end
-  model:save(staging)
-  if adapters.active(model) and state.is_main then peft.write(model, adapters.active(model), staging) end
+local function fill(staging, model, optimizer)
+  local contents = { [OPTIMIZER] = { tensors = optimizers.state(optimizer) } }
+  if models.is(model) then
+    save_model(model, staging)
+  else
+    contents[WEIGHTS] = { tensors = own_tensors(model) }
+  end
+  folders.write("train", staging, contents)
 end
 
 local function finish(staging, folder, record)
@@ -107,13 +106,13 @@ function checkpoints.save(state, folder, model, optimizer, record)
   local function clear()
     if state.is_main then files.remove(staging) end
   end
-  errors.finally(function()
-    clear()
-    replicas.attempt(state, state.is_main, files.make_folder, staging)
-    replicas.attempt(state, true, write_model, state, staging, model)
-    replicas.attempt(state, true, write_tensors, state, files.join(staging, OPTIMIZER), optimizers.state(optimizer))
-    replicas.attempt(state, state.is_main, finish, staging, folder, record)
-  end, clear)
+  local function save()
+    groups.on_main("train", state._world_group, clear)
+    fill(staging, model, optimizer)
+    groups.on_main("train", state._world_group, finish, staging, folder, record)
+  end
+  -- A trainer on threads is on its own, even in an MPI job.
+  errors.finally(state.world_size == 1 and function() groups.alone("train", save) end or save, clear)
 end
 
 --- A checkpoint's record; or nil and what is wrong, if it was cut short while being copied.

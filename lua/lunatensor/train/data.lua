@@ -53,7 +53,7 @@ end
 local function new_context(model, head, rows, like)
   local tensorizer = tensorizers.KIND.accept(model.tensorizer) or tensorizers.for_tokenizer(nil, {})
   local own = (head ~= "base" or not models.is(model)) and check.list_of(check.string).accept(model.labels)
-  local context = { model = model, ids = {}, labels = own or like and like.labels or label_names(rows) }
+  local context = { head = head, ids = {}, labels = own or like and like.labels or label_names(rows) }
   context.tensorizer = PADS_RIGHT[head] and tensorizer:with({ padding_side = "right" }) or tensorizer
   for position, name in ipairs(context.labels) do
     context.ids[name] = position - 1
@@ -75,6 +75,13 @@ local function has_labels(example)
   return labels ~= nil or example.to_mask
 end
 
+local function check_ids(ids, model)
+  local limit = ids and models.is(model) and model.config.vocab_size
+  for _, id in ipairs(limit and ids or {}) do
+    if id >= limit or (id < 0 and id ~= IGNORED) then errors.raise("the id %d is not from 0 to %d", id, limit - 1) end
+  end
+end
+
 local function examples_of(row, context, options)
   local takes_all = options.loss ~= nil or not models.is(options.model)
   local examples = targets[context.head](row, context)
@@ -86,6 +93,8 @@ local function examples_of(row, context, options)
     end
     example.length = 0
     for _, tokens in ipairs(example.choices or { example.tokens or nil }) do
+      check_ids(tokens.input_ids, options.model)
+      check_ids(context.head:find("_lm$") and (tokens.labels or example.fields.labels), options.model)
       example.length = math.max(example.length, #tokens.input_ids)
     end
   end
@@ -139,7 +148,7 @@ local function check_examples(examples, label)
         #choices
       )
     end
-    if not example.tokens ~= not examples[1].tokens then
+    if type(example.tokens) ~= type(examples[1].tokens) then
       errors.raise("trainer: of rows 1 and %d of %s, only one has text", example.row, label)
     end
   end
@@ -154,7 +163,7 @@ end
 function Data.new(rows, label, options, like)
   local model = options.model
   local head = models.is(model) and model.head or "base"
-  local context = tables.merge(new_context(model, head, rows, like), { head = head })
+  local context = new_context(model, head, rows, like)
   if options.block_size and not (head == "causal_lm" or head == "masked_lm" or head == "base") then
     errors.raise("trainer: block_size is for language models, not for the head %s", head)
   end

@@ -3,6 +3,7 @@
 local Order = require("lunatensor.train.order")
 local check = require("lunatensor.util.check")
 local dtypes = require("lunatensor.tensor.dtypes")
+local groups = require("lunatensor.tensor.groups")
 local join = require("lunatensor.tensor.ops.join")
 local metrics = require("lunatensor.train.metrics")
 local models = require("lunatensor.models.model")
@@ -118,7 +119,7 @@ end
 ---@return lt.Predictions, table?
 local function gather(state, share)
   local all, problem = { predictions = {}, labels = {}, logits = {} }, nil
-  for _, each in ipairs(replicas.gather(state, { rows = share.rows, problem = share.problem })) do
+  for _, each in ipairs(groups.exchange("evaluate", state._data_group, { rows = share.rows, problem = share.problem })) do
     problem = problem or each.problem
     for _, row in ipairs(each.rows) do
       local at = row.position

@@ -4,9 +4,9 @@ local checkpoints = require("lunatensor.train.checkpoints")
 local curves = require("lunatensor.train.curves")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
+local groups = require("lunatensor.tensor.groups")
 local json = require("lunatensor.util.json")
 local progresses = require("lunatensor.train.progress")
-local replicas = require("lunatensor.train.replicas")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
 local trainer_options = require("lunatensor.train.options")
@@ -51,8 +51,9 @@ end
 ---@param resume boolean|string
 ---@return string? path, table? record
 function output.find(run, resume)
-  local folder, path, record, problem = run.options.output_dir, nil, nil, nil
+  local folder, path, record = run.options.output_dir, nil, nil
   if type(resume) == "string" then
+    local problem
     path, record, problem = resume, checkpoints.read(resume)
     if not record then errors.raise("train: cannot resume from %s: %s", resume, problem) end
   elseif resume and folder then
@@ -63,24 +64,16 @@ function output.find(run, resume)
       folder
     )
   end
-  -- The main process must not change the folder while others look at it.
-  local found = run.state:gather({ record and record.global_step or 0 })
-  for rank, step in ipairs(found) do
-    if step ~= found[1] then
-      errors.raise(
-        "train: process 0 found a checkpoint of step %d, but process %d of step %d",
-        found[1],
-        rank - 1,
-        step
-      )
-    end
+  if run.state.world_size > 1 then
+    local start = tables.merge(settings_of(run), { checkpoint = record and record.global_step or 0 })
+    groups.agree("train", run.state._world_group, "the run", json.document(start))
   end
   if record then check_settings(path, record.settings, settings_of(run)) end
   return path, record
 end
 
 local function on_main(run, body)
-  if run.options.output_dir then replicas.attempt(run.state, run.state.is_main, body, run.options.output_dir) end
+  if run.options.output_dir then groups.on_main("train", run.state._world_group, body, run.options.output_dir) end
 end
 
 local function line(entry) return json.encode(entry) .. "\n" end

@@ -1,6 +1,7 @@
 --- What the processes of a run do together. Each of them makes the same calls.
 
-local errors = require("lunatensor.util.errors")
+local groups = require("lunatensor.tensor.groups")
+local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.placement")
 local tables = require("lunatensor.util.tables")
 
@@ -24,27 +25,13 @@ function replicas.shares(state, positions, batch_size)
   return shares
 end
 
---- Each replica's value, in order.
----@generic T
----@param state lt.State
----@param value T
----@return T[]
-function replicas.gather(state, value)
-  if state.replicas == 1 then return { value } end
-  local values = {}
-  for _, sent in ipairs(state:gather({ state._model_group.ranks[1] == 0 and { state.replica, value } or nil })) do
-    values[sent[1] + 1] = sent[2]
-  end
-  return values
-end
-
 --- The sums of the replicas' numbers, by name.
 ---@param state lt.State
 ---@param numbers table<string, number>
 ---@return table<string, number>
 function replicas.sum(state, numbers)
   local sums = {}
-  for _, each in ipairs(replicas.gather(state, numbers)) do
+  for _, each in ipairs(groups.exchange("trainer", state._data_group, numbers)) do
     for name, number in pairs(each) do
       sums[name] = (sums[name] or 0) + number
     end
@@ -58,19 +45,14 @@ end
 ---@return boolean
 function replicas.any(state, flag) return #state:gather({ flag or nil }) > 0 end
 
---- Calls `body(...)` where `here` is true. If it raises on any process, it raises on all, so that none waits forever.
+--- Gives every replica the first one's values, since each has drawn its own.
 ---@param state lt.State
----@param here boolean
----@param body function
----@param ... any
-function replicas.attempt(state, here, body, ...)
-  local ok, message = true, nil
-  if here then
-    ok, message = pcall(body, ...)
+---@param parameters lt.Trainable[]
+function replicas.align(state, parameters)
+  for _, parameter in ipairs(state.replicas > 1 and parameters or {}) do
+    local x = parameter.tensor
+    x:copy_(groups.sum(state.replica == 0 and x or ops.zeros_like(x), state._data_group))
   end
-  local failures = state:gather({ not ok and errors.cause(message) or nil })
-  if not ok then error(message, 0) end
-  if failures[1] then errors.raise("%s", failures[1]) end
 end
 
 return replicas

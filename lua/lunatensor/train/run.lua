@@ -182,6 +182,7 @@ function Run:prepare(resume, path, record)
   local split = options.shard_optimizer and state.replicas > 1 and state._data_group or nil
   self.optimizer = self.optimizer
     or optimizers.new(options.optim, self.parameters, trainer_options.for_optimizer(options), split)
+  replicas.align(state, self.parameters)
   if record then self:resume_from(path, record) end
   if self.restore_latest then self.restore_latest() end
   self.restore_latest, self.stopping, self.progress.diverged = nil, false, nil

@@ -3,6 +3,7 @@
 --- any weight has changed. `update` divides by the window's labels, clips and steps. Each is traced once.
 
 local gradients = require("lunatensor.tensor.gradients")
+local groups = require("lunatensor.tensor.groups")
 local memory = require("lunatensor.tensor.memory")
 local objective = require("lunatensor.train.objective")
 local ops = require("lunatensor.tensor.ops")
@@ -39,7 +40,12 @@ local function accumulator(self, tensors)
   end
 end
 
-local function measure(self, share) return optimizers.norm(self.sums) * share end
+local function measure(self, share)
+  for _, sum in ipairs(self.state.replicas > 1 and self.sums or {}) do
+    sum:copy_(groups.sum(sum, self.state._data_group))
+  end
+  return optimizers.norm(self.sums) * share
+end
 
 ---@param options lt.TrainerOptions
 ---@param state lt.State

@@ -6,7 +6,7 @@ local numbers = require("lunatensor.io.readers.numbers")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.TargetContext
----@field model lt.Module
+---@field head string
 ---@field tensorizer lt.Tensorizer
 ---@field labels string[] the names of the classes
 ---@field ids table<string, integer> by name
@@ -151,7 +151,7 @@ function targets.base(row, context)
   local by_token = has_tokens and type(row.labels) == "table" and #row.labels == #(row.input_ids or row.words or {})
   if by_token then return targets.token_classification(row, context) end
   if type(label) == "string" then label = class_id(label, context) end
-  return { { tokens = has_tokens and context.tensorizer:numberize(without_labels(row)), fields = { labels = label } } }
+  return { { tokens = has_tokens and context.tensorizer:numberize(without_labels(row)) or nil, fields = { labels = label } } }
 end
 
 return targets
