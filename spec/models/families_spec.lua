@@ -1,4 +1,6 @@
 -- Every family and head against transformers. One table drives it all: the cases of spec/oracle/models.py.
+-- Its t5-flan starts decoding from another id than the padding (OpenNMT/CTranslate2#1552), has an output layer of its
+-- own (huggingface/candle#903), and like every case runs on two ranks (OpenNMT/CTranslate2#1708).
 local checkpoints = require("spec.support.checkpoints")
 local graph_calls = require("lunatensor.graph.call")
 local lt = require("lunatensor")

@@ -11,7 +11,7 @@ local function save(model, name, batch)
   local folder, kept = files.join(arg[1], name), {}
   model:save(folder)
   for key, x in pairs(batch) do
-    if key ~= "labels" and not key:find("_positions$") then kept["input/" .. key] = x end
+    kept["input/" .. key] = x
   end
   for key, x in pairs(model(batch)) do
     kept["output/" .. key] = x
