@@ -112,6 +112,12 @@ describe("a model's inputs", function()
     tensors.assert_close(batched.logits:slice(1, 1, 1), bert({ input_ids = ids({ { 7, 8 } }) }).logits)
   end)
 
+  it("are padded on the left for XLNet, which classifies at the last position", function()
+    local xlnet, short = load("xlnet", "sequence_classification"), { input_ids = { 7, 8 } }
+    local batched = xlnet(xlnet.tensorizer({ short, { input_ids = { 9, 10, 11 } } }))
+    tensors.assert_close(batched.logits:slice(1, 1, 1), xlnet(xlnet.tensorizer({ short })).logits)
+  end)
+
   it("let a decoder without a padding id classify at the last unmasked token", function()
     local case = checkpoints.case("gpt2", "sequence_classification")
     case.config.pad_token_id = nil

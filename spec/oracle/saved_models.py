@@ -31,7 +31,8 @@ def part(tensors, prefix):
 def difference(folder):
     """The largest relative difference between the outputs of the two libraries."""
     model_class = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
-    model, report = model_class.from_pretrained(folder, output_loading_info=True, dtype=torch.float32)
+    options = dict(dtype=torch.float32, attn_implementation="eager")  # The others ignore GPT-2's scale options.
+    model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), f"{folder.name}: {report}"
     stored = load_file(folder / "expected.safetensors")
     with torch.no_grad():

@@ -20,7 +20,7 @@ local function width(caller, name, value) return check.argument(caller, name, va
 ---@field out_features integer
 ---@field transposed? boolean
 ---@field sensitive? boolean its weight is never quantized below 8 bits
----@field adapter? fun(x: lt.Tensor, y: lt.Tensor): lt.Tensor gives the result, from the input and the plain result
+---@field adapter? lt.Module gives the result, from the input and the plain result
 local Linear = module.class("Linear")
 
 ---@param in_features integer

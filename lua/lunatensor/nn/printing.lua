@@ -44,7 +44,7 @@ end
 function printing.text(module)
   local count = 0
   for _, x in pairs(parameters.of(module)) do
-    count = count + shapes.count(x._shape)
+    count = count + shapes.count(x._shape) --[[@as integer]]
   end
   local first, rest = assert(tree(module, {})):match("^([^\n]*)(.*)$")
   return first .. (count > 0 and ": " .. grouped(count) .. " parameters" or "") .. rest

@@ -122,7 +122,7 @@ local function copy_mapped_bytes(mapping, offset, target, total)
   for done = 0, total - 1, MAPPED_CHUNK do
     local shape = { math.min(MAPPED_CHUNK, total - done) }
     local from, to = mapping:view("uint8", shape, nil, offset + done), target:view("uint8", shape, nil, done)
-    eager:copy({ _shape = shape, _dtype = "uint8", _native = from }, { _shape = shape, _dtype = "uint8", _native = to })
+    eager:copy(class.new({ _native = from }), class.new({ _native = to }))
     from:release_pages()
     from:close()
     to:close()

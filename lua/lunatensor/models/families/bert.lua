@@ -90,6 +90,7 @@ function Layer:forward(x, context)
 end
 
 --- The `pooler` field of a backbone, or nil if it isn't wanted.
+---@return table?
 local function pooler(config, options)
   return options.pooler and { dense = nn.Linear(config.hidden_size, config.hidden_size) } or nil
 end

@@ -86,7 +86,7 @@ return {
     derive = function(config)
       return {
         is_causal = true,
-        intermediate_size = config.n_inner or 4 * config.n_embd,
+        intermediate_size = config.n_inner or (4 * config.n_embd),
         hidden_act = config.activation_function,
       }
     end,

@@ -112,7 +112,7 @@ local Backbone = nn.module("MobileBertModel")
 function Backbone:init(config, options)
   self.embeddings = Embeddings(config)
   self.encoder = { layer = stack.layers(config.num_hidden_layers, Layer, config) }
-  self.pooler = config.classifier_activation and parts.pooler(config, options) or nil
+  self.pooler = parts.pooler(config, { pooler = options.pooler and config.classifier_activation })
   self.pools_plainly = not config.classifier_activation
 end
 

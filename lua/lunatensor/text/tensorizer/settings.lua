@@ -76,7 +76,7 @@ local STORED = tables.merge(settings.OPTIONS, {
 -- These count positions from the padding id plus one, as fairseq did.
 local FAIRSEQ_TYPES = { "roberta", "xlm-roberta", "camembert", "mpnet" }
 
-local function side(text_config, name) return SIDE.accept(text_config[name]) or "right" end
+local function side(text_config, name, default) return SIDE.accept(text_config[name]) or default or "right" end
 
 local function least(a, b) return a and b and math.min(a, b) or a or b end
 
@@ -101,7 +101,8 @@ function settings.of_checkpoint(tokenizer, config)
   local found = {
     truncation = "longest_first",
     truncation_side = side(text_config, "truncation_side"),
-    padding_side = side(text_config, "padding_side"),
+    -- XLNet classifies at the last position, and its files leave the side to its tokenizer's class.
+    padding_side = side(text_config, "padding_side", config.model_type == "xlnet" and "left"),
     add_special_tokens = true,
     split_special_tokens = text_config.split_special_tokens == true,
     pad_token_id = known.pad_token_id or pad_id or known.eos_token_id or 0,

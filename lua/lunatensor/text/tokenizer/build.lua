@@ -108,7 +108,7 @@ end
 ---@class lt.TokenizerParts
 ---@field native lt.NativeTokenizer
 ---@field model string BPE, WordPiece, Unigram or WordLevel
----@field layout lt.Layout
+---@field layout lt.TokenLayout
 ---@field added table<string, table> the added tokens, by content
 ---@field words_need_space boolean whether a word lacks its leading space unless it is given one
 

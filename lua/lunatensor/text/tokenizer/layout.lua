@@ -12,7 +12,7 @@ local field, OBJECT, ON = component.field, component.OBJECT, component.ON
 ---@field sequence? 1|2
 ---@field type_id integer
 
----@class lt.Layout
+---@class lt.TokenLayout
 ---@field single lt.Slot[]
 ---@field pair lt.Slot[]
 ---@field trim_offsets? boolean
@@ -80,7 +80,7 @@ function processors.TemplateProcessing(object, result)
 end
 
 ---@param post_processor any
----@return lt.Layout
+---@return lt.TokenLayout
 function layout.read(post_processor)
   local result = {}
   component.visit("post_processor", post_processor, "processors", processors, result)
@@ -89,7 +89,7 @@ function layout.read(post_processor)
 end
 
 --- The slots of a row.
----@param of lt.Layout
+---@param of lt.TokenLayout
 ---@param is_pair boolean
 ---@param add_special_tokens boolean
 ---@return lt.Slot[]
