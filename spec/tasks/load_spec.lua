@@ -257,11 +257,14 @@ end)
 describe("lt.load", function()
   it("packs for each precision, sharded or not, and saves what it computes with", function()
     local case = checkpoints.case("gpt2", "causal_lm")
-    for precision, tolerance in pairs({ float32 = 3e-5, bfloat16 = 0.05, int8 = 0.1, int4 = 1 }) do
+    -- The error's deviation, as a share of the logits'. Each range also shows that the precision took effect.
+    local ranges = { float32 = { 0, 1e-5 }, bfloat16 = { 1e-4, 0.01 }, int8 = { 1e-3, 0.05 }, int4 = { 0.05, 0.2 } }
+    for precision, range in pairs(ranges) do
       for _, ranks in ipairs({ 1, 2 }) do
         local model, folder = load(case, { precision = precision, shard = ranks }), scratch.path()
         assert.truthy(packing.of(model.transformer.h[1].mlp.c_fc.weight))
-        tensors.assert_close(model(case.inputs), case.outputs, tolerance)
+        local share = ((model(case.inputs).logits - case.outputs.logits):std() / case.outputs.logits:std()):item()
+        assert.is_true(share >= range[1] and share <= range[2], precision .. ": " .. share)
         model:save(folder)
         tensors.assert_close(lt.load(folder):parameters(), model:parameters(), 0)
       end
