@@ -44,6 +44,8 @@ typedef struct {
 typedef struct {
   const float *sums, *bias, *factor, *factor_bias, *residual;
   lt_activation activation;
+  const float *later_y,
+      *later_residual; /* fetched meanwhile: a tile's rows are too short for the processor to see coming */
 } lt_epilogue;
 
 typedef struct {

@@ -79,7 +79,9 @@ static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
 static void divide(linear_plan *plan, int outputs) {
   int64_t depth = lt_max(1, plan->weights[0].columns) * (plan->gated ? 2 : 1), width = 0;
   for (int i = 0; i < outputs; i++) width += plan->weights[i].rows;
-  int64_t tallest = lt_min(MAX_TILE_ROWS, lt_max(24, 2L * LT_TILE_PRODUCTS / LT_STRIP_ROWS / depth));
+  /* A weight that must be copied into panels repays that over more rows. */
+  int64_t enough = plan->weights[0].layout == LT_PACKED ? MAX_TILE_ROWS : 2 * MAX_TILE_ROWS;
+  int64_t tallest = lt_min(enough, lt_max(24, 2L * LT_TILE_PRODUCTS / LT_STRIP_ROWS / depth));
   plan->tile_rows = lt_even_share(plan->rows, tallest, 12);
   int64_t widest = lt_min(MAX_TILE_COLUMNS, LT_TILE_PRODUCTS / lt_max(plan->tile_rows, 24) / depth);
   int64_t shared = width * lt_min(16, lt_divide_up(plan->rows, plan->tile_rows)) / 12;
@@ -167,25 +169,39 @@ static float *floats_at(const lt_tensor *optional, int64_t offset) {
   return optional ? (float *)optional->data + offset : NULL;
 }
 
+static float *output_row(const lt_call *call, linear_tile tile, int64_t i) {
+  const linear_plan *plan = (const linear_plan *)call->plan;
+  return floats_at(call->outputs[tile.output], (tile.row + i) * plan->y_strides[tile.output] + tile.column);
+}
+
+static const float *residual_row(const lt_call *call, linear_tile tile, int64_t i) {
+  return floats_at(call->inputs[1],
+                   (tile.row + i) * ((const linear_plan *)call->plan)->residual_stride + tile.column);
+}
+
+static void finish(const lt_call *call, linear_tile tile, const float *sums, const float *factors) {
+  const linear_plan *plan = (const linear_plan *)call->plan;
+  const lt_float_kernels *kernels = lt_float_kernels_for(call->cpu);
+  lt_epilogue epilogue = {.bias = floats_at(bias_of(call, tile.output), tile.column),
+                          .factor_bias = plan->gated ? floats_at(bias_of(call, 1), tile.column) : NULL,
+                          .activation = (lt_activation)call->integers[0]};
+  for (int64_t i = 0; i < tile.rows; i++) {
+    int64_t later = lt_min(i + 1 + 256 / tile.columns, tile.rows - 1);
+    epilogue.sums = sums + i * sums_stride(plan);
+    epilogue.factor = plan->gated ? factors + i * sums_stride(plan) : NULL;
+    epilogue.residual = residual_row(call, tile, i);
+    epilogue.later_y = output_row(call, tile, later);
+    epilogue.later_residual = residual_row(call, tile, later);
+    kernels->finish(&epilogue, tile.columns, output_row(call, tile, i));
+  }
+}
+
 static void compute(const lt_call *call, linear_tile tile, float *scratch) {
   const linear_plan *plan = (const linear_plan *)call->plan;
   float *sums = scratch + LT_PRODUCT_SCRATCH, *factors = sums + plan->tile_rows * sums_stride(plan);
-  lt_epilogue epilogue = {.bias = floats_at(bias_of(call, tile.output), tile.column),
-                          .activation = (lt_activation)call->integers[0]};
   multiply(call, tile, tile.output, sums, scratch);
-  if (plan->gated) {
-    multiply(call, tile, 1, factors, scratch);
-    epilogue.factor_bias = floats_at(bias_of(call, 1), tile.column);
-  }
-  const lt_float_kernels *kernels = lt_float_kernels_for(call->cpu);
-  for (int64_t i = 0; i < tile.rows; i++) {
-    epilogue.sums = sums + i * sums_stride(plan);
-    epilogue.factor = plan->gated ? factors + i * sums_stride(plan) : NULL;
-    epilogue.residual = floats_at(call->inputs[1], (tile.row + i) * plan->residual_stride + tile.column);
-    kernels->finish(
-        &epilogue, tile.columns,
-        floats_at(call->outputs[tile.output], (tile.row + i) * plan->y_strides[tile.output] + tile.column));
-  }
+  if (plan->gated) multiply(call, tile, 1, factors, scratch);
+  finish(call, tile, sums, factors);
 }
 
 static void run_tile(const lt_call *call, int phase, int64_t tile, void *scratch) {

@@ -238,7 +238,11 @@ LT_INLINE void finish_vector(lt_activation activation, const lt_epilogue *e, int
 }
 
 LT_INLINE void finish_vectors(lt_activation activation, lt_epilogue epilogue, int64_t count, float *y) {
-  for (int64_t j = 0; j < count; j += LT_LANES) finish_vector(activation, &epilogue, j, LT_LANES, y);
+  for (int64_t j = 0; j < count; j += LT_LANES) {
+    __builtin_prefetch(epilogue.later_y + j, 1);
+    if (epilogue.residual) __builtin_prefetch(epilogue.later_residual + j);
+    finish_vector(activation, &epilogue, j, LT_LANES, y);
+  }
 }
 
 static void finish(const lt_epilogue *epilogue, int64_t count, float *y) {

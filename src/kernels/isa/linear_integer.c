@@ -88,28 +88,30 @@ LT_INLINE int32_t store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
   return (int32_t)vec_sum(__builtin_convertvector(total, vec));
 }
 
-LT_INLINE void encode_block(lt_format format, bool native, const float *x, lt_input_block *block) {
-  vec values[BLOCK_VECTORS];
-  ivec levels[BLOCK_VECTORS];
-  LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) values[i] = vec_load(x + i * LT_LANES);
-  if (format == LT_FORMAT_INT8) mix(values);
-  float scale = block->scale = choose_scale(values, dot_limits_inputs(format, native));
-  if (scale > 1e-37F && scale < INFINITY) {
-    LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] =
-        round_to_integers(values[i] * (1 / scale));
-    block->offset = -zero_point(format) * store_bytes(levels, block->values);
-  } else {
+LT_INLINE void round_block(lt_format format, const vec values[BLOCK_VECTORS], lt_input_block *block) {
+  float scale = block->scale;
+  if (!(scale > 1e-37F && scale < INFINITY)) {
     *block = (lt_input_block){.scale = scale}; /* zeros; times a scale that isn't finite, they give NaN */
+    return;
   }
+  ivec levels[BLOCK_VECTORS];
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] = round_to_integers(values[i] * (1 / scale));
+  block->offset = -zero_point(format) * store_bytes(levels, block->values);
 }
 
+/* A block is one long chain of dependent steps, so several go through each step together. */
 LT_INLINE void encode(lt_format format, bool native, const float *x, int64_t columns, lt_input_block *to) {
-  for (; columns >= LT_BLOCK_COLUMNS; columns -= LT_BLOCK_COLUMNS, x += LT_BLOCK_COLUMNS)
-    encode_block(format, native, x, to++);
-  if (columns == 0) return;
-  float padded[LT_BLOCK_COLUMNS] = {0};
-  memcpy(padded, x, columns * sizeof *x);
-  encode_block(format, native, padded, to);
+  enum { TOGETHER = 16, COLUMNS = TOGETHER * LT_BLOCK_COLUMNS };
+  vec values[TOGETHER][BLOCK_VECTORS];
+  for (; columns > 0; columns -= COLUMNS, x += COLUMNS, to += TOGETHER) {
+    int64_t present = lt_min(columns, COLUMNS), blocks = lt_divide_up(present, LT_BLOCK_COLUMNS);
+    memset(values[blocks - 1], 0, sizeof values[0]);
+    memcpy(values, x, present * sizeof *x);
+    for (int64_t i = 0; format == LT_FORMAT_INT8 && i < blocks; i++) mix(values[i]);
+    for (int64_t i = 0; i < blocks; i++)
+      to[i].scale = choose_scale(values[i], dot_limits_inputs(format, native));
+    for (int64_t i = 0; i < blocks; i++) round_block(format, values[i], &to[i]);
+  }
 }
 
 /* Multiplying ------------------------------------------------------------------------------------------- */

@@ -133,7 +133,11 @@ static void read_transposed_block(const lt_weight *weight, lt_region block, floa
   _Alignas(64) float values[LT_BLOCK_VALUES];
   if (block.columns <= LT_PANEL_ROWS) memset(to, 0, sizeof values);
   for (int64_t j = 0; j < block.columns; j += LT_PANEL_ROWS) {
-    read_packed_block(stored.format, lt_block_at(&stored, block.column + j, block.row), values);
+    const uint8_t *source = lt_block_at(&stored, block.column + j, block.row);
+    if (block.row % LT_BLOCK_COLUMNS == 0)
+      for (int64_t byte = 0; byte < lt_block_bytes(stored.format); byte += LINE_BYTES)
+        __builtin_prefetch(source + 2 * lt_panel_bytes(&stored) + byte);
+    read_packed_block(stored.format, source, values);
     transpose(values + block.row % LT_BLOCK_COLUMNS * LT_PANEL_ROWS, LT_PANEL_ROWS, LT_PANEL_ROWS,
               LT_PANEL_ROWS, to + j * LT_PANEL_ROWS, LT_PANEL_ROWS);
   }
