@@ -6,10 +6,9 @@ local scope = require("lunatensor.tensor.scope")
 
 local programs = {}
 
----@type table<lt.Model, table<function, table<string|false, lt.Compiled>>>
+---@type table<lt.Model, table<function, table<string, lt.Compiled>>>
 local compiled = setmetatable({}, { __mode = "k" })
 
----@return table
 local function branch(parent, key)
   parent[key] = parent[key] or {}
   return parent[key]
@@ -33,12 +32,12 @@ end
 ---@param adapter string|false
 ---@return lt.Compiled
 function programs.of(model, forward, adapter)
-  local by_adapter = branch(branch(compiled, model), forward)
-  if not by_adapter[adapter] then
+  local by_adapter, key = branch(branch(compiled, model), forward), adapter or ""
+  if not by_adapter[key] then
     local fields = { overrides = { training = false, active_adapter = adapter } }
-    by_adapter[adapter] = compile(function(...) return scope.with(fields, forward, model, ...) end)
+    by_adapter[key] = compile(function(...) return scope.with(fields, forward, model, ...) end)
   end
-  return by_adapter[adapter]
+  return by_adapter[key]
 end
 
 --- How often the model has been traced for tasks.

@@ -56,7 +56,7 @@ function choices.search(context, drafts, chosen)
     local logprobs = score_tokens(context, draft.prompt, lists)
     local totals = tables.map(logprobs, sum)
     local pick = sampling.picker(chosen, draft.prompt.row)
-    local best = pick(memory.tensor({ totals }), {}):item() + 1
+    local best = pick(memory.tensor(totals):unsqueeze(1), {}):item() + 1
     draft:choose(texts[best], lists[best], logprobs[best])
     draft.finished.scores = {}
     for i, text in ipairs(texts) do

@@ -21,7 +21,8 @@ end, { cache_size = 16 })
 ---@return fun(logits: lt.Tensor, limits: lt.Constraints): lt.Tensor, lt.Tensor?
 function sampling.picker(chosen, first_row)
   local temperature = chosen.do_sample and chosen.temperature or 0
-  local settings = memory.tensor({ temperature, chosen.top_k, chosen.top_p, chosen.min_p })
+  local filters = { temperature, chosen.top_k, chosen.top_p, chosen.min_p }
+  local settings = memory.tensor(filters)
   local stream = random.new_stream(chosen.seed or 0, 0, first_row - 1)
   return function(logits, limits) return pick(logits, limits, settings, stream, chosen.logprobs) end
 end

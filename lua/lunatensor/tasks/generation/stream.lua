@@ -40,7 +40,7 @@ end
 
 --- Abandons it, if it is not over.
 function Stream:close()
-  check.self("close", self, Stream)
+  check.self("close", self, Stream --[[@as table]])
   if self.running then errors.raise("close: the stream is being read; cancel the job that reads it") end
   local owner = self.owner
   self.owner = nil
