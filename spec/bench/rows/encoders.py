@@ -140,6 +140,8 @@ def avx2(bench):
 
 @row("scaling/threads")
 def threads(bench):
+    if bench.options.cpu_time:
+        raise SkipError("it needs the wall clock")
     one, two = (replace(forward(*SHAPES["minilm-32x128"]), threads=count) for count in (1, 2))
     return bench.race("MiniLM 32 x 128 on two threads", two, [Rival("one thread", [one], 1.7, close(0))])
 
