@@ -74,7 +74,7 @@ local function sum_of(terms)
   if not sum then
     local atom = #merged == 1 and merged[1].coefficient == 1 and #merged[1].atoms == 1 and merged[1].atoms[1]
     local symbol = atom and atom.kind == "symbol" and atom or nil
-    sum = setmetatable({ terms = merged, key = key, symbol = symbol }, Expression)
+    sum = setmetatable({ terms = merged, key = key, symbol = symbol, sums = {}, products = {} }, Expression)
     interned[key] = sum
   end
   return sum
@@ -97,13 +97,9 @@ local function joined(first, second)
   return all
 end
 
-function Expression.__add(a, b)
-  if a == 0 or b == 0 then return a == 0 and b or a end
-  return sum_of(joined(terms_of(a), terms_of(b)))
-end
+local function add(a, b) return sum_of(joined(terms_of(a), terms_of(b))) end
 
-function Expression.__mul(a, b)
-  if a == 1 or b == 1 then return a == 1 and b or a end
+local function multiply(a, b)
   local products = {}
   for _, left in ipairs(terms_of(a)) do
     for _, right in ipairs(terms_of(b)) do
@@ -112,6 +108,21 @@ function Expression.__mul(a, b)
   end
   return sum_of(products)
 end
+
+--- Every layer of a model repeats the same few sums and products, so an expression remembers its own.
+local function remembered(field, compute)
+  return function(a, b)
+    if type(a) == "number" then
+      a, b = b, a
+    end
+    local known = a[field]
+    known[b] = known[b] or compute(a, b)
+    return known[b]
+  end
+end
+
+Expression.__add = remembered("sums", add)
+Expression.__mul = remembered("products", multiply)
 
 function Expression.__unm(a) return a * -1 end
 
