@@ -8,7 +8,7 @@ for variant in pairs(training.HEADS) do
     local folder = ("%s/%s-%s"):format(arg[1], variant, kind)
     if kind == "adapter" then
       model:save(folder .. "/base")
-      model:add_adapter("trained", { rank = 3, alpha = 5, dropout = 0.1 })
+      model = lt.load(folder .. "/base"):add_adapter("trained", { rank = 3, alpha = 5, dropout = 0.1 })
     end
     training.trainer(variant, { model = model, tensor_parallel = 2, learning_rate = 0.02, output_dir = folder }):train()
     if kind == "adapter" then

@@ -11,7 +11,7 @@ local parameters = require("lunatensor.nn.parameters")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
 
----@class lt.AdapterConfig
+---@class lt.AdapterOptions
 ---@field rank? integer 8 by default
 ---@field alpha? number the product is scaled by alpha / rank; the rank by default
 ---@field dropout? number of its input
@@ -20,7 +20,7 @@ local tables = require("lunatensor.util.tables")
 ---@field modules_to_save? string[] likewise, the modules to train whole; by default a classifier
 
 ---@class lt.Adapter
----@field config lt.AdapterConfig
+---@field config lt.AdapterOptions
 ---@field parts table<string, lt.LowRank|lt.Replacement> by the path of the layer
 
 --- Traces depend on both fields, so `adapters` is replaced and never changed.
@@ -120,7 +120,7 @@ function adapters.attach(model, name, adapter)
     local layer = linears[path]
     layer.adapter = layer.adapter or lora.Switch(registry)
     layer.adapter.named[name] = part
-    module.Module.train(layer.adapter, layer.training)
+    module.Module.train(layer.adapter --[[@as lt.Module]], layer.training)
   end
   register(registry, name, adapter)
   scope.change(registry, "active_adapter", name)
@@ -176,7 +176,7 @@ end
 --- Adds an adapter, which changes nothing until it is trained. It is now active, and all that a trainer trains.
 ---@param model lt.Module
 ---@param name string
----@param options? lt.AdapterConfig
+---@param options? lt.AdapterOptions
 ---@return lt.Module model
 function adapters.add_adapter(model, name, options)
   adapters.expect_room("add_adapter", model, name)
@@ -205,6 +205,7 @@ function adapters.list_adapters(model)
   return tables.sorted_keys(registry and registry.adapters or {}), adapters.active(model) or nil
 end
 
+--- Takes an adapter out of the model.
 ---@param model lt.Module
 ---@param name string
 ---@return lt.Module model

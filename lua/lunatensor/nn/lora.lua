@@ -12,7 +12,7 @@ local sharding = require("lunatensor.tensor.sharding")
 local LowRank = module.class("LowRank")
 
 ---@param layer lt.Linear
----@param config lt.AdapterConfig
+---@param config lt.AdapterOptions
 function LowRank:init(layer, config)
   self.dropout = layers.Dropout(config.dropout)
   self.lora_A = layers.Linear(layer.in_features, config.rank, { bias = false })

@@ -3,6 +3,7 @@
 local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local files = require("lunatensor.util.files")
 local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local lora = require("lunatensor.nn.lora")
@@ -57,13 +58,18 @@ local function target_modules(parts, linears)
   return tables.sorted_keys(names), transposed
 end
 
+local function base_name(model)
+  local name = check.path.accept(model.name)
+  return name and files.is_folder(name) and files.real_path(name) or name
+end
+
 local function config_of(model, adapter)
   local config, whole = adapter.config, adapter.config.modules_to_save
   local targets, transposed = target_modules(adapter.parts, adapters.layers(model))
   return {
     peft_type = "LORA",
     task_type = TASKS[model.head or false] or json.null,
-    base_model_name_or_path = check.string.accept(model.name) or json.null,
+    base_model_name_or_path = base_name(model) or json.null,
     r = config.rank,
     lora_alpha = config.alpha,
     lora_dropout = config.dropout,

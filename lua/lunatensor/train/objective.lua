@@ -28,7 +28,7 @@ local function as_table(first, further, source)
   local results = class.is(first)
       and tables.merge(type(further) == "table" and not class.is(further) and further or nil, { loss = first })
     or first
-  local loss = type(results) == "table" and results.loss
+  local loss = type(results) == "table" and results.loss or nil --[[@as any]]
   if loss and is_scalar(loss) and dtypes.is_float[loss._dtype] then return results end
   local given = class.is(loss) and loss._dtype .. " " .. shapes.text(loss._shape) or errors.describe(first)
   errors.raise(

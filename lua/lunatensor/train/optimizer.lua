@@ -160,6 +160,7 @@ local SCALAR = check.kind("a 0-d tensor", function(value) return class.is(value)
 ---@class lt.StepOptions
 ---@field learning_rate? number|lt.Tensor for this step
 ---@field max_grad_norm? number longer gradients are scaled down to it
+
 local STEP_OPTIONS = {
   learning_rate = check.either(check.non_negative, SCALAR),
   max_grad_norm = check.default(check.non_negative, 0),
@@ -178,7 +179,8 @@ function Optimizer:step(grads, options)
     errors.raise("step: the norm of the gradients is not finite, so no parameter was changed")
   end
   rate = class.is(rate) and rate or memory.tensor(rate)
-  jobs.uncancellable(self.update, listed, rate, optimizers.clipping(norm, options.max_grad_norm))
+  local scale = optimizers.clipping(norm, options.max_grad_norm)
+  jobs.uncancellable(function() self.update(listed, rate, scale) end)
   return norm
 end
 
@@ -217,6 +219,7 @@ end
 ---@class lt.OptimizerOptions
 ---@field learning_rate? number 0.001 by default
 ---@field weight_decay? number of every parameter; 0 by default
+
 local OPTIONS =
   { learning_rate = check.default(check.non_negative, 1e-3), weight_decay = check.default(check.non_negative, 0) }
 
@@ -230,11 +233,13 @@ end
 
 optimizers.public = {}
 
+--- AdamW, as in PyTorch.
 ---@param subject lt.Tensor|table a tensor, a table of them, or a module
 ---@param options? lt.OptimizerOptions|{ beta1?: number, beta2?: number, epsilon?: number }
 ---@return lt.Optimizer
 function optimizers.public.adamw(subject, options) return scope.outside(public, "adamw", subject, options) end
 
+--- Stochastic gradient descent, as in PyTorch.
 ---@param subject lt.Tensor|table a tensor, a table of them, or a module
 ---@param options? lt.OptimizerOptions|{ momentum?: number, nesterov?: boolean }
 ---@return lt.Optimizer

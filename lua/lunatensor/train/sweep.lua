@@ -22,6 +22,7 @@ local trainer_options = require("lunatensor.train.options")
 ---@field metric? string "loss" by default
 ---@field greater_is_better? boolean by default, unless the metric is a loss
 ---@field on_trial? fun(trial: lt.Trial) called after each
+
 local OPTIONS = {
   model = check.required(check.kind("a function that makes a model", function(v) return type(v) == "function" end)),
   trainer = check.required(check.table),
@@ -127,5 +128,5 @@ return function(options)
     if options.on_trial then options.on_trial(trials[number]) end
   end
   if not best then errors.raise("sweep: all %d trials diverged", #trials) end
-  return setmetatable(best, Trial)
+  return setmetatable(assert(best), Trial)
 end
