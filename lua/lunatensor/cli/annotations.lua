@@ -68,7 +68,7 @@ local function new_comment(file) return { text = "", params = {}, returns = {}, 
 ---@return lt.Comment[]
 function annotations.read(path)
   local comments, comment, number, begun = {}, new_comment(path), 0, false
-  for line in (files.read(path) .. "\n"):gmatch("([^\n]*)\n") do
+  for line in (files.read(path) .. "\n"):gmatch(" *([^\n]*)\n") do
     local tag, rest = line:match("^%-%-%-@(%a+) ?(.*)")
     number = number + 1
     if tag then

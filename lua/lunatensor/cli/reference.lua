@@ -64,7 +64,10 @@ local function new_index()
     index.places[comment.file .. ":" .. comment.line] = comment
     if comment.class then
       index.classes[comment.class] = tables.extend(index.classes[comment.class] or {}, { comment })
-      class_of[comment.file .. ":" .. (comment.code:match("^local (%w+)") or "")] = comment.class
+      local variable = comment.code:match("^local (%w+)")
+      if variable then -- A class whose `__index` is a function keeps its methods apart.
+        class_of[comment.file .. ":" .. variable], class_of[comment.file .. ":methods"] = comment.class, comment.class
+      end
     end
     local holder, method = comment.code:match("^function (%w+):(%a[%w_]*)%(")
     local class = holder and class_of[comment.file .. ":" .. holder]

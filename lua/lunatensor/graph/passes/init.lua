@@ -19,6 +19,9 @@ for name, pass in pairs({
   remove_dead_code = require("lunatensor.graph.passes.remove_dead_code"),
   fuse = require("lunatensor.graph.passes.fuse"),
 }) do
+  --- One pass. The graph that it returns gives the same outputs, gradients and writes.
+  ---@param graph lt.Graph
+  ---@return lt.Graph
   passes[name] = function(graph)
     return leaves.through(check.argument(name, "its argument", graph, GRAPH), function(plain)
       local passed = pass(plain)
@@ -28,6 +31,9 @@ for name, pass in pairs({
   end
 end
 
+--- Saves for the backward only the values that it reads.
+---@param split lt.Split|lt.Graph
+---@return lt.Split|lt.Graph
 function passes.remove_unused_forward_outputs(split)
   check.argument("remove_unused_forward_outputs", "its argument", split, check.either(SPLIT, GRAPH))
   return remove_unused_forward_outputs(split)

@@ -1,0 +1,125 @@
+local core = require("lunatensor.util.core")
+local jobs = require("lunatensor.util.jobs")
+local lt = require("lunatensor")
+local tiny = require("spec.support.tiny")
+
+local function finish(job)
+  local steps = 1
+  while not job:step(0) do
+    steps = steps + 1
+  end
+  return steps
+end
+
+local function in_use()
+  collectgarbage()
+  core.reclaim()
+  return lt.memory().used
+end
+
+-- Loads, generates, trains an adapter and generates again.
+local function everything()
+  local model = lt.load(tiny.folder("chat"))
+  local options = { max_new_tokens = 4, temperature = 0.9, seed = 3, logprobs = true }
+  local before = model:generate("Hello", options)
+  lt.seed(2)
+  model:add_adapter("new", { rank = 2 })
+  lt.trainer({ model = model, train = { { text = "Hello there" } }, max_steps = 2, learning_rate = 0.1 }):train()
+  return before.logprobs, model:generate("Hello", options).logprobs
+end
+
+describe("a job", function()
+  setup(function() tiny.folder("chat") end)
+
+  it("gives all of its function's values, and only once it has finished", function()
+    local job = lt.job(function()
+      jobs.pause()
+      return 1, nil, 3
+    end)
+    assert.is_false(job:step(0))
+    assert.error_matches(function() job:result() end, "unfinished")
+    assert.is_true(job:step(0))
+    assert.same({ n = 3, 1, nil, 3 }, table.pack(job:result()))
+  end)
+
+  it("raises its function's error at each step and for its result", function()
+    local job = lt.job(function() lt.ones({ -1 }) end)
+    assert.error_matches(function() job:step(1) end, "jobs_spec.lua:%d+: ones: ")
+    assert.error_matches(function() job:step(1) end, "ones: ")
+    assert.error_matches(function() job:result() end, "ones: ")
+  end)
+
+  it("uses the whole of a long step, but ends it at the user's own yield", function()
+    local job = lt.job(function()
+      require("lunatensor.util.files").wait(0.12)
+      coroutine.yield()
+    end)
+    assert.same({ false, true }, { job:step(math.huge), job:step(math.huge) })
+  end)
+
+  for _, background in ipairs({ false, true }) do
+    it("gives the results of unsliced work" .. (background and " in the background" or ""), function()
+      local job = lt.job(everything, { background = background })
+      assert.is_true(finish(job) > 100)
+      assert.same({ everything() }, { job:result() })
+    end)
+  end
+
+  it("can be cancelled at any step, and then holds no memory", function()
+    local total = finish(lt.job(everything))
+    local before = in_use()
+    for last = 1, total - 1, math.ceil(total / 9) do
+      local job = lt.job(everything)
+      for _ = 1, last do
+        job:step(0)
+      end
+      job:cancel()
+      assert.is_true(job:step(0))
+      assert.error_matches(function() job:result() end, "cancelled")
+      assert.equal(before, in_use())
+    end
+  end)
+end)
+
+describe("the memory limit", function()
+  after_each(function() lt.set_memory_limit(nil) end)
+
+  it("raises, and what fits still works", function()
+    lt.set_memory_limit(in_use() + 2 ^ 20)
+    assert.error_matches(function() lt.zeros({ 2 ^ 20 }) end, "jobs_spec.lua:%d+: out of memory.* limit")
+    for _ = 1, 20 do
+      assert.equal(2 ^ 16, lt.ones({ 2 ^ 16 }):sum():item())
+    end
+  end)
+end)
+
+describe("lt.estimate", function()
+  for _, precision in ipairs({ "float32", "int8", "int4" }) do
+    it("gives the bytes of " .. precision .. " weights, and a limit that is enough", function()
+      local files = tiny.buffers("chat")
+      local estimate = lt.estimate({ ["config.json"] = files["config.json"] }, { precision = precision })
+      local model, count = lt.load(tiny.folder("chat"), { precision = precision }), 0
+      for _, x in pairs(model:parameters()) do
+        count = count + x:reshape({ -1 }):size(1)
+      end
+      local loaded = in_use()
+      model:close()
+      assert.equal(count, estimate.parameters)
+      assert.near(loaded - in_use(), estimate.weights, 1024)
+      assert.equal(model.config.vocab_size * model.config.hidden_size * 4, estimate.mapped)
+
+      lt.set_memory_limit(in_use() + lt.estimate(files, { precision = precision }).total)
+      finally(function() lt.set_memory_limit(nil) end)
+      assert.equal(
+        20,
+        #lt.load(files, { precision = precision }):generate("a", { max_new_tokens = 20, min_new_tokens = 20 }).ids
+      )
+    end)
+  end
+
+  it("counts a cache for the length that is asked for, and none for an encoder", function()
+    assert.equal(2 * 32 * 100 * 4, lt.estimate(tiny.folder("chat"), { max_length = 100 }).cache)
+    assert.equal(0, lt.estimate(tiny.folder("classifier")).cache)
+    assert.error_matches(function() lt.estimate(tiny.folder("chat"), { length = 1 }) end, "did you mean 'max_length'")
+  end)
+end)

@@ -1,0 +1,46 @@
+-- Opening, using and closing Lua states must leave memory and threads flat: host spec/hosts/runs/cycles.lua CYCLES
+-- Every other state is closed in the middle of two jobs, and the collector's modes take turns.
+
+local usage = require("spec.support.usage")
+local work = require("spec.hosts.work")
+
+local cycles = tonumber((...))
+local chunks = {}
+for _, mode in ipairs({ "incremental", "generational" }) do
+  local prelude = ("collectgarbage(%q)"):format(mode)
+  table.insert(chunks, work.chunk(nil, prelude))
+  table.insert(chunks, work.chunk("leave a job", prelude))
+end
+
+local expected = { host.guest(chunks[1]), "left" }
+assert(expected[1]:find("^[%d ]+; 32768000;"), expected[1])
+
+-- Runs each chunk once, and gives the bytes that are allocated afterwards.
+local function round()
+  for i, chunk in ipairs(chunks) do
+    local result = host.guest(chunk)
+    assert(result == expected[(i - 1) % 2 + 1], result)
+  end
+  collectgarbage()
+  return host.allocated()
+end
+
+local function report(done, allocated)
+  local form = "%d cycles: %d B allocated, %d kB resident, %d threads"
+  print(form:format(done, allocated, usage.status("VmRSS"), usage.status("Threads")))
+end
+
+local first, rounds, growths = round(), math.floor(cycles / #chunks), {}
+local last = first
+report(#chunks, first)
+for i = 2, rounds do
+  local allocated = round()
+  growths[i - 1], last = allocated - last, allocated
+end
+report(rounds * #chunks, last)
+
+-- The process keeps a second buffer for BLIS from the first time that two threads happen to be in it at once.
+local BLIS_BUFFER = 19e6
+table.sort(growths)
+assert(growths[math.ceil(#growths / 2)] < 4096 and last - first < BLIS_BUFFER + 2 ^ 18, "memory has grown")
+assert(usage.status("Threads") == 1, "threads were left behind")
