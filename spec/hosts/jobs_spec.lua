@@ -44,9 +44,18 @@ describe("a job", function()
 
   it("raises its function's error at each step and for its result", function()
     local job = lt.job(function() lt.ones({ -1 }) end)
-    assert.error_matches(function() job:step(1) end, "jobs_spec.lua:%d+: ones: ")
+    assert.error_matches(function() job:step(1) end, "^ones: ")
     assert.error_matches(function() job:step(1) end, "ones: ")
     assert.error_matches(function() job:result() end, "ones: ")
+  end)
+
+  it("closes its function's variables when it is cancelled", function()
+    local closed = false
+    local work = load("local _ <close>, pause = ...; pause()")
+    local job = lt.job(function() work(setmetatable({}, { __close = function() closed = true end }), jobs.pause) end)
+    job:step(0)
+    job:cancel()
+    assert.is_true(closed)
   end)
 
   it("uses the whole of a long step, but ends it at the user's own yield", function()
@@ -86,7 +95,7 @@ describe("the memory limit", function()
 
   it("raises, and what fits still works", function()
     lt.set_memory_limit(in_use() + 2 ^ 20)
-    assert.error_matches(function() lt.zeros({ 2 ^ 20 }) end, "jobs_spec.lua:%d+: out of memory.* limit")
+    assert.error_matches(function() lt.zeros({ 2 ^ 20 }) end, "^out of memory.* limit")
     for _ = 1, 20 do
       assert.equal(2 ^ 16, lt.ones({ 2 ^ 16 }):sum():item())
     end

@@ -26,7 +26,7 @@ local CLASSES = {
   {
     "model",
     "lt.Model",
-    "run_backbone read_out count_labels new_cache input_specs shard_rules accepts_segments files",
+    "run_backbone usual_inputs read_out count_labels new_cache input_specs shard_rules accepts_segments files",
   },
   { "reply", "lt.Reply" },
   { "stream", "lt.Stream" },

@@ -16,7 +16,7 @@ local LONGEST_SLICE = 0.05
 ---@field package background boolean
 ---@field package last_slice boolean the step ends at the deadline
 ---@field package shields integer how many `uncancellable` calls it is inside
----@field package outcome table
+---@field package outcome table what `pcall` gave for its work
 local Job = { __name = "job" }
 Job.__index = Job
 
@@ -68,7 +68,8 @@ function jobs.new(work, options)
   check.argument("job", "the work", work, check.callable)
   options = check.options("job", options, { background = check.default(check.boolean, false) })
   local job = setmetatable({ status = "unfinished", background = options.background, shields = 0 }, Job)
-  job.thread = coroutine.create(function() job.outcome = table.pack(work()) end)
+  -- A coroutine that died of an error would keep its stack, and all that is on it.
+  job.thread = coroutine.create(function() job.outcome = table.pack(pcall(work)) end)
   job_of[job.thread] = job
   return job
 end
@@ -77,12 +78,9 @@ local function run_slice(job, finish)
   job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
   job.last_slice = job.deadline == finish
   local ok, message = coroutine.resume(job.thread)
-  if job.status == "cancelled" then return end
-  if not ok then
-    job.status, job.outcome = "failed", { message }
-    error(message, 0)
-  end
-  if coroutine.status(job.thread) == "dead" then job.status = "finished" end
+  if job.status == "cancelled" or coroutine.status(job.thread) ~= "dead" then return end
+  job.outcome = job.outcome or { ok, message }
+  job.status = job.outcome[1] and "finished" or "failed"
 end
 
 --- Works for about that many seconds, and tells whether the job is over. Raises the job's error.
@@ -91,7 +89,7 @@ end
 function Job:step(seconds)
   check.self("step", self, Job)
   check.argument("step", "the time in seconds", seconds, check.either(check.non_negative, check.one_of({ math.huge })))
-  if self.status == "failed" then error(self.outcome[1], 0) end
+  if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status ~= "unfinished" then return true end
   if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
   local finish = core.clock() + seconds
@@ -99,6 +97,7 @@ function Job:step(seconds)
     run_slice(self, finish)
     -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
   until self.status ~= "unfinished" or self.last_slice or core.clock() < self.deadline
+  if self.status == "failed" then error(self.outcome[2], 0) end
   return self.status ~= "unfinished"
 end
 
@@ -106,10 +105,10 @@ end
 ---@return any ...
 function Job:result()
   check.self("result", self, Job)
-  if self.status == "failed" then error(self.outcome[1], 0) end
+  if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status == "unfinished" then errors.raise("result: the job is unfinished; call step until it returns true") end
   if self.status == "cancelled" then errors.raise("result: the job was cancelled") end
-  return table.unpack(self.outcome, 1, self.outcome.n)
+  return table.unpack(self.outcome, 2, self.outcome.n)
 end
 
 --- Ends an unfinished job: its work raises where it was paused, and so lets go of what it holds.
