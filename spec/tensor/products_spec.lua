@@ -41,8 +41,10 @@ describe("matmul", function()
   end)
 
   it("takes strides too long for BLIS's integers to multiply", function()
-    local a, b = lt.randn({ 2, 2 ^ 20 + 8 }):slice(2, 1, 3), lt.randn({ 3, 4 })
+    local a, b = lt.randn({ 2, 2 ^ 18 + 8 }):slice(2, 1, 3), lt.randn({ 3, 4 })
     assert_near(plain_product(a, b), a:matmul(b))
+    local wide = lt.randn({ 3, 2 ^ 18 + 8 })
+    assert_near(plain_product(a, wide), a:matmul(wide))
   end)
 
   it("broadcasts batches", function()

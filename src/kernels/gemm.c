@@ -9,10 +9,10 @@
 #include <string.h>
 
 enum {
-  LARGEST_STRIDE = 1 << 20,
-THIN = 48,
-  PIECE = 256,          /* the side of the squares in which other factors are copied */
-  LONGEST_SUM = 1 << 10 /* the most that one call adds up, so that stride * depth stays in range */
+  LARGEST_STRIDE = 1 << 18,
+  THIN = 48,
+  PIECE = 256,           /* the side of the squares in which other factors are copied */
+  LONGEST_SIDE = 1 << 10 /* the most that one call covers along any axis, so that byte offsets fit */
 };
 
 lt_status lt_blis_check(lt_error *error) {
@@ -85,9 +85,9 @@ static void call_blis(const lt_cpu *cpu, lt_matrix a, lt_matrix b, lt_matrix c, 
   rntm_t runtime = BLIS_RNTM_INITIALIZER;
   bli_rntm_set_num_threads(1, &runtime);
   /* Packing the factors first gains up to 60% on the long strides of a tile, unless the product is thin. */
-bool thin = lt_min(c.rows, c.columns) < THIN;
-if (!thin) bli_rntm_disable_l3_sup(&runtime);
-a = normalized(a), b = normalized(b), c = normalized(c);
+  bool thin = lt_min(c.rows, c.columns) < THIN;
+  if (!thin) bli_rntm_disable_l3_sup(&runtime);
+  a = normalized(a), b = normalized(b), c = normalized(c);
   bli_sgemm_ex(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, (dim_t)c.rows, (dim_t)c.columns, (dim_t)a.columns, &one,
                a.data, (inc_t)a.row_stride, (inc_t)a.column_stride, b.data, (inc_t)b.row_stride,
                (inc_t)b.column_stride, &beta, c.data, (inc_t)c.row_stride, (inc_t)c.column_stride,
@@ -106,7 +106,7 @@ static lt_matrix copy_unless_suited(lt_matrix m, float *scratch, int64_t offset)
 void lt_gemm(const lt_cpu *cpu, lt_matrix a, lt_matrix b, lt_matrix c, bool accumulate, float *scratch) {
   if (a.columns == 0 && !accumulate)
     for (int64_t i = 0; i < c.rows; i++) memset(c.data + i * c.row_stride, 0, c.columns * sizeof(float));
-  int64_t step = lt_gemm_scratch(a, b) ? PIECE : LONGEST_SUM;
+  int64_t step = lt_gemm_scratch(a, b) ? PIECE : LONGEST_SIDE;
   int64_t row_step = c.row_stride > LARGEST_STRIDE ? 1 : step;
   for (int64_t k = 0; k < a.columns; k += step)
     for (int64_t j = 0; j < c.columns; j += step) {

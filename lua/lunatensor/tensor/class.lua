@@ -8,7 +8,7 @@ local scope = require("lunatensor.tensor.scope")
 ---@field _shape lt.Shape
 ---@field _dtype lt.Dtype
 ---@field _strides? lt.Dim[] nil if it is dense, as every tensor is but a view
----@field _packing? { bytes: integer } set if its memory is a packed layout of that many bytes
+---@field _packing? lt.Packing set if its memory is a packed layout
 
 --- Its elements are in one of three places: `_native` memory, the `_value` of a trace, or `_pieces` on ranks.
 ---@class lt.Tensor: lt.Layout

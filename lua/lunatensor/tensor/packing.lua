@@ -64,7 +64,7 @@ end
 ---@param options lt.PackOptions
 ---@return integer
 function packing.bytes(weight, precision, options)
-  return shapes.count(pack.byte_shape(weight._shape, layout_for(weight._dtype, precision, options)))
+  return shapes.count(pack.byte_shape(weight._shape, layout_for(weight._dtype, precision, options))) --[[@as integer]]
 end
 
 --- Packs a matrix of floats in place, and lets go of the memory or file pages that it had.
@@ -122,6 +122,7 @@ local function move(weight, where, layout)
   local shape = weight._shape
   local from, to = byte_placement(weight._placement, shape, layout), byte_placement(where, shape, layout)
   if from == false or to == false then return packed_copy(sharding.place(weight, where), layout) end
+  ---@cast to lt.Placement?
   local bytes = map_pieces(weight, pack.byte_shape(shape, layout), from, function(piece)
     local sizes = pack.byte_shape(piece._shape, layout)
     return class.new({ _shape = sizes, _dtype = "uint8", _native = piece._native:view("uint8", sizes, nil, 0) })

@@ -63,7 +63,8 @@ local function gradient(call, grad)
 end
 
 local function shard(attributes, a, b)
-  local rule = rules.elementwise(attributes, { _shape = batch_of(a) }, { _shape = batch_of(b) })
+  local function batches(x) return { _shape = batch_of(x), _dtype = x._dtype } end
+  local rule = rules.elementwise(attributes, batches(a), batches(b))
   tables.extend(rule.inputs[1], { "m", "k" })
   tables.extend(rule.inputs[2], { "k", "n" })
   tables.extend(rule.outputs[1], { "m", "n" })
