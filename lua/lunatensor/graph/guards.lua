@@ -186,6 +186,12 @@ local function aliasing(graph)
   return aliasing_of[graph].held, aliasing_of[graph].written
 end
 
+--- The tensor that owns the elements of `x`. Under a trace, that may be one which the trace has captured.
+local function owner_of(x)
+  local base = x._base or x
+  return base._value and base._value.node.tensor or base
+end
+
 --- The arguments that the graph takes for separate tensors although they are not, where that would show: one of
 --- them is written, or gradients are taken. nil if there are none.
 ---@param graph lt.Graph
@@ -196,7 +202,7 @@ function guards.aliases(graph, binding)
   local held, written = aliasing(graph)
   local current, found, by_base = scope.current(), {}, {}
   for i, x in ipairs(binding.inputs) do
-    local base = x._base or x
+    local base = owner_of(x)
     local shared = held[base] and (written[i] or written[base])
     if shared or (graph._uses_identity and held[x]) then found[x] = true end
     for _, earlier in ipairs(by_base[base] or {}) do
