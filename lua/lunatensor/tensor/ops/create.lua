@@ -16,18 +16,21 @@ local Tensor = class.Tensor
 local create = {}
 
 local DTYPE = check.default(dtypes.kind, "float32")
-local RANGES =
-  { bool = { 0, 1 }, uint8 = { 0, 255 }, int32 = { -2 ^ 31, 2 ^ 31 - 1 }, int64 = { -math.huge, math.huge } }
+local RANGES = { bool = { 0, 1 }, uint8 = { 0, 255 }, int32 = { -0x80000000, 0x7fffffff } }
+
+local function in_range(dim, dtype)
+  local range = RANGES[dtype]
+  return not range or (dims.require_at_most(range[1], dim) and dims.require_at_most(dim, range[2]))
+end
 
 --- The number or dim with which `full` writes a user's value.
 local function held(caller, value, dtype)
   if type(value) == "boolean" then return value and 1 or 0 end
   if type(value) == "number" and dtypes.is_float[dtype] then return value end
-  local dim, range = size.to_dim(value), RANGES[dtype]
-  if not dim or (range and type(dim) == "number" and (dim < range[1] or dim > range[2])) then
-    errors.raise("%s: expected a number that %s can hold, not %s", caller, dtype, errors.describe(value))
-  end
-  return dim
+  local dim = size.to_dim(value)
+  if dim and in_range(dim, dtype) then return dim end
+  local given = dim and dims.text(dim) or errors.describe(value)
+  errors.raise("%s: expected a number that %s can hold, not %s", caller, dtype, given)
 end
 
 local function full(caller, shape, value, dtype)
@@ -114,7 +117,7 @@ function create.arange(...)
   if not dtypes.is_float[dtype] then
     held("arange", step, "int64")
     held("arange", start, dtype)
-    if length ~= 0 then held("arange", start + (length - 1) * step, dtype) end
+    held("arange", start + dims.max(length - 1, 0) * step, dtype)
   end
   return ops.arange({ start = start, step = step, count = length, dtype = dtype })
 end
