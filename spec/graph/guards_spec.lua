@@ -4,6 +4,20 @@ local tensors = require("spec.support.tensors")
 
 local close, raises = tensors.assert_close, tensors.assert_raises
 
+local Stack = lt.nn.module("Stack")
+
+function Stack:init()
+  self.layers = { lt.nn.Linear(2, 2), lt.nn.Linear(2, 2) }
+  self.parts = { shifts = { lt.ones({ 2 }) }, block = lt.nn.Sequential(lt.nn.Linear(2, 2)), spare = lt.nn.Linear(2, 2) }
+end
+
+function Stack:forward(x)
+  for _, layer in ipairs(self.layers) do
+    x = layer(x)
+  end
+  return self.parts.block:forward(x) + self.parts.shifts[1]
+end
+
 describe("the guards", function()
   it("find that a graph's argument is an alias, inside another trace too", function()
     local state = lt.ones({ 2 })
@@ -22,5 +36,47 @@ describe("the guards", function()
     close({ fill(lt.size(255)), count(lt.size(0)), count(lt.size(256)):max() }, { 255, {}, 255 })
     raises(function() fill(lt.size(300)) end, "uint8 can hold, not 300")
     raises(function() count(lt.size(257)) end, "uint8 can hold, not 256")
+  end)
+
+  it("notice a change in a module's plain tables, if the trace used that part", function()
+    local net, x = Stack(), lt.ones({ 1, 2 })
+    local graph = lt.trace(net, lt.input({ 1, 2 }))
+    local compiled, outer = lt.compile(net), lt.compile(function(a) return graph(a) end)
+    net.parts.spare = nil
+    close({ compiled(x), outer(x) }, { net(x), net(x) })
+    for _, change in ipairs({
+      function() net.layers[1] = lt.nn.Linear(2, 2) end,
+      function() table.insert(net.layers, lt.nn.Linear(2, 2)) end,
+      function() table.remove(net.layers) end,
+      function() net.layers = { net.layers[2] } end,
+      function() net.parts.shifts[1] = lt.zeros({ 2 }) end,
+      function() net.parts.block = lt.nn.Sequential(lt.nn.Linear(2, 2)) end,
+    }) do
+      change()
+      close(compiled(x), net(x))
+      raises(function() graph(x) end, "'layers' has changed")
+      raises(function() outer(x) end, "'layers' has changed")
+    end
+  end)
+
+  it("refuse a new tensor in a field that was read, and leave the module usable", function()
+    for _, replace in ipairs({
+      function(self, x) self.total = self.total + x end,
+      function(self, x) self.totals[1] = self.totals[1] + x end,
+    }) do
+      local counter = lt.nn.module("Counter")()
+      counter.total, counter.totals, counter.forward = lt.ones({}), { lt.ones({}) }, replace
+      raises(function() lt.compile(counter)(lt.ones({})) end, "write to it with copy_")
+      close({ counter.total, counter.totals[1] }, { 1, 1 })
+    end
+  end)
+
+  it("see the mode that a trainer gives a module for its own coroutine", function()
+    local graph = lt.trace(lt.nn.Dropout(0.5):eval(), lt.input({ 2 }))
+    close(graph(lt.ones({ 2 })), { 1, 1 })
+    raises(
+      function() scope.with({ overrides = { training = true } }, graph, lt.ones({ 2 })) end,
+      "'training' has changed"
+    )
   end)
 end)

@@ -34,6 +34,15 @@
 ---@field leaves { path: string, dim: lt.Dim?, position: integer? }[]
 ---@field loose? boolean other fields of the arguments are ignored
 
+--- What a trace read outside its arguments: the graph is good while `state[key]` is `value`.
+---@class lt.Dependency
+---@field state table
+---@field key any
+---@field value any
+---@field name? any for messages, if not the key
+---@field module? string
+---@field polled? boolean `scope.changes` doesn't count its changes, so each call must look
+
 ---@class lt.Graph
 ---@field nodes lt.Node[]
 ---@field inputs lt.Value[]
@@ -42,7 +51,7 @@
 ---@field guards lt.Guard[]
 ---@field _arguments lt.Signature
 ---@field _results lt.Signature
----@field _dependencies { state: table, key: string, value: any, module: string? }[]
+---@field _dependencies lt.Dependency[]
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it

@@ -67,31 +67,41 @@ local function changed_reference(node)
   return ("the tensor %s has become %s %s since the trace"):format(node.name, x._dtype, shapes.text(x._shape))
 end
 
-local function find_change(graph)
-  for _, dependency in ipairs(graph._dependencies) do
-    if not rawequal(dependency.state[dependency.key], dependency.value) then
+local function changed_dependency(dependencies, read)
+  for i = 1, #dependencies do
+    local dependency = dependencies[i]
+    if not rawequal(read(dependency.state, dependency.key), dependency.value) then
       local module = dependency.module and dependency.module ~= "" and " of " .. dependency.module or ""
-      return ("'%s'%s has changed since the trace"):format(dependency.key, module)
+      return ("'%s'%s has changed since the trace"):format(dependency.name or dependency.key, module)
     end
-  end
-  for _, node in ipairs(graph.nodes) do
-    local problem = node.tensor and changed_reference(node)
-    if problem then return problem end
   end
 end
 
+local function find_change(graph)
+  local problem = changed_dependency(graph._dependencies, scope.depend)
+  for _, node in ipairs(graph.nodes) do
+    problem = problem or node.tensor and changed_reference(node)
+  end
+  return problem
+end
+
+--- By graph: `scope.changes` when nothing had changed, and the dependencies that this number doesn't cover.
 local found_current = setmetatable({}, { __mode = "k" })
 
---- What has changed since the trace in a way that matters, or nil.
+--- What has changed since the trace in a way that matters, or nil. A trace in progress takes on the dependencies.
 ---@param graph lt.Graph
 ---@return string?
 function guards.outdated(graph)
-  for i = 1, scope.current().trace and #graph._dependencies or 0 do
-    scope.depend(graph._dependencies[i].state, graph._dependencies[i].key)
+  local current, found = scope.current(), found_current[graph]
+  local plain = not (current.trace or current.overrides)
+  if plain and found and found.changes == scope.changes then return changed_dependency(found.polled, rawget) end
+  local polled = {}
+  for _, dependency in ipairs(graph._dependencies) do
+    if dependency.polled then polled[#polled + 1] = dependency end
+    if dependency.polled and current.trace then current.trace:add_dependency(dependency) end
   end
-  if found_current[graph] == scope.changes then return nil end
   local problem = find_change(graph)
-  if not problem then found_current[graph] = scope.changes end
+  if plain and not problem then found_current[graph] = { changes = scope.changes, polled = polled } end
   return problem
 end
 

@@ -3,6 +3,7 @@
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
+local holders = require("lunatensor.graph.holders")
 local jobs = require("lunatensor.util.jobs")
 local protocol = require("lunatensor.tensor.protocol")
 local scope = require("lunatensor.tensor.scope")
@@ -20,7 +21,9 @@ local views = require("lunatensor.tensor.views")
 ---@field private source? lt.Graph
 ---@field private source_nodes table<lt.Tensor, lt.Node>
 ---@field private buffers table<lt.Tensor, boolean>
----@field private dependencies table[]
+---@field private dependencies lt.Dependency[]
+---@field private holders table<table, lt.Dependency[]> by module or tensor
+---@field private used table<table, true> the modules that were called, and the tensors that were captured
 ---@field private known table<any, any> guards by key, and the keys depended on by state
 ---@field private taken table<string, true> node names
 ---@field private names integer
@@ -50,6 +53,8 @@ function Trace.new(source)
     overlay = views.new_overlay(),
     uses_identity = source and source._uses_identity,
     dependencies = source and tables.slice(source._dependencies, 1) or {},
+    holders = {},
+    used = {},
     known = {},
     taken = {},
     names = source and source._names or 0,
@@ -156,7 +161,7 @@ end
 ---@return lt.Tensor
 function Trace:capture(x)
   if not self.captured[x] then
-    x._captured = true
+    x._captured, self.used[x] = true, true
     if x._base then self:depend(x, "_base") end
     self.captured[x] = x._base and scope.with({ tapes = {} }, views.derive, x._base, x._chain) or self:reference(x)
   end
@@ -188,13 +193,19 @@ function Trace:guard(left, relation, right, where)
   table.insert(self.guards, { left = left, relation = relation, right = right, key = key, where = where })
 end
 
----@param state table
----@param key string
-function Trace:depend(state, key)
+---@param dependency lt.Dependency
+function Trace:add_dependency(dependency)
+  local state, key = dependency.state, dependency.key
   self.known[state] = self.known[state] or {}
   if self.known[state][key] then return end
   self.known[state][key] = true
-  table.insert(self.dependencies, { state = state, key = key, value = state[key], module = scope.current().module })
+  table.insert(self.dependencies, dependency)
+end
+
+---@param state table
+---@param key any
+function Trace:depend(state, key)
+  self:add_dependency({ state = state, key = key, value = state[key], module = scope.current().module })
 end
 
 --- Learns the paths of a module's parts, unless it is a part of one that is known.
@@ -202,8 +213,11 @@ end
 function Trace:name_parts(module)
   if self.paths[module] then return end
   local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
-  local tensors = methods.tensors(module)
-  for _, parts in ipairs({ methods.modules(module), methods.parameters(module), tensors }) do
+  local modules, tensors = methods.modules(module), methods.tensors(module)
+  for path, part in pairs(modules) do
+    if not self.paths[part] then holders.note(part, path, self.holders) end
+  end
+  for _, parts in ipairs({ modules, methods.parameters(module), tensors }) do
     for path, part in pairs(parts) do
       if not self.paths[part] then
         self.paths[part], self.buffers[part] = path, parts == tensors
@@ -219,6 +233,7 @@ end
 ---@return any ...
 function Trace:call_module(module, forward, ...)
   self:name_parts(module)
+  self.used[module] = true
   return scope.with({ module = self.paths[module] or "" }, forward, module, ...)
 end
 
@@ -243,11 +258,31 @@ function Trace:visible_writes()
   return writes
 end
 
+--- A field that the traced code read, and then gave a new tensor, is put back, since that tensor has no elements.
+---@private
+function Trace:settle_dependencies()
+  for _, entry in ipairs(holders.of_used(self.holders, self.used, self.paths)) do
+    self:add_dependency(entry)
+  end
+  local replaced
+  for _, dependency in ipairs(self.dependencies) do
+    local now = rawget(dependency.state, dependency.key)
+    if class.is(now) and now._trace == self and not rawequal(now, dependency.value) then
+      scope.change(dependency.state, dependency.key, dependency.value)
+      replaced = dependency.name or dependency.key
+    end
+  end
+  if replaced then
+    errors.raise("trace: a graph cannot put a new tensor in a module's field '%s': write to it with copy_", replaced)
+  end
+end
+
 --- Makes the graph. Call it while recording.
 ---@param fields table `outputs`, and the signatures if they are not the source's
 ---@return lt.Graph
 function Trace:finish(fields)
   local writes = self:visible_writes()
+  self:settle_dependencies()
   for _, node in ipairs(self.nodes) do -- A parameter may be read before its module is called.
     local path = node.tensor and self.paths[node.tensor]
     if path and self.buffers[node.tensor] then node.attributes = { buffer = true } end
