@@ -79,4 +79,23 @@ describe("the guards", function()
       "'training' has changed"
     )
   end)
+
+  it("trace again if a module changes while the tracing job pauses, but not if the function changes it", function()
+    local net, x = lt.nn.Sequential(lt.nn.Dropout(0.5), lt.nn.Linear(2, 2)), lt.ones({ 1, 2 })
+    local paused
+    local job = lt.job(function()
+      return lt.compile(function(a)
+        local y = net(a)
+        paused = paused or coroutine.yield() or true
+        return y
+      end)(x)
+    end)
+    job:step(math.huge)
+    net:eval()
+    job:step(math.huge)
+    close(job:result(), net(x))
+    raises(function()
+      lt.compile(function(a) return net(a), net:train() end)(x)
+    end, "'training' of 0 has changed")
+  end)
 end)

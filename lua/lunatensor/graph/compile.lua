@@ -30,17 +30,22 @@ local function bind(entry, arguments, stream)
   return binding, problem
 end
 
---- Arguments that turn out to be aliases are held by reference, which gives them their true relation.
+--- Arguments that turn out to be aliases are held by reference, which gives them their true relation. A trace
+--- that someone else outdated while its job paused is made again.
 ---@return lt.Graph, lt.Binding
 local function trace(f, arguments)
-  local held = {}
+  local held, current = {}, scope.current()
   while true do
+    local all_changes, own_changes = scope.changes, current.changes
     local graph = record.call(f, arguments, { held = held })
     local binding, problem = guards.bind(graph, arguments)
-    binding = binding or errors.raise("compile: the function's own trace doesn't fit its call: %s", problem)
-    local aliases = guards.aliases(graph, binding)
-    if not aliases then return graph, binding end
-    held = tables.merge(held, aliases)
+    if binding then
+      local aliases = guards.aliases(graph, binding)
+      if not aliases then return graph, binding end
+      held = tables.merge(held, aliases)
+    elseif scope.changes == all_changes or current.changes ~= own_changes or not guards.outdated(graph) then
+      errors.raise("compile: the function's own trace doesn't fit its call: %s", problem)
+    end
   end
 end
 

@@ -75,7 +75,7 @@ end
 ---@param x lt.Tensor
 function class.outdate(x)
   x._version = (x._version or 0) + 1
-  if x._captured then scope.changes = scope.changes + 1 end
+  if x._captured then scope.count_change() end
 end
 
 local CONTENTS = { "_shape", "_dtype", "_strides", "_packing", "_native", "_placement", "_pieces", "_reduced" }

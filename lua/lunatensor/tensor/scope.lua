@@ -14,6 +14,7 @@ local errors = require("lunatensor.util.errors")
 ---@field overrides? table<string, any> what `depend` gives for these keys; only for the states in `within`, if set
 ---@field alone? string the call inside which this process works without the others of its job
 ---@field settling? boolean an outer call will make its results whole
+---@field changes? integer its own share of `scope.changes`
 ---@field profile? table collects the cost of each run
 
 local scope = {}
@@ -74,13 +75,18 @@ function scope.depend(state, key)
   return state[key]
 end
 
+function scope.count_change()
+  local current = scope.current()
+  scope.changes, current.changes = scope.changes + 1, (current.changes or 0) + 1
+end
+
 --- Sets a value that is read through `depend`.
 ---@param state table
 ---@param key string
 ---@param value any
 function scope.change(state, key, value)
   state[key] = value
-  scope.changes = scope.changes + 1
+  scope.count_change()
 end
 
 return scope
