@@ -213,4 +213,16 @@ describe("a job", function()
       assert.equal(x:matmul(x):tanh():to_bytes(), job:result():to_bytes())
     end
   end)
+
+  it("makes what reshape gives a tensor of its own, which close frees and a graph holds as it is", function()
+    local x = lt.zeros({ 100, 100 })
+    local flat = x:reshape({ -1 })
+    local used = lt.memory().used
+    flat:close()
+    assert.is_true(lt.memory().used <= used - 40000)
+    local w = lt.ones({ 6 }):reshape({ 2, 3 })
+    local split = lt.trace(function() return w:sum() end):differentiate()
+    local _, saved = split.forward({})
+    assert.same({ 2, 3 }, split.backward(saved, { lt.ones({}) })[1]:shape())
+  end)
 end)

@@ -215,7 +215,7 @@ function Tensor:close()
       piece:close()
     end
   end
-  self._closed, self._pieces, self._reduced = true, nil, nil
+  self._closed, self._pieces, self._reduced, self._base = true, nil, nil, nil
   class.outdate(self)
 end
 

@@ -103,6 +103,18 @@ function views.adopt(view, x, op, attributes)
   view._version = view._base._version
 end
 
+--- Makes a view of a temporary, which nothing else uses, a tensor in its own right. Otherwise closing it would free
+--- nothing, and a graph would hold and differentiate the temporary in its place.
+---@param view lt.Tensor
+---@return lt.Tensor view
+function views.take_over(view)
+  local temporary = view._base
+  if not temporary or view._pieces or view._strides then return view end
+  view._base, view._chain, view._version = nil, nil, nil
+  temporary:close()
+  return view
+end
+
 --- Whether two eager tensors may have elements in common.
 ---@param a lt.Tensor
 ---@param b lt.Tensor

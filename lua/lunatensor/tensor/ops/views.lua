@@ -10,6 +10,7 @@ local shapes = require("lunatensor.tensor.shapes")
 local sharded_views = require("lunatensor.tensor.ops.sharded_views")
 local size = require("lunatensor.tensor.size")
 local tables = require("lunatensor.util.tables")
+local views = require("lunatensor.tensor.views")
 
 ---@class lt.Tensor
 local Tensor = class.Tensor
@@ -183,7 +184,9 @@ end
 --- A view in a shape to which it broadcasts. It cannot be written to.
 ---@param shape (integer|lt.Size)[]
 ---@return lt.Tensor
-function Tensor:expand(shape) return ops.expand(self, { shape = shapes.argument("expand", shape) }) end
+function Tensor:expand(shape)
+  return ops.expand(class.expect("expand", self), { shape = shapes.argument("expand", shape) })
+end
 
 local function resolve_shape(caller, x, list)
   local shape, count = shapes.sizes(caller, list), shapes.count(class.expect(caller, x)._shape)
@@ -212,7 +215,7 @@ function Tensor:view(shape) return ops.view(self, { shape = resolve_shape("view"
 ---@return lt.Tensor
 function Tensor:reshape(shape)
   shape = resolve_shape("reshape", self, shape)
-  return ops.view(ops.copy(self), { shape = shape })
+  return views.take_over(ops.view(ops.copy(self), { shape = shape }))
 end
 
 --- A view with a new axis of size 1 at that place in the result.
