@@ -1,4 +1,4 @@
--- The function behind spec/fixtures/graph-v1, which holds every public op that a model's graph has.
+-- The function behind spec/fixtures/graph-v1: a decoder's step, with a cache, guards and writes.
 
 local lt = require("lunatensor")
 local ops = require("lunatensor.tensor.ops")
