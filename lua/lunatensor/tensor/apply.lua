@@ -33,6 +33,9 @@ return function(op, attributes, inputs)
   for i = 1, #inputs do
     if inputs[i] then inputs[i] = find(current, class.expect(op.name, inputs[i])) end
   end
+  for tape, thread in next, scope.open_tapes do
+    if coroutine.status(thread) == "normal" then tape:refuse(op, inputs) end
+  end
   local results = eager.results(op, attributes, inputs)
   if op.strides then results[1]._strides = views.strides(op, attributes, inputs[1], results[1]._shape) end
   if #results[1]._shape > 8 then errors.raise("%s: a tensor has at most 8 axes", op.name) end

@@ -22,6 +22,10 @@ local scope = {}
 --- Counts the changes that may outdate a trace or a program, so that a warm call checks one number.
 scope.changes = 0
 
+--- The tapes that are recording, each with its coroutine.
+---@type table<lt.Tape, thread>
+scope.open_tapes = setmetatable({}, { __mode = "kv" })
+
 ---@type table<thread, lt.Scope>
 local scopes = setmetatable({}, { __mode = "k" })
 

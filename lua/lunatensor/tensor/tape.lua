@@ -32,7 +32,9 @@ end
 function Tape:recording(body, ...)
   local current = scope.current()
   if current.trace then current.trace.uses_identity = true end
-  return scope.with({ tapes = tables.extend(tables.slice(current.tapes, 1), { self }) }, body, ...)
+  local fields = { tapes = tables.extend(tables.slice(current.tapes, 1), { self }) }
+  scope.open_tapes[self] = coroutine.running()
+  return errors.finally(scope.with, function() scope.open_tapes[self] = nil end, fields, body, ...)
 end
 
 --- Makes `x` a source, and returns the value that stands for it. Call it while recording.
@@ -76,6 +78,17 @@ function Tape:record(op, attributes, inputs, outputs)
     self.tracked[output] = dtypes.is_float[output._dtype]
   end
   table.insert(self.calls, { op = op, attributes = attributes, inputs = inputs, outputs = outputs, needs = needs })
+end
+
+--- For an op of a coroutine that the recording one has resumed. It is not recorded, so its gradient would be lost.
+---@param op lt.Op
+---@param inputs (lt.Tensor|false)[]
+function Tape:refuse(op, inputs)
+  for i = 1, op.gradient ~= false and #inputs or 0 do
+    if self.tracked[inputs[i]] then
+      errors.raise("%s: no gradient can flow through another coroutine: compute outside it, or use detach", op.name)
+    end
+  end
 end
 
 --- Whether a value depends on a source.
