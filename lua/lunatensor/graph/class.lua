@@ -57,7 +57,7 @@
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
 ---@field _leaves? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _unfused? lt.Graph the same computation in public ops, if this one has others
-local Graph = { __name = "graph" }
+local Graph = { __name = "graph", __opaque = true }
 Graph.__index = Graph
 
 local class = { Graph = Graph }

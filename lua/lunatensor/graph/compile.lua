@@ -17,7 +17,7 @@ require("lunatensor.graph")
 ---@field package cache_size integer
 ---@field package entries { graph: lt.Graph, stream: lt.Tensor? }[] the last used first
 ---@operator call: any
-local Compiled = { __name = "compiled function" }
+local Compiled = { __name = "compiled function", __opaque = true }
 Compiled.__index = Compiled
 
 local MOST_REASONS = 32

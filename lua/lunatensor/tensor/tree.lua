@@ -20,6 +20,12 @@ local tree = {}
 ---@return boolean
 function tree.is_leaf(value) return class.is(value) or size.is(value) end
 
+--- Modules, and objects whose class says `__opaque`, are kept as they are, like functions and numbers.
+local function is_opaque(value)
+  local kind = getmetatable(value)
+  return class.is(value) or protocol.of(value) or (type(kind) == "table" and rawget(kind, "__opaque"))
+end
+
 local function count_keys(value)
   local count = 0
   for _ in next, value do
@@ -37,7 +43,7 @@ function tree.path(path, key)
   return path == "" and key or path .. "." .. key
 end
 
---- Keys go in sorted order. A module is kept as it is, like a function or a number.
+--- Keys go in sorted order.
 ---@param root any
 ---@param is_leaf? fun(value: any): boolean
 ---@return any[] leaves, lt.Skeleton, string[] paths
@@ -49,7 +55,7 @@ function tree.flatten(root, is_leaf)
       leaves[#leaves + 1], paths[#leaves + 1] = value, path
       return { leaf = #leaves }
     end
-    if type(value) ~= "table" or class.is(value) or protocol.of(value) then return { value = value } end
+    if type(value) ~= "table" or is_opaque(value) then return { value = value } end
     if open[value] then errors.raise("the table at %s contains itself", path) end
     local keys, children = tables.sorted_keys(value), {}
     if #keys < count_keys(value) then errors.raise("the keys of %s must be strings or numbers", path) end
