@@ -115,6 +115,14 @@ describe("a graph", function()
     local outer, x = lt.trace(function(a) return inner(a:slice(1, 2)) end, lt.input({ "m" })), lt.tensor({ 1, 2, 4 })
     close({ outer(x), x }, { 6, { 1, 4, 8 } })
   end)
+
+  it("can have a node rewritten as a view", function()
+    local graph = lt.trace(function(x) return x:exp():view({ 4 }) end, lt.input({ 2, 2 }))
+    local turned = graph:rewrite(
+      function(node, inputs) return node.op == "exp" and inputs[1]:transpose(1, 2) or nil end
+    )
+    close(turned(lt.tensor({ { 1, 2 }, { 3, 4 } })), { 1, 3, 2, 4 })
+  end)
 end)
 
 describe("a compiled function", function()

@@ -70,6 +70,7 @@ function edit.rewrite(graph, replace)
     if written[node] then errors.raise("rewrite: the graph writes to %s, so it cannot be replaced", node.name) end
     for i, value in ipairs(node.outputs) do
       check_replacement(node, value, outputs[i])
+      if outputs[i]._strides then outputs[i] = outputs[i]:clone() end -- Later views were traced on another layout.
     end
     return outputs
   end)

@@ -71,6 +71,7 @@ local function changed_dependency(dependencies, read)
   for i = 1, #dependencies do
     local dependency = dependencies[i]
     if not rawequal(read(dependency.state, dependency.key), dependency.value) then
+      if dependency.key == "_base" then return "a view that it holds has been closed, or given memory of its own" end
       local module = dependency.module and dependency.module ~= "" and " of " .. dependency.module or ""
       return ("'%s'%s has changed since the trace"):format(dependency.name or dependency.key, module)
     end
@@ -142,7 +143,8 @@ local function bind_leaf(graph, binding, leaf, given)
     return bind_tensor(binding, graph.inputs[leaf.position], given)
   end
   if not size.is(given) then return "must be a size, such as lt.size(n), not " .. errors.describe(given) end
-  if dims.require_at_most(0, given._dim) and bind_size(binding, leaf.dim, given._dim) then return nil end
+  if not dims.require_at_most(0, given._dim) then return "must be 0 or more, not " .. dims.text(given._dim) end
+  if bind_size(binding, leaf.dim, given._dim) then return nil end
   return ("must be the size %s, not %s"):format(expected_text(binding.sizes, { leaf.dim }), dims.text(given._dim))
 end
 
