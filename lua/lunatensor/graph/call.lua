@@ -1,6 +1,7 @@
 --- Calling a graph whose guards have passed: as a program, or as a part of the caller's tape or trace.
 
 local Program = require("lunatensor.graph.program")
+local errors = require("lunatensor.util.errors")
 local expression = require("lunatensor.tensor.expression")
 local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
@@ -90,6 +91,15 @@ local function is_direct(x, written)
   return not (x._placement.partial or (written and x._base))
 end
 
+local function note_writes(callable, binding)
+  for i in pairs(callable.written) do
+    views.note_write(binding.inputs[i])
+  end
+  for _, x in ipairs(callable.written_tensors) do
+    views.note_write(x)
+  end
+end
+
 local function run(graph, callable, binding)
   local current, inputs = scope.current(), {}
   for i, x in ipairs(binding.inputs) do
@@ -97,13 +107,12 @@ local function run(graph, callable, binding)
     if callable.written[i] then views.check_writable("graph", x) end
     inputs[i] = is_direct(x, callable.written[i]) and x or ops.copy(sharding.replicate(x))
   end
-  local outputs = call.program(graph, inputs):run(inputs, binding)
+  local program = call.program(graph, inputs)
+  if #graph.writes == 0 then return program:run(inputs, binding) end
+  -- A run that fails or is cancelled may have written too.
+  local outputs = errors.finally(program.run, function() note_writes(callable, binding) end, program, inputs, binding)
   for i, x in ipairs(binding.inputs) do
     if callable.written[i] and inputs[i] ~= x then views.write("graph", x, inputs[i]) end
-    if callable.written[i] then views.note_write(x) end
-  end
-  for _, x in ipairs(callable.written_tensors) do
-    views.note_write(x)
   end
   return outputs
 end
