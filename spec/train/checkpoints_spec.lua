@@ -35,7 +35,10 @@ describe("a checkpoint", function()
 
   it("from 2 ranks resumes on 1 and on 3, and opens as a model", function()
     local function trainer(options)
-      return training.trainer("llama", tables.merge({ model = training.checkpoint("llama", 0.2), max_steps = 8 }, options))
+      return training.trainer(
+        "llama",
+        tables.merge({ model = training.checkpoint("llama", 0.2), max_steps = 8 }, options)
+      )
     end
     local folder, whole = scratch.path(), trainer()
     local first = trainer({ tensor_parallel = 2, output_dir = folder, callbacks = training.stop_at(4) })
@@ -51,15 +54,15 @@ describe("a checkpoint", function()
 
   it("survives SIGKILL at any moment, in a save too (transformers#35782)", function()
     local script = [[local training = require("spec.support.training")
-      local told = { { on_train_begin = function() print("begun") io.stdout:flush() end } }
+      local told = { { on_step_end = function() print("stepped") io.stdout:flush() end } }
       training.net_trainer({ max_steps = 400, output_dir = %q, save_steps = 1, save_total_limit = 1, callbacks = told })
         :train({ resume = true })]]
     local folder = scratch.path()
     for kill = 1, tonumber(os.getenv("KILLS") or 6) do
       local child = assert(io.popen("echo $$; exec " .. process.command(script:format(folder))))
       local id = child:read("l")
-      assert.equal("begun", child:read("l"))
-      core.sleep(0.02 + kill * 0.0137 % 0.05)
+      assert.same({ "stepped", "stepped" }, { child:read("l", "l") })
+      core.sleep(kill * 0.00137 % 0.004)
       os.execute("kill -KILL " .. id)
       child:close()
     end
@@ -79,7 +82,8 @@ describe("a checkpoint", function()
 
   it("stays whole when the next one cannot be written", function()
     local folder = net_stopped_at(2)
-    local script = [[local trainer = require("spec.support.training").net_trainer({ output_dir = %q, save_total_limit = 1 })
+    local script =
+      [[local trainer = require("spec.support.training").net_trainer({ output_dir = %q, save_total_limit = 1 })
       print(select(2, pcall(trainer.train, trainer, { resume = true })))]]
     local output = process.start("trap '' XFSZ; ulimit -f 1; " .. process.command(script:format(folder)))()
     assert.matches("cannot write .*File too large", output)
@@ -105,7 +109,9 @@ describe("a checkpoint", function()
   it("is not lost to a new run in its folder, unless that is asked for", function()
     local folder = net_stopped_at(2)
     tensors.assert_raises(function() training.net_trainer({ output_dir = folder }):train() end, "resume = true")
-    training.net_trainer({ output_dir = folder, overwrite_output_dir = true, save_strategy = "epoch", epochs = 2 }):train()
+    training
+      .net_trainer({ output_dir = folder, overwrite_output_dir = true, save_strategy = "epoch", epochs = 2 })
+      :train()
     assert.same({ "checkpoint-4", "checkpoint-8", "log.jsonl", "loss.svg" }, files.list(folder))
   end)
 

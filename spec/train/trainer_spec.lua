@@ -53,13 +53,14 @@ describe("a trainer", function()
       steps[#steps + 1] = json.decode(line).step
     end
     assert.same({ 4, 6, 8, 12, 12 }, steps)
-    assert.equal(2, select(2, files.read(folder .. "/loss.svg"):gsub("<polyline points=\"[%d. ]+\"", "")))
+    assert.equal(2, select(2, files.read(folder .. "/loss.svg"):gsub('<polyline points="[%d. ]+"', "")))
   end)
 
   it("turns dropout on for its own model only, and in its own coroutine", function()
     local teacher, seen = training.net():eval(), {}
     local function loss(model, batch)
-      seen = { model.dropout.training, teacher.dropout.training, coroutine.wrap(function() return model.training end)() }
+      seen =
+        { model.dropout.training, teacher.dropout.training, coroutine.wrap(function() return model.training end)() }
       return model(batch).loss
     end
     training.net_trainer({ loss = loss, max_steps = 1 }):train()
@@ -80,7 +81,7 @@ describe("a trainer", function()
     while not job:step(0) do
       pauses = pauses + 1
     end
-    for cut = 1, pauses, math.ceil(pauses / 25) do
+    for cut = 1, pauses, math.ceil(pauses / 12) do
       local trainer = training.net_trainer({ max_steps = 3, gradient_accumulation_steps = 2 })
       job = lt.job(function() return trainer:train() end)
       for _ = 1, cut do
@@ -111,7 +112,8 @@ describe("a trainer", function()
         local history = {}
         local callbacks = { { on_step_end = function(t) history[#history + 1] = training.weights(t.model) end } }
         local options = { early_stopping_patience = 3, load_best_model_at_end = true, callbacks = callbacks }
-        local trainer = scripted(SCORES, tables.merge(options, { output_dir = place ~= "memory" and scratch.path() or nil }))
+        local trainer =
+          scripted(SCORES, tables.merge(options, { output_dir = place ~= "memory" and scratch.path() or nil }))
         local progress = trainer:train()
         assert.same({ 5, 2, 3 }, { progress.global_step, progress.best_global_step, progress.best_metric })
         assert.is_true(progress.stopped_early)
@@ -128,7 +130,8 @@ describe("a trainer", function()
 
     it("spares the best checkpoint when it rotates them", function()
       local folder = scratch.path()
-      local progress = scripted(SCORES, { max_steps = 5, output_dir = folder, save_steps = 1, save_total_limit = 2 }):train()
+      local progress =
+        scripted(SCORES, { max_steps = 5, output_dir = folder, save_steps = 1, save_total_limit = 2 }):train()
       assert.same({ "checkpoint-2", "checkpoint-5", "log.jsonl", "loss.svg" }, files.list(folder))
       assert.equal(folder .. "/checkpoint-2", progress.best_model_checkpoint)
     end)

@@ -51,6 +51,16 @@ function checkpoints.remove(folder, step)
   files.remove(removed)
 end
 
+--- Removes what a process that was killed had begun to write or to remove.
+---@param folder string
+function checkpoints.clear_remains(folder)
+  for _, name in ipairs(files.list(folder)) do
+    if name == UNFINISHED or name == REMOVED or name:find("^%.draft%-%x+$") then
+      files.remove(files.join(folder, name))
+    end
+  end
+end
+
 --- Removes the oldest until `limit` are left, but neither that of this step nor the best.
 ---@param folder string
 ---@param limit integer
@@ -107,7 +117,6 @@ function checkpoints.save(state, folder, model, optimizer, record)
     if state.is_main then files.remove(staging) end
   end
   local function save()
-    groups.on_main("train", state._world_group, clear)
     fill(staging, model, optimizer)
     groups.on_main("train", state._world_group, finish, staging, folder, record)
   end

@@ -84,6 +84,7 @@ local function line(entry) return json.encode(entry) .. "\n" end
 function output.open(run, clear)
   on_main(run, function(folder)
     files.make_folder(folder)
+    checkpoints.clear_remains(folder)
     for _, step in ipairs(clear and checkpoints.steps(folder) or {}) do
       checkpoints.remove(folder, step)
     end
