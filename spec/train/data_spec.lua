@@ -9,7 +9,9 @@ local training = require("spec.support.training")
 
 local CLASSIFIER = { head = "sequence_classification", labels = { "buy", "greet", "leave" } }
 
-local function data_of(model, rows, given) return Data.new(rows, "train", options.read(tables.merge({ model = model }, given))) end
+local function data_of(model, rows, given)
+  return Data.new(rows, "train", options.read(tables.merge({ model = model }, given)))
+end
 
 local function batch_of(model, rows, given, epoch)
   local data = data_of(model, rows, given)
@@ -52,7 +54,11 @@ describe("a trainer's batch", function()
       local model, folder = training.reader(family, CLASSIFIER, config), scratch.path()
       model.tensorizer = model.tensorizer:with({ max_length = 12 })
       model:save(folder)
-      local rows = { { text = ("the long road "):rep(9) }, { text = "a b", pair = "b", language = config and "fr" }, { text = "a" } }
+      local rows = {
+        { text = ("the long road "):rep(9) },
+        { text = "a b", pair = "b", language = config and "fr" },
+        { text = "a" },
+      }
       local labelled = tables.map(rows, function(row) return tables.merge(row, { label = "buy" }) end)
       local function train(each) lt.trainer({ model = each, train = labelled, max_steps = 1, shuffle = false }):train() end
       local expected = tokens_seen(model, train)
@@ -102,7 +108,8 @@ describe("a trainer's batch", function()
   it("points at an answer in the windows that hold it", function()
     local model = training.reader("bert", { head = "question_answering" })
     model.tensorizer = model.tensorizer:with({ max_length = 32 })
-    local batch, found = batch_of(model, { { text = "who", pair = ("on and "):rep(20) .. "the king sat", answer = "king" } }), {}
+    local batch, found =
+      batch_of(model, { { text = "who", pair = ("on and "):rep(20) .. "the king sat", answer = "king" } }), {}
     for row, ids in ipairs(batch.input_ids:totable()) do
       local first, last = batch.start_positions:totable()[row], batch.end_positions:totable()[row]
       found[row] = model.tokenizer:decode(tables.slice(ids, first + 1, last + 1))
@@ -130,10 +137,19 @@ describe("a trainer's batch", function()
     refuses(model, { good, { text = "b", label = 3 } }, "row 2", "from 0 to 2")
     refuses(model, { good, { text = "b", lable = "buy" } }, "row 2", "has no label")
     refuses(model, { good, { label = "buy" } }, "row 2", "must have text")
+    refuses(training.reader("gpt2"), { "a", "" }, "no row of train has a token")
     refuses(model, { good, 7 }, "row 2", "a string or a table")
     refuses(training.reader("gpt2"), { { input_ids = { 1, 2 } }, { input_ids = { 1, 99999 } } }, "row 2", "99999")
-    refuses(training.reader("qwen2"), { { messages = { { role = "user", content = "hi" } } } }, "no row of train has a token")
-    refuses(training.net(), { { x = { 1, 2 } }, { x = { 1 } } }, "'x' has the shape [2] in row 1 of train, but [1] in row 2")
+    refuses(
+      training.reader("qwen2"),
+      { { messages = { { role = "user", content = "hi" } } } },
+      "no row of train has a token"
+    )
+    refuses(
+      training.net(),
+      { { x = { 1, 2 } }, { x = { 1 } } },
+      "'x' has the shape [2] in row 1 of train, but [1] in row 2"
+    )
     refuses(training.net(), { { x = 1, y = 2 }, { x = 1 } }, "row 2 of train has nil for 'y'")
   end)
 end)

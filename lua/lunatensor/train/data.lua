@@ -127,18 +127,19 @@ local function read_rows(rows, label, context, options)
   return examples
 end
 
-local function teaches(example)
+--- Nothing comes before a causal model's first token to predict it from.
+local function teaches(example, head)
   local labels = example.tokens and example.tokens.labels
-  for i = 1, labels and #labels or 0 do
+  for i = head == "causal_lm" and 2 or 1, labels and #labels or 0 do
     if labels[i] ~= IGNORED then return true end
   end
   return not labels
 end
 
-local function check_examples(examples, label)
+local function check_examples(examples, label, head)
   local taught, choices = false, examples[1] and examples[1].choices
   for _, example in ipairs(examples) do
-    taught = taught or teaches(example)
+    taught = taught or teaches(example, head)
     if choices and #example.choices ~= #choices then
       errors.raise(
         "trainer: row %d of %s has %d choices, but row 1 has %d",
@@ -168,7 +169,7 @@ function Data.new(rows, label, options, like)
     errors.raise("trainer: block_size is for language models, not for the head %s", head)
   end
   local examples = read_rows(rows, label, context, options)
-  check_examples(examples, label)
+  check_examples(examples, label, head)
   local self =
     { examples = examples, head = head, labels = context.labels, tensorizer = context.tensorizer, truncated = 0 }
   self.columns = columns.describe(examples, label, like and like.columns)
