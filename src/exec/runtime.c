@@ -74,9 +74,8 @@ void lt_runtime_trim(lt_runtime *runtime) {
 lt_status lt_runtime_reserve_blis(lt_runtime *runtime, lt_error *error) {
   size_t bytes = (size_t)lt_pool_threads(runtime->pool) * BLIS_BYTES_A_THREAD;
   if (bytes <= runtime->blis_bytes) return LT_OK;
-  size_t before = runtime->blis_bytes;
-  if (before) lt_heap_refund(runtime->heap, before);
-  lt_status status = lt_heap_charge(runtime->heap, bytes, error);
-  runtime->blis_bytes = status == LT_OK ? bytes : 0;
-  return status;
+  LT_TRY(lt_heap_charge(runtime->heap, bytes - runtime->blis_bytes, error));
+  if (runtime->blis_bytes) lt_heap_release(runtime->heap); /* All of it is refunded as one charge. */
+  runtime->blis_bytes = bytes;
+  return LT_OK;
 }
