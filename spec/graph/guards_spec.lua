@@ -121,4 +121,13 @@ describe("the guards", function()
     raises(function() failing(lt.tensor({ 9 }, "int64")) end, "index_select")
     raises(function() split.backward(saved, { lt.ones({}) }) end, "was written after the forward")
   end)
+
+  it("notice a module in a field that was false", function()
+    local net, x = lt.nn.module("Net")(), lt.ones({ 1, 2 })
+    net.head, net.forward = false, function(self, a) return self.head and self.head(a) or -a end
+    local compiled = lt.compile(net)
+    close(compiled(x), -x)
+    net.head = lt.nn.Linear(2, 3)
+    close(compiled(x), net(x))
+  end)
 end)

@@ -35,7 +35,7 @@ function fields.set(module, key, value)
   if not record.known[key] then
     record.known[key], record.order[#record.order + 1] = true, key
   end
-  local watch = key == "training" or class.is(value) or records[value] ~= nil
+  local watch = key == "training" or value == false or class.is(value) or records[value] ~= nil
   if not watch then
     rawset(module, key, value)
     value = nil

@@ -1,7 +1,7 @@
 --- Modules: callable objects whose fields hold parameters and other modules.
 ---
---- A field that holds a tensor or a module, and `training`, is kept out of the object and read through `scope.depend`.
---- So a graph is outdated when one of those that it used is replaced, and only then.
+--- A field that holds a tensor, a module or false (a place for one), and `training`, is kept out of the object and
+--- read through `scope.depend`. So a graph is outdated when one of those that it used is replaced, and only then.
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
