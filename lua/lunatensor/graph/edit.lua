@@ -21,10 +21,7 @@ local function select_outputs(graph, wanted)
       values[value.name] = value
     end
   end
-  local names, skeleton, paths = tree.flatten(
-    { wanted, n = 1 },
-    function(leaf) return leaf ~= 1 and type(leaf) ~= "table" end
-  )
+  local names, skeleton, paths = tree.flatten(table.pack(wanted), function(leaf) return type(leaf) == "string" end)
   local outputs = tables.map(names, function(name)
     if values[name] then return values[name] end
     errors.raise(

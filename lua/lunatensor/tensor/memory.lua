@@ -177,7 +177,8 @@ end
 ---@return any
 function Tensor:totable()
   local native = memory.readable("totable", self)
-  return #self._shape == 0 and self:item() or #self._shape > 0 and nest(native, self._shape, 1, 0)
+  if #self._shape == 0 then return native:read(0, 1)[1] end
+  return nest(native, self._shape, 1, 0)
 end
 
 --- The one element.

@@ -12,6 +12,7 @@ local rules = require("lunatensor.tensor.rules")
 local shapes = require("lunatensor.tensor.shapes")
 local size = require("lunatensor.tensor.size")
 local tables = require("lunatensor.util.tables")
+local views = require("lunatensor.tensor.views")
 
 ---@class lt.Tensor
 local Tensor = class.Tensor
@@ -127,7 +128,7 @@ function Tensor:logsumexp(axis, options)
   local attributes = along("logsumexp", self, axis)
   options = check.options("logsumexp", options, { keepdim = check.boolean })
   local y = ops.logsumexp(self, attributes)
-  return options.keepdim and y or y:squeeze(attributes.axis)
+  return options.keepdim and y or views.take_over(y:squeeze(attributes.axis))
 end
 
 --- The `k` largest elements along an axis, the largest first, and their indices, which start at 0.
