@@ -40,10 +40,10 @@ describe("the guards", function()
 
   it("notice a change in a module's plain tables, if the trace used that part", function()
     local net, x = Stack(), lt.ones({ 1, 2 })
-    local graph = lt.trace(net, lt.input({ 1, 2 }))
-    local compiled, outer = lt.compile(net), lt.compile(function(a) return graph(a) end)
+    local compiled = lt.compile(net)
+    compiled(x)
     net.parts.spare = nil
-    close({ compiled(x), outer(x) }, { net(x), net(x) })
+    close({ compiled(x), compiled.trace_count }, { net(x), 1 })
     for _, change in ipairs({
       function() net.layers[1] = lt.nn.Linear(2, 2) end,
       function() table.insert(net.layers, lt.nn.Linear(2, 2)) end,
@@ -52,10 +52,13 @@ describe("the guards", function()
       function() net.parts.shifts[1] = lt.zeros({ 2 }) end,
       function() net.parts.block = lt.nn.Sequential(lt.nn.Linear(2, 2)) end,
     }) do
+      local graph = lt.trace(net, lt.input({ 1, 2 }))
+      local outer = lt.compile(function(a) return graph(a) end)
+      close({ graph(x), outer(x) }, { net(x), net(x) })
       change()
       close(compiled(x), net(x))
-      raises(function() graph(x) end, "'layers' has changed")
-      raises(function() outer(x) end, "'layers' has changed")
+      raises(function() graph(x) end, "has changed since the trace")
+      raises(function() outer(x) end, "has changed since the trace")
     end
   end)
 
@@ -129,5 +132,15 @@ describe("the guards", function()
     close(compiled(x), -x)
     net.head = lt.nn.Linear(2, 3)
     close(compiled(x), net(x))
+  end)
+
+  it("let a module set a flag of its own while it is traced", function()
+    local net = lt.nn.module("Net")()
+    net.ready = false
+    function net:forward(x)
+      self.ready = self.ready or true
+      return -x
+    end
+    close(lt.compile(net)(lt.ones({})), -1)
   end)
 end)

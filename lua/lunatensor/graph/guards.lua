@@ -67,10 +67,11 @@ local function changed_reference(node)
   return ("the tensor %s has become %s %s since the trace"):format(node.name, x._dtype, shapes.text(x._shape))
 end
 
+--- False is as good as nothing: a flag that leaves it for a plain value is fixed at the trace, as such values are.
 local function changed_dependency(dependencies, read)
   for i = 1, #dependencies do
     local dependency = dependencies[i]
-    if not rawequal(read(dependency.state, dependency.key), dependency.value) then
+    if not rawequal(read(dependency.state, dependency.key) or nil, dependency.value or nil) then
       if dependency.key == "_base" then return "a view that it holds has been closed, or given memory of its own" end
       local module = dependency.module and dependency.module ~= "" and " of " .. dependency.module or ""
       return ("'%s'%s has changed since the trace"):format(dependency.name or dependency.key, module)
