@@ -5,12 +5,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 1 << 17 };
 
 /* Stands LT_ALIGNMENT bytes before each block. */
 typedef struct {
   lt_heap *heap;
   size_t bytes;
+  void *origin; /* for free */
 } header;
 
 static header *header_of(void *block) {
@@ -66,6 +67,14 @@ static void prefer_huge_pages(char *start, size_t bytes) {
 #endif
 }
 
+/* Room for a header and the bytes, once it is aligned. glibc's aligned allocation never fits in the hole that
+   one of its own size has left, and loading would leave hundreds of megabytes of those. */
+static void *take_room(size_t bytes) {
+  void *origin = NULL;
+  if (bytes >= LARGE_BLOCK) return malloc(LT_ALIGNMENT + bytes + LT_ALIGNMENT);
+  return posix_memalign(&origin, LT_ALIGNMENT, LT_ALIGNMENT + bytes) == 0 ? origin : NULL;
+}
+
 void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > (size_t)1 << (sizeof bytes > 4 ? 40 : 31)) {
@@ -73,15 +82,16 @@ void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {
     return NULL;
   }
   if (lt_heap_charge(heap, bytes, error) != LT_OK) return NULL;
-  void *start = NULL;
-  if (posix_memalign(&start, LT_ALIGNMENT, LT_ALIGNMENT + bytes) != 0) {
+  char *origin = take_room(bytes);
+  if (!origin) {
     lt_heap_refund(heap, bytes);
     out_of_memory(error, bytes);
     return NULL;
   }
+  char *start = origin + -(uintptr_t)origin % LT_ALIGNMENT;
   prefer_huge_pages(start, bytes);
-  *(header *)start = (header){heap, bytes};
-  return (char *)start + LT_ALIGNMENT;
+  *(header *)start = (header){heap, bytes, origin};
+  return start + LT_ALIGNMENT;
 }
 
 void *lt_allocate_zeroed(lt_heap *heap, size_t count, size_t size, lt_error *error) {
@@ -102,5 +112,5 @@ void lt_free(void *block) {
   if (!block) return;
   header *start = header_of(block);
   lt_heap_refund(start->heap, start->bytes);
-  free(start);
+  free(start->origin);
 }
