@@ -43,7 +43,7 @@ end
 
 -- The sums of a forward pass: one for the words and two a layer, so 5 where this table has nothing. T5 has two tables
 -- of words and three sums a decoder layer, GPT-J one a layer, and MobileBERT one for each feed-forward network.
-local SUMS = { gptj = 3, mobilebert = 10, t5 = 12, ["xlm-roberta"] = 3 }
+local SUMS = { gptj = 3, mobilebert = 9, t5 = 12, ["xlm-roberta"] = 3 }
 
 --- A language head adds a gather of the loss's summaries and one of the logits, which are split by vocabulary.
 local function expected_collectives(case) return (SUMS[case.variant] or 5) + (case.variant == "mobilebert" and 0 or 2) end

@@ -3,6 +3,7 @@
 
 local Trace = require("lunatensor.graph.trace")
 local expression = require("lunatensor.tensor.expression")
+local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.shapes")
@@ -38,6 +39,13 @@ local function without_model(node, inputs)
   if node.op == "copy_like" and not inputs[2]._placement then return { ops.copy(sharding.replicate(inputs[1])) } end
 end
 
+--- A partial sum that several nodes read is reduced once, rather than after each of them.
+local function reduce_shared(node, inputs, users)
+  for i, x in ipairs(inputs) do
+    if x and x._placement and x._placement.partial and #users[node.inputs[i]] > 1 then sharding.replicate(x) end
+  end
+end
+
 --- The new graph takes each sharded input as its pieces. It gives each gradient as its pieces too, and gathers the
 --- other outputs. The second result has, for each old output, its shape and any placement that it keeps.
 ---@param graph lt.Graph
@@ -52,7 +60,11 @@ return function(graph, inputs)
     for i, input in ipairs(graph.inputs) do
       tensors[input] = add_input(trace, input.name, replay.substitute(input.shape, value_of), inputs[i])
     end
-    replay.nodes(graph.nodes, tensors, value_of, without_model)
+    local users = graph_class.users(graph)
+    replay.nodes(graph.nodes, tensors, value_of, function(node, operands)
+      reduce_shared(node, operands, users)
+      return without_model(node, operands)
+    end)
     for i, value in ipairs(graph.outputs) do
       local is_gradient = value.node.op == "copy_like" or value.node.op == "zeros_like"
       local x = is_gradient and tensors[value] or sharding.replicate(tensors[value])
