@@ -175,6 +175,14 @@ static const void *received(const lt_transport *transport, int process) {
   return ((const lt_channel *)transport)->peers[process].incoming->data;
 }
 
+static lt_status count_neighbours(lt_channel *self, lt_error *error) {
+  MPI_Comm machine;
+  LT_TRY(lt_mpi_check(
+      MPI_Comm_split_type(self->communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine), error));
+  LT_TRY(lt_mpi_check(MPI_Comm_size(machine, &self->neighbours), error));
+  return lt_mpi_check(MPI_Comm_free(&machine), error);
+}
+
 lt_status lt_channel_open(lt_channel *channel, lt_error *error) {
   *channel = (lt_channel){.transport = {.post = post, .wait = await_round, .received = received},
                           .owner = pthread_self()};
@@ -183,6 +191,7 @@ lt_status lt_channel_open(lt_channel *channel, lt_error *error) {
   LT_TRY(lt_mpi_check(MPI_Comm_set_errhandler(channel->communicator, MPI_ERRORS_RETURN), error));
   LT_TRY(lt_mpi_check(MPI_Comm_rank(channel->communicator, &transport->rank), error));
   LT_TRY(lt_mpi_check(MPI_Comm_size(channel->communicator, &transport->size), error));
+  LT_TRY(count_neighbours(channel, error));
   channel->peers = calloc((size_t)transport->size, sizeof *channel->peers);
   transport->witnessed = calloc((size_t)transport->size, sizeof *transport->witnessed);
   return channel->peers && transport->witnessed ? LT_OK : lt_fail(error, LT_NO_MEMORY, "out of memory");

@@ -15,6 +15,7 @@ typedef struct {
   MPI_Comm communicator;
   pthread_t owner; /* the one thread that calls MPI */
   lt_peer *peers;  /* by rank */
+  int neighbours;  /* the processes on this machine, this one included */
 
   lt_group group; /* of the round under way; of size 0 between rounds */
   double posted_at;

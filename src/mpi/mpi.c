@@ -9,11 +9,6 @@ static void set_integer(lua_State *L, const char *name, int64_t value) {
   lua_setfield(L, -2, name);
 }
 
-static void set_string(lua_State *L, const char *name, const char *value) {
-  lua_pushstring(L, value);
-  lua_setfield(L, -2, name);
-}
-
 /* The rounds that this process has taken part in, and the bytes that it has sent. */
 static int traffic(lua_State *L) {
   const lt_channel *channel = lua_touserdata(L, lua_upvalueindex(1));
@@ -31,13 +26,11 @@ static int join(lua_State *L) {
     lua_pushstring(L, error.message);
     return 2;
   }
-  char host[256] = "";
-  gethostname(host, sizeof host - 1);
   lua_newtable(L);
   set_integer(L, "rank", channel->transport.rank);
   set_integer(L, "size", channel->transport.size);
   set_integer(L, "processors", sysconf(_SC_NPROCESSORS_ONLN));
-  set_string(L, "host", host);
+  set_integer(L, "neighbours", channel->neighbours);
   lua_pushlightuserdata(L, &channel->transport);
   lua_setfield(L, -2, "transport");
   lua_pushlightuserdata(L, channel);

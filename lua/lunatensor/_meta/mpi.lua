@@ -10,7 +10,7 @@ function core.set_transport(transport) end
 ---@class lt.MpiWorld
 ---@field rank integer
 ---@field size integer
----@field host string
+---@field neighbours integer the processes on this machine, this one included
 ---@field processors integer that the machine has, whether or not this process may use them
 ---@field transport lightuserdata
 ---@field traffic fun(): integer, integer the rounds so far, and the bytes that this process has sent

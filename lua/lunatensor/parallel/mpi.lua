@@ -43,16 +43,8 @@ local function check_launcher(caller, world)
   end
 end
 
---- Processes on one machine divide its cores, unless the launcher has bound each to some.
-local function share_cores(caller, world)
-  local neighbours = 0
-  for _, host in ipairs(groups.exchange(caller, groups.world, world.host)) do
-    if host == world.host then neighbours = neighbours + 1 end
-  end
-  runtime.suggest_threads(math.max(1, math.floor(world.processors / neighbours)))
-end
-
---- Joins at the first call. The process stays in the job until it exits.
+--- Joins at the first call. The process stays in the job until it exits, and shares its machine's cores with the
+--- others there.
 ---@param caller string
 ---@return lt.MpiWorld
 function mpi.join(caller)
@@ -62,7 +54,7 @@ function mpi.join(caller)
   check_launcher(caller, world)
   core.set_transport(world.transport)
   joined, groups.world = world, placement.processes(0, 1, world.size, world.rank)
-  share_cores(caller, world)
+  runtime.suggest_threads(math.max(1, math.floor(world.processors / world.neighbours)))
   return world
 end
 
