@@ -28,6 +28,7 @@ class Side:
     arguments: dict
     threads: int | None = None  # by default, the benchmark's
     environment: dict = field(default_factory=dict)
+    processes: int = 1  # more make a Lua side an MPI job, each process with that many threads
 
 
 def lua(case, **arguments):
@@ -51,6 +52,8 @@ class Worker:
         command = [options.lua, FOLDER / "worker.lua"]
         if side.language == "python":
             command = [sys.executable, "-B", FOLDER / "worker.py"]
+        if side.processes > 1:
+            command = ["mpiexec", "-n", str(side.processes), *command, "mpi"]
         limits = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LUNATENSOR_THREADS"), str(threads))
         # NumPy's own pool does none of the work that is timed.
         environment = os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | side.environment
@@ -83,5 +86,8 @@ class Worker:
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
+        if self.process.args[0] == "mpiexec":  # its processes end with their input
+            self.process.send_signal(signal.SIGCONT)
+        else:
+            self.process.kill()
         self.process.communicate()

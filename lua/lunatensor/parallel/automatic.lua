@@ -30,12 +30,13 @@ end
 --- The groups and the unit that let a value's features stay split through the views that follow it.
 local function features_cut(value, users)
   local width = value.shape[#value.shape]
-  for _, node in ipairs(users[value] or {}) do
+  for _, node in ipairs(users[value]) do
+    if not node.op then break end -- It is an output of the graph.
     local axes = node.op == "view" and feature_axes(node.shape, width) or {}
     local count = node.op == "slice" and node.attributes.axis == #value.shape and node.attributes.count
     if #axes > 2 and axes[1] <= MOST_FUSED then return { groups = axes[1], unit = shapes.count(axes, 3) } end
     if #axes > 1 then return { unit = shapes.count(axes, 2) } end
-    if type(count) == "number" and count > 0 and width % count == 0 then
+    if type(count) == "number" and count * MOST_FUSED >= width and count > 0 and width % count == 0 then
       return tables.merge(features_cut(node.outputs[1], users), { groups = math.floor(width / count) })
     end
     local keeps_features = node.op ~= "linear" and node.op ~= "matmul" and shapes.same(node.shape, value.shape)

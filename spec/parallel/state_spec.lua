@@ -1,0 +1,36 @@
+local lt = require("lunatensor")
+local tensors = require("spec.support.tensors")
+
+local assert_raises = tensors.assert_raises
+
+describe("a state on threads", function()
+  after_each(function() lt.state.reset() end)
+
+  it("is one process, so a script for MPI runs unchanged", function()
+    local state = lt.state.new({ tensor_parallel = 3 })
+    assert.equal("state on threads: process 0 of 1, tensor_parallel 3, replicas 1, seed 42", tostring(state))
+    assert.same({ "a", "b" }, state:gather(state:split({ "a", "b" }, { by = "replica" })))
+    assert.same({ 2, "x" }, { state:main_first(function(text) return 2, text end, "x") })
+    state:barrier()
+    assert.equal(3, lt.nn.Linear(4, 4):shard(state):shard_plan().ranks)
+  end)
+
+  it("stays configured until it is reset", function()
+    local state = lt.state.configure({ seed = 1 })
+    assert.equal(state, lt.state.configure())
+    assert.not_equal(lt.state.new(), lt.state.configured())
+    assert_raises(function() lt.state.configure({ seed = 2 }) end, "seed is already 1")
+    lt.state.reset()
+    assert.is_nil(lt.state.configured())
+    assert_raises(function() lt.nn.Linear(4, 4):shard(state) end, "forgotten")
+  end)
+
+  it("checks its options and arguments", function()
+    local state = lt.state.new()
+    assert_raises(function() lt.state.new({ backend = "nccl" }) end, "one of threads, mpi")
+    assert_raises(function() lt.state.new({ tensor_parallel = 10 ^ 6 }) end, "from 1 to 1024")
+    assert_raises(function() state:split("abc") end, "must be a list")
+    assert_raises(function() state:gather({}, { by = "rank" }) end, "one of process, replica")
+    assert_raises(function() state.rank = 1 end, "cannot be changed")
+  end)
+end)
