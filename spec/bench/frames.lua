@@ -100,10 +100,12 @@ end
 
 local function place(job)
   local lines = {}
-  for line in debug.traceback(job.thread):gmatch("lunatensor/([%w_/]+%.lua:%d+):") do
-    if not (line:find("^util/jobs") or line:find("^util/errors")) then lines[#lines + 1] = line end
+  for level = 3, 7 do -- Below the pause itself.
+    local frame = debug.getinfo(job.thread, level, "Sl")
+    local file = frame and frame.source:match("lunatensor/(.*)%.lua$")
+    lines[#lines + 1] = file and file .. ":" .. frame.currentline
   end
-  return table.concat(tables.slice(lines, 1, 2), " < ")
+  return table.concat(lines, " < ")
 end
 
 local function list_stretches(phase)
@@ -111,7 +113,7 @@ local function list_stretches(phase)
   collectgarbage("stop") -- Its pauses fall anywhere, and would hide the stretches that are always long.
   repeat
     local start = os.clock()
-    local over = job:step(0)
+    local over = job:step(1e-4)
     local seconds, to = os.clock() - start, place(job)
     local key = from .. "  TO  " .. to
     if seconds > LIMIT - BUDGET then found[key] = tables.extend(found[key] or {}, { seconds }) end
