@@ -137,7 +137,7 @@ local function draw_frame_times(top, height)
   end
   engine.fill(16, top + height - pixels(BUDGET), 768, 1, INK)
   local longest = engine.work_times:max():item() * 1000
-  write(("Time in the model, each frame of 16.7 ms: budget 4 ms, longest %.1f ms"):format(longest), FAINT, 24, top + 4)
+  write(("The model's time in each frame of 16.7 ms. Budget: 4 ms. Longest: %.1f ms"):format(longest), INK, 24, top + 4)
 end
 
 function game.draw()

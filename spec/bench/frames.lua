@@ -92,9 +92,17 @@ local function race(phase)
     within = within + (seconds <= LIMIT and 1 or 0)
   end
   local seconds, held, at_once, collected = cancel(phase, #steps / ROUNDS)
-  local form = "| %s | %d | %.1f%% | %.1f ms | %.1f ms | %.0f%% | %.1f ms | %.0f, %.0f, %.0f MB |"
+  local form = "| %s | %d | %.1f ms | %.1f%% | %.1f ms | %.1f ms | %.0f%% | %.1f ms | %.0f, %.0f, %.0f MB |"
   local percentile, longest = steps[math.ceil(0.99 * #steps)] * 1e3, steps[#steps] * 1e3
-  local figures = { #steps, 100 * within / #steps, percentile, longest, 100 * whole / in_steps, seconds * 1e3 }
+  local figures = {
+    #steps,
+    in_steps * ROUNDS / #steps * 1e3,
+    100 * within / #steps,
+    percentile,
+    longest,
+    100 * whole / in_steps,
+    seconds * 1e3,
+  }
   print(form:format(phase.title, table.unpack(tables.extend(figures, { held / 1e6, at_once / 1e6, collected / 1e6 }))))
 end
 
@@ -129,8 +137,10 @@ local stretches = tables.find(arg, "--stretches")
 lt.load(NAME):close()
 if not stretches then
   print(("job:step(%g), %d threads, %s\n"):format(BUDGET, lt.info().threads, lt.info().isa))
-  print("| Work | Steps | Within 5 ms | 99th percentile | Longest | Throughput | Cancel | Held, cancelled, collected |")
-  print("|---|---|---|---|---|---|---|---|")
+  print(
+    "| Work | Steps | Mean | Within 5 ms | 99th percentile | Longest | Throughput | Cancel | Held, cancelled, collected |"
+  )
+  print("|---|---|---|---|---|---|---|---|---|")
 end
 for _, phase in ipairs(PHASES) do
   if #arg == (stretches and 1 or 0) or tables.find(arg, phase.name) then

@@ -9,7 +9,8 @@ enum { LEAST_GROWTH = 32 << 20 };
 
 typedef struct {
   lt_runtime *runtime;
-  size_t low_water; /* the least native memory seen in use since the last collection */
+  size_t low_water;   /* the least native memory seen in use since the last collection */
+  double quiet_until; /* on lt_clock: till then, only the limit brings a collection */
 } holder;
 
 static holder *holder_of(lua_State *L) {
@@ -43,17 +44,21 @@ bool lt_bind_reclaim(lua_State *L) {
 
 /* A full collection, because in generational mode no number of steps frees an old object while the Lua heap
    stays small. Letting memory grow by half between them keeps their cost in proportion. */
+static void collect_if_grown(lua_State *L, holder *self) {
+  const lt_heap *heap = self->runtime->heap;
+  if (heap->used <= self->low_water + self->low_water / 2 + LEAST_GROWTH || !lt_lua_may_collect(L)) return;
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  self->low_water = heap->used;
+}
+
 void lt_bind_make_room(lua_State *L, size_t bytes) {
   holder *self = holder_of(L);
-  const lt_heap *heap = self->runtime->heap;
-  size_t used = heap->used, limit = heap->limit;
+  size_t used = self->runtime->heap->used, limit = self->runtime->heap->limit;
   if (used < self->low_water) self->low_water = used;
-  if (bytes > limit || used > limit - bytes) {
+  if (bytes > limit || used > limit - bytes)
     lt_bind_reclaim(L);
-  } else if (used > self->low_water + self->low_water / 2 + LEAST_GROWTH && lt_lua_may_collect(L)) {
-    lua_gc(L, LUA_GCCOLLECT, 0);
-    self->low_water = heap->used;
-  }
+  else if (lt_clock() >= self->quiet_until)
+    collect_if_grown(L, self);
 }
 
 static int close_runtime(lua_State *L) {
@@ -117,6 +122,15 @@ static int reclaim(lua_State *L) {
   return 0;
 }
 
+/* collect_ahead(time): makes a collection now if one is due, and lets none fall due before that time. */
+static int collect_ahead(lua_State *L) {
+  double time = luaL_checknumber(L, 1);
+  holder *self = holder_of(L);
+  collect_if_grown(L, self);
+  self->quiet_until = time;
+  return 0;
+}
+
 static int reset_peak(lua_State *L) {
   lt_heap *heap = lt_bind_heap(L);
   heap->peak = heap->used;
@@ -146,6 +160,7 @@ void lt_open_runtime(lua_State *L) {
                                        {"set_memory_limit", set_memory_limit},
                                        {"set_transport", set_transport},
                                        {"reclaim", reclaim},
+                                       {"collect_ahead", collect_ahead},
                                        {"reset_peak", reset_peak},
                                        {"plan_failure", plan_failure},
                                        {NULL, NULL}};

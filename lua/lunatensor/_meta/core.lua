@@ -28,6 +28,9 @@ function core.set_memory_limit(bytes) end
 
 function core.reclaim() end
 
+---@param time number
+function core.collect_ahead(time) end
+
 function core.reset_peak() end
 
 ---@param allocations integer

@@ -138,7 +138,8 @@ local function class_entries(index, noun, class, internal)
   end
   for name, place in pairs(reference.lazy_methods()[class] or {}) do
     local module = require("lunatensor." .. place[1])
-    methods[name] = function_entry(index, noun .. ":" .. name, comment_of(index, place[2] and module[place[2]] or module), 1)
+    methods[name] =
+      function_entry(index, noun .. ":" .. name, comment_of(index, place[2] and module[place[2]] or module), 1)
   end
   for _, field in ipairs(fields_of(index, class)) do
     fields[#fields + 1] = is_public(field.name) and field or nil

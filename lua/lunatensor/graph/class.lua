@@ -1,6 +1,8 @@
 --- What a graph is: a flat list of nodes in which each value is assigned once. Nothing changes a finished graph, so
 --- graphs may share nodes. Its methods are in init.lua.
 
+local jobs = require("lunatensor.util.jobs")
+
 ---@class lt.Value
 ---@field name string its node's, with a number after it for each output but the first
 ---@field node lt.Node
@@ -92,7 +94,7 @@ end
 ---@return table<lt.Value, (lt.Node|lt.Graph)[]>
 function class.users(graph)
   local users = {}
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     for _, value in ipairs(node.outputs) do
       users[value] = {}
     end

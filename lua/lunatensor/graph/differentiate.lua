@@ -3,6 +3,7 @@
 local Tape = require("lunatensor.tensor.tape")
 local Trace = require("lunatensor.graph.trace")
 local dtypes = require("lunatensor.tensor.dtypes")
+local jobs = require("lunatensor.util.jobs")
 local record = require("lunatensor.graph.record")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 local replay = require("lunatensor.graph.replay")
@@ -22,7 +23,7 @@ local function sources_of(graph)
   for _, write in ipairs(graph.writes) do
     written[write.target.node] = true
   end
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     local trained = node.op == "parameter" and not (written[node] or node.attributes.buffer)
     if (trained or node.op == "input") and dtypes.is_float[node.dtype] then sources[#sources + 1] = node.outputs[1] end
   end

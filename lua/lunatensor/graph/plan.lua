@@ -88,7 +88,7 @@ end
 
 local function last_uses(listing)
   local last_use = {}
-  for position, instruction in ipairs(listing.instructions) do
+  for position, instruction in jobs.ipairs(listing.instructions) do
     each_operand(instruction, function(operand) last_use[operand._buffer] = position end)
   end
   for _, write in ipairs(listing.write_backs) do
@@ -111,7 +111,7 @@ return function(listing)
       kept[#kept + 1] = { name = "copy", inputs = { write.from }, outputs = { write.to }, node = write.node }
     end
   end
-  for position, instruction in ipairs(kept) do
+  for position, instruction in jobs.ipairs(kept) do
     each_operand(instruction, function(operand)
       local region = planner.regions[operand._buffer]
       region.first, region.last = region.first or position, position

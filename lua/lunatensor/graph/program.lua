@@ -8,6 +8,7 @@ local errors = require("lunatensor.util.errors")
 local execute = require("lunatensor.tensor.execute")
 local expression = require("lunatensor.tensor.expression")
 local guards = require("lunatensor.graph.guards")
+local jobs = require("lunatensor.util.jobs")
 local lower = require("lunatensor.graph.lower")
 local ops = require("lunatensor.tensor.ops")
 local passes = require("lunatensor.graph.passes")
@@ -48,7 +49,7 @@ end
 ---@return integer
 function Program.count_collectives(graph)
   local count = 0
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     if ops[node.op] and ops[node.op].collective then count = count + 1 end
   end
   return count

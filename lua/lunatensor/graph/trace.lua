@@ -283,7 +283,7 @@ end
 function Trace:finish(fields)
   local writes = self:visible_writes()
   self:settle_dependencies()
-  for _, node in ipairs(self.nodes) do -- A parameter may be read before its module is called.
+  for _, node in jobs.ipairs(self.nodes) do -- A parameter may be read before its module is called.
     local path = node.tensor and self.paths[node.tensor]
     if path and self.buffers[node.tensor] then node.attributes = { buffer = true } end
     if path and path ~= node.name then

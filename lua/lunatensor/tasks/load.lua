@@ -99,7 +99,8 @@ local function load_weights(source, reader, family, config, options)
   model.name, model.files = source.name, companions.sentence_files(source)
   model.generation_config = companions.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
-  return finish(model, roles, stored, options)
+  local function free_if_failed(succeeded) return succeeded or model:close() end
+  return errors.finally(finish, free_if_failed, model, roles, stored, options)
 end
 
 --- The options of `lt.load`, for `check`.

@@ -9,10 +9,15 @@ local jobs = {}
 -- Ctrl-C acts only between the main thread's Lua instructions, so no work stays away from them for longer.
 local LONGEST_SLICE = 0.05
 
+-- Work stops only between tiles, and some are long, such as those that touch a huge page first. So a job whose steps
+-- have run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
+local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.15, 0.75, 0.9
+
 ---@class lt.Job
 ---@field package thread thread
 ---@field package status "unfinished"|"finished"|"failed"|"cancelled"
 ---@field package deadline number
+---@field package margin number seconds
 ---@field package background boolean
 ---@field package last_slice boolean the step ends at the deadline
 ---@field package shields integer how many `uncancellable` calls it is inside
@@ -36,6 +41,18 @@ function jobs.pause()
   local job = current()
   if job and (job.status == "cancelled" or core.clock() >= job.deadline) then interrupt(job) end
 end
+
+local function next_after_pause(list, position)
+  if position % 64 == 63 then jobs.pause() end
+  if list[position + 1] ~= nil then return position + 1, list[position + 1] end
+end
+
+--- Like `ipairs`, with a pause now and then: for a long loop whose turns are short.
+---@generic T
+---@param list T[]
+---@return fun(list: T[], position: integer): integer, T
+---@return T[], integer
+function jobs.ipairs(list) return next_after_pause, list, 0 end
 
 --- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
 ---@return number deadline
@@ -67,7 +84,7 @@ end
 function jobs.new(work, options)
   check.argument("job", "the work", work, check.callable)
   options = check.options("job", options, { background = check.default(check.boolean, false) })
-  local job = setmetatable({ status = "unfinished", background = options.background, shields = 0 }, Job)
+  local job = setmetatable({ status = "unfinished", background = options.background, shields = 0, margin = 0 }, Job)
   -- A coroutine that died of an error would keep its stack, and all that is on it.
   job.thread = coroutine.create(function() job.outcome = table.pack(pcall(work)) end)
   job_of[job.thread] = job
@@ -77,6 +94,7 @@ end
 local function run_slice(job, finish)
   job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
   job.last_slice = job.deadline == finish
+  core.collect_ahead(job.deadline + LONGEST_SLICE) -- At the start of a step there is time for it.
   local ok, message = coroutine.resume(job.thread)
   if job.status == "cancelled" or coroutine.status(job.thread) ~= "dead" then return end
   job.outcome = job.outcome or { ok, message }
@@ -92,11 +110,13 @@ function Job:step(seconds)
   if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status ~= "unfinished" then return true end
   if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
-  local finish = core.clock() + seconds
+  local finish = core.clock() + seconds - math.min(self.margin, MOST_MARGIN * seconds)
   repeat
     run_slice(self, finish)
-    -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
+  -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
   until self.status ~= "unfinished" or self.last_slice or core.clock() < self.deadline
+  local excess = core.clock() - finish - TOLERATED * seconds
+  self.margin = math.min(math.max(MARGIN_KEPT * self.margin, excess), MOST_MARGIN * seconds)
   if self.status == "failed" then error(self.outcome[2], 0) end
   return self.status ~= "unfinished"
 end

@@ -30,8 +30,8 @@ end
 
 function trace.run(given)
   local model = arguments.load(given, { head = given.head })
-  local usual = { "input_ids", "attention_mask", model.decoder and "decoder_input_ids" or nil }
-  local graph = lt.trace(model, given.input[1] and given.input or usual, { leaves = given.leaf[1] and given.leaf })
+  local graph =
+    lt.trace(model, given.input[1] and given.input or model:usual_inputs(), { leaves = given.leaf[1] and given.leaf })
   if given.output then graph:save(given.output) end
   if given.optimize then graph = graph:optimize() end
   if not given.json then return streams.report(given, given.dot and graph:dot() or graph) end

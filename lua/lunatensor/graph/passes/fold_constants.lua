@@ -1,6 +1,7 @@
 --- Computes now what depends on no input, parameter or dynamic size, if the result is small.
 
 local apply = require("lunatensor.tensor.apply")
+local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local scope = require("lunatensor.tensor.scope")
@@ -30,7 +31,7 @@ end
 ---@return lt.Graph
 return function(graph)
   local known, folded = {}, {}
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     local ok, outputs = node.op == "constant", { node.tensor }
     if foldable(node, known) then -- A fault in the data is left for the call to raise.
       local inputs = tables.map(node.inputs, function(value) return value and known[value] end)

@@ -2,6 +2,7 @@
 --- collectives, since the other ranks still call them.
 
 local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 
 ---@param graph lt.Graph
@@ -21,7 +22,7 @@ return function(graph)
       if value then live[value.node] = true end
     end
   end
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     if live[node] then nodes[#nodes + 1] = node end
   end
   return #nodes < #graph.nodes and graph_class.new({ nodes = nodes, _unfused = graph._unfused }, graph) or graph

@@ -2,6 +2,7 @@
 --- The addition moves up to the product, since moving the product down would keep its operands alive.
 
 local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.shapes")
@@ -22,7 +23,7 @@ end
 --- The addend of each such product, and the side that it is on in each addition that is no longer needed.
 local function find(graph)
   local users, positions, addends, sides = graph_class.users(graph), {}, {}, {}
-  for position, node in ipairs(graph.nodes) do
+  for position, node in jobs.ipairs(graph.nodes) do
     positions[node] = position
     for side = 1, node.op == "add" and 2 or 0 do
       local product, other = product_behind(node.inputs[side], users), node.inputs[3 - side]

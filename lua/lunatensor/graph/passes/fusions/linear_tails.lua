@@ -3,6 +3,7 @@
 
 local fused = require("lunatensor.tensor.ops.fused_products")
 local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
@@ -47,7 +48,7 @@ end
 --- The forms that take more than one node, by their last.
 local function find(graph)
   local users, open, found = graph_class.users(graph), {}, {}
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     local form = node.op == "linear" and { layer = node, bias = node.inputs[3] }
     for side = math.min(#node.inputs, 2), 1, -1 do
       local fields = not form and extension(node, side, open)

@@ -1,6 +1,7 @@
 --- Joins linear layers that have the same input, such as attention's three, so that the input is quantized once and
 --- the threads meet once. They run where the first of them did.
 
+local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
@@ -12,7 +13,7 @@ local MOST_SIBLINGS = 3
 --- The family of each layer that could have one: the list of its members, in order.
 local function find(graph)
   local families, open, any = {}, {}, false
-  for _, node in ipairs(graph.nodes) do
+  for _, node in jobs.ipairs(graph.nodes) do
     local x, weight, bias = table.unpack(node.inputs)
     local held = node.op == "linear" and replay.is_source(weight) and (not bias or replay.is_source(bias))
     local kind = held and linear.kind(weight.packing, node.attributes.transposed)
