@@ -7,11 +7,19 @@ local terminal = require("lunatensor.terminal")
 
 local editor = {}
 
-local function history_file(name)
-  local home = os.getenv("HOME")
-  local root = os.getenv("XDG_STATE_HOME") or home and files.join(home, ".local/state")
-  local folder = root and files.join(root, "lunatensor")
-  return folder and pcall(files.make_folder, folder) and files.join(folder, name .. "_history") or ""
+local KEPT_LINES = 1000
+
+--- The path of a history, which is first cut to its last lines.
+local function open_history(name)
+  local root = os.getenv("XDG_STATE_HOME") or files.join(assert(os.getenv("HOME")), ".local/state")
+  local path, lines = files.join(root, "lunatensor", name .. "_history"), {}
+  files.make_folder((files.split(path)))
+  files.append(path, "")
+  for line in io.lines(path, "L") do
+    lines[#lines + 1] = line
+  end
+  if #lines > KEPT_LINES then files.write(path, table.concat(lines, "", #lines - KEPT_LINES + 1)) end
+  return path
 end
 
 --- Readline's blocking call would swallow Ctrl-C, so it is given the keys one by one.
@@ -34,15 +42,19 @@ local function edit(readline, prompt)
   return line
 end
 
+--- Without a place to write, the history lasts only as long as the process.
 local function with_readline(readline, name, complete)
-  readline.set_options({ histfile = history_file(name), keeplines = 1000, completion = complete ~= nil })
-  readline.set_completion_append_character("")
-  if complete then readline.set_complete_function(complete) end
+  local is_kept, path = pcall(open_history, name)
+  readline.set_options({ histfile = is_kept and path or "", completion = complete ~= nil })
+  readline.set_complete_function(function(...)
+    readline.set_completion_append_character("")
+    return complete(...)
+  end)
   return function(prompt)
     local line = edit(readline, prompt)
     if line and line:find("%S") then
       readline.add_history(line)
-      readline.save_history()
+      if is_kept then pcall(files.append, path, line .. "\n") end
     end
     return line
   end
