@@ -8,9 +8,7 @@ enum {
   PANELS = LT_LANES == 16 ? 4 : 1,
   HEIGHT = PANELS * LT_PANEL_ROWS,
   VECTORS = PANELS * PANEL_VECTORS,
-  MAX_ROWS = LT_REGISTERS == 32 ? 4
-             : LT_LANES == 8    ? 3
-                                : 1
+  MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1
 };
 
 /* Encoding ---------------------------------------------------------------------------------------------- */
