@@ -5,31 +5,34 @@ local lt = require("lunatensor")
 local mpi = require("spec.support.mpi")
 local process = require("spec.support.process")
 local scratch = require("spec.support.scratch")
+local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 
 local PRELUDE = [[
-  local assert_close, assert_raises = require("spec.support.tensors").assert_close, require("spec.support.tensors").assert_raises
-  local state = lt.state.configure({ backend = "mpi", tensor_parallel = %d })
+  local tensors = require("spec.support.tensors")
+  local assert_close, assert_raises = tensors.assert_close, tensors.assert_raises
+  local state, given = lt.state.configure({ backend = "mpi", tensor_parallel = %d }), { %s }
 ]]
 
-local function run(processes, tensor_parallel, code, ...)
-  local output, succeeded = mpi.run(processes, PRELUDE:format(tensor_parallel) .. code:format(...))
-  assert(succeeded, output)
-  return output
+--- A function that runs a script on that grid, and gives its output. The script has the further values as `given`.
+local function on(processes, tensor_parallel, ...)
+  local given = table.concat(tables.map({ ... }, function(value) return ("%q"):format(value) end), ", ")
+  return function(code)
+    local output, succeeded = mpi.run(processes, PRELUDE:format(tensor_parallel, given) .. code)
+    assert(succeeded, output)
+    return output
+  end
 end
 
 describe("a state under MPI", function()
   it("lays the processes out as a grid, and shares Lua values among them", function()
-    local output = run(
-      4,
-      2,
-      [[
+    local output = on(4, 2)([[
       local groups = require("lunatensor.tensor.groups")
       local rank = state.rank
       assert_close({ state.world_size, state.replicas, state.replica }, { 4, 2, math.floor(rank / 2) }, 0)
       assert(state.is_main == (rank == 0) and lt.state.new({ backend = "mpi" }).replicas == 4)
       assert_close(groups.exchange("model", state._model_group, rank), { 2 * state.replica, 2 * state.replica + 1 }, 0)
-      assert_close(groups.sum(lt.tensor({ rank }), state._data_group), lt.tensor({ 2 + 2 * (rank %% 2) }), 0)
+      assert_close(groups.sum(lt.tensor({ rank }), state._data_group), lt.tensor({ 2 + 2 * (rank % 2) }), 0)
 
       assert(#state:split({ "a", "b", "c" }) == (rank < 3 and 1 or 0))
       assert(table.concat(state:gather(state:split({ "a", "b", "c" }))) == "abc")
@@ -43,31 +46,25 @@ describe("a state under MPI", function()
       assert_raises(function() state:gather({ rank == 2 and print }) end, "rank 2 failed: a function cannot be sent")
       state:barrier()
       state:print("once")
-    ]]
-    )
+    ]])
     assert.equal("once\n", output)
   end)
 
   it(
     "runs a function on the main process first, and passes its error to all",
     function()
-      run(
-        3,
-        1,
-        [[
-      local files, path = require("lunatensor.util.files"), %q
-      local found, given = state:main_first(function(text)
+      on(3, 1, scratch.path())([[
+      local files, path = require("lunatensor.util.files"), given[1]
+      local found, passed = state:main_first(function(text)
         local found = files.exists(path)
         if not found then files.wait(0.05) files.write(path, "") end
         return found, text
       end, "text")
-      assert(found == not state.is_main and given == "text")
+      assert(found == not state.is_main and passed == "text")
       assert_raises(function() state:main_first(error, "no data") end, "no data")
       assert_raises(function() state:main_first(state.barrier, state) end, "from inside main_first")
       state:barrier()
-    ]],
-        scratch.path()
-      )
+    ]])
     end
   )
 
@@ -99,10 +96,7 @@ describe("collectives under MPI", function()
   it(
     "refuse operands that would reach outside a tensor or the job",
     function()
-      run(
-        2,
-        2,
-        [[
+      on(2, 2)([[
       local core, x = require("lunatensor.util.core"), lt.zeros({ 2, 3 })._native
       local function refuses(name, shape, integers)
         assert_raises(function() core.start_op(name, { x }, { lt.zeros(shape)._native }, integers, {}) end, "fail the check")
@@ -116,18 +110,14 @@ describe("collectives under MPI", function()
       for _, ranges in ipairs({ { 2, 0, 2, 1, 2 }, { 0, 0, 2, 2, 2 }, { 0, 0, 3, 1, 1 }, { 0, 0, -1, 1, 5 } }) do
         refuses("all_gather", { 4, 3 }, { 0, 1, 2, table.unpack(ranges) })
       end
-    ]]
-      )
+    ]])
     end
   )
 
   it(
     "give the bytes that threads do, for any shape, ranges and dtype",
     function()
-      run(
-        3,
-        3,
-        [[
+      on(3, 3)([[
       local placement, sharding = require("lunatensor.tensor.placement"), require("lunatensor.tensor.sharding")
       local function both(x, axis, unit, groups, use)
         local bytes = {}
@@ -146,24 +136,20 @@ describe("collectives under MPI", function()
         both(x:to(dtype), axis, math.random(2), math.random(2), function(y) return y end)
         both(x:to(dtype), axis, 1, 1, function(y) return y:sum(axis) end)
       end
-    ]]
-      )
+    ]])
     end
   )
 
   it(
     "let a job keep to its budget while it waits, also in the background",
     function()
-      run(
-        2,
-        2,
-        [[
+      on(2, 2, scratch.path())([[
       local core, files = require("lunatensor.util.core"), require("lunatensor.util.files")
       local net, x = lt.nn.Sequential(lt.nn.Linear(4, 8), lt.nn.Linear(8, 4)):shard(state), lt.randn({ 3, 4 })
       local fast = lt.compile(net)
       local expected = fast(x)
       for i, background in ipairs({ false, true }) do
-        local path = %q .. i
+        local path = given[1] .. i
         local job = lt.job(function() return fast(x) end, { background = background })
         if state.is_main then -- The other rank starts only after these steps have returned.
           for _ = 1, 20 do assert(not job:step(0.001)) end
@@ -173,21 +159,35 @@ describe("collectives under MPI", function()
         repeat until job:step(0.001)
         assert_close(job:result(), expected, 0)
       end
-    ]],
-        scratch.path()
-      )
+    ]])
     end
   )
 end)
 
 describe("a model under MPI", function()
   it(
+    "does every task, and samples alike on all ranks without being given a seed",
+    function()
+      on(2, 2)([[
+      local tables, tasks = require("lunatensor.util.tables"), require("spec.support.tasks")
+      for name, described in tables.sorted_pairs(tasks.TINY) do
+        local model, seen = tasks.load(name, { shard = state }), {}
+        for _, case in ipairs(described.cases) do
+          if not seen[case.task] then tasks.check(model, case, 1e-4) end
+          seen[case.task] = true
+        end
+      end
+      local chat = lt.load(require("spec.support.tiny").folder("chat"), { shard = state }):chat()
+      local replies = state:gather({ chat:say("Who goes there?", { max_new_tokens = 6, temperature = 2 }).ids })
+      assert_close(replies[1], replies[2], 0)
+    ]])
+    end
+  )
+
+  it(
     "gives the bytes of thread ranks, in every family (BlackSamorez/tensor_parallel#69)",
     function()
-      run(
-        2,
-        2,
-        [[
+      on(2, 2)([[
       local checkpoints, seen = require("spec.support.checkpoints"), {}
       local differentiate = lt.value_and_grad(function(model, batch)
         local outputs = model(batch)
@@ -206,18 +206,14 @@ describe("a model under MPI", function()
           assert(bytes(state) == bytes(2), entry.variant)
         end
       end
-    ]]
-      )
+    ]])
     end
   )
 
   it(
     "generates, in any precision, with a rank that has no head",
     function()
-      run(
-        3,
-        3,
-        [[
+      on(3, 3)([[
       local config = { model_type = "llama", num_hidden_layers = 1, hidden_size = 64, num_attention_heads = 2 }
       config.intermediate_size, config.vocab_size, config.initializer_range = 96, 100, 0.3
       for _, precision in ipairs({ "float32", "int4" }) do
@@ -230,17 +226,13 @@ describe("a model under MPI", function()
         end
         assert_close(results(state), results(3), 0)
       end
-    ]]
-      )
+    ]])
     end
   )
 
   it("returns results that one rank may read alone", function()
-    local output = run(
-      2,
-      2,
-      [[
-      local model, ids = lt.load(%q, { shard = state }), lt.tensor({ { 3, 4, 5 } }, "int64")
+    local output = on(2, 2, checkpoints.folder("gpt2", "causal_lm"))([[
+      local model, ids = lt.load(given[1], { shard = state }), lt.tensor({ { 3, 4, 5 } }, "int64")
       local cache = model:new_cache(1, 8)
       local logits, entries = model({ input_ids = ids, cache = cache }).logits, cache.entries
       local net = lt.nn.Sequential(lt.nn.Linear(4, 8), lt.nn.Linear(8, 4)):shard(state)
@@ -252,29 +244,21 @@ describe("a model under MPI", function()
         print(gradients["0.weight"])
       end
       state:barrier()
-    ]],
-      checkpoints.folder("gpt2", "causal_lm")
-    )
+    ]])
     assert.matches("sharded over processes", output)
   end)
 
   it("is saved by all and written by the main process, which the others wait for", function()
     local case, folder = checkpoints.case("gpt2", "causal_lm"), scratch.folder({ file = "" })
-    run(
-      4,
-      2,
-      [[
-      local files, folder = require("lunatensor.util.files"), %q
-      local model = lt.load(%q, { shard = state })
+    on(4, 2, folder, checkpoints.write(case))([[
+      local files, folder = require("lunatensor.util.files"), given[1]
+      local model = lt.load(given[2], { shard = state })
       assert_raises(function() model:save(folder .. "/file/model") end, "file")
       model:save(folder .. (state.is_main and "/model" or "/unused"))
       assert(files.exists(folder .. "/model/model.safetensors"))
       lt.trace(model, { "input_ids", "attention_mask" }):save(folder .. "/graph")
       model:unshard():save(folder .. "/whole")
-    ]],
-      folder,
-      checkpoints.write(case)
-    )
+    ]])
     assert.same({ "file", "graph", "model", "whole" }, files.list(folder))
     for _, name in ipairs({ "model", "whole" }) do
       tensors.assert_close(lt.safetensors.load(files.join(folder, name .. "/model.safetensors")), case.weights, 0)
@@ -292,16 +276,10 @@ describe("a model under MPI", function()
     local folder = scratch.path()
     lt.new({ model_type = "gpt2", n_layer = 6, n_embd = 128, n_head = 2, vocab_size = 1024, n_positions = 8 })
       :save(folder)
-    run(
-      2,
-      2,
-      [[
-      local plan = lt.load(%q, { shard = state }):shard_plan()
+    on(2, 2, folder, files.size(folder .. "/model.safetensors"))([[
+      local plan = lt.load(given[1], { shard = state }):shard_plan()
       assert(lt.memory().peak < 1.1 * plan.bytes[state.rank + 1], lt.memory().peak / plan.bytes[state.rank + 1])
-      assert(plan.bytes[1] < 0.51 * %d)
-    ]],
-      folder,
-      files.size(folder .. "/model.safetensors")
-    )
+      assert(plan.bytes[1] < 0.51 * given[2])
+    ]])
   end)
 end)

@@ -30,7 +30,7 @@ function mpi.run(ranks, code, environment)
       words[#words + 1] = process.quote(name .. "=" .. value)
     end
   end
-  local launch = ("timeout --verbose 120 %s -n %d"):format(os.getenv("MPIEXEC") or "mpiexec", ranks)
+  local launch = ("timeout --verbose 120 mpiexec -n %d"):format(ranks)
   local command = ("%s %s %s </dev/null"):format(table.concat(words, " "), launch, process.command(PRELUDE .. code))
   local output, succeeded = process.start(command)()
   assert(not output:find("timeout: sending signal"), "the job hung:\n" .. output)

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <time.h>
 
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it doesn't know that MPI_Test completes a request
+
 /* A wait spins for this long, and then sleeps between looks: for a fraction of the time so far, at most. */
 #define SPIN_SECONDS 0.02
 #define NAP_FRACTION 0.01
@@ -51,7 +53,7 @@ static lt_status fail(lt_channel *self, const lt_error *error) {
     MPI_Request request;
     if (MPI_Isend(&notice, sizeof notice, MPI_BYTE, rank, 0, self->communicator, &request) == MPI_SUCCESS)
       MPI_Request_free(&request);
-  } // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait
+  }
   return LT_IO;
 }
 
@@ -204,3 +206,5 @@ lt_status lt_channel_take_leave(lt_channel *channel, lt_error *error) {
   LT_TRY(send_round(channel, &round, ENDED, error));
   return await_round(&channel->transport, INFINITY, &over, error);
 }
+
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

@@ -75,7 +75,7 @@ function plan.resolve(module, rules, group, placements)
       if matched and open[x] then
         placements[x], open[x] = plan.place(name, x._shape, rule, group), false
       end
-      used = used or matched
+      used = used or matched ~= nil
     end
     if not used then errors.raise("shard: the rule %s matches no parameter", errors.describe(rule.pattern)) end
   end

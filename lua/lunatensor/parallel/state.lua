@@ -58,6 +58,7 @@ local function fields(self)
   return fields_of[self] or errors.raise("this state was forgotten by lt.state.reset(): configure another")
 end
 
+---@class lt.State
 local methods = {}
 
 function State:__index(key) return methods[key] or fields(self)[key] end
@@ -80,6 +81,7 @@ function methods:barrier() groups.exchange("barrier", expect("barrier", self)._w
 
 ---@class lt.ShareOptions
 ---@field by? "process"|"replica" the processes of a replica must give their model the same inputs
+
 local SHARE_OPTIONS = { by = check.default(check.one_of({ "process", "replica" }), "process") }
 
 local function sharers(caller, self, list, options)

@@ -30,7 +30,7 @@ local function gather_bytes(group, own, lengths)
     where.ranges[i], total = { { offset = total, count = length } }, total + length
   end
   local piece = memory.from_string(own, 0, { #own }, "uint8")
-  local all = ops.all_gather(piece, { placement = where, size = total })._native
+  local all = ops.all_gather(piece, { placement = where, size = total })._native --[[@as lt.Native]]
   return tables.map(where.ranges, function(ranges) return all:read_bytes(ranges[1].offset, ranges[1].count) end)
 end
 
