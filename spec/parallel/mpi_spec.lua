@@ -7,6 +7,7 @@ local process = require("spec.support.process")
 local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
+local tiny = require("spec.support.tiny")
 
 local PRELUDE = [[
   local tensors = require("spec.support.tensors")
@@ -168,7 +169,7 @@ describe("a model under MPI", function()
   it(
     "does every task, and samples alike on all ranks without being given a seed",
     function()
-      on(2, 2)([[
+      on(2, 2, tiny.folder("chat"))([[
       local tables, tasks = require("lunatensor.util.tables"), require("spec.support.tasks")
       for name, described in tables.sorted_pairs(tasks.TINY) do
         local model, seen = tasks.load(name, { shard = state }), {}
@@ -177,7 +178,7 @@ describe("a model under MPI", function()
           seen[case.task] = true
         end
       end
-      local chat = lt.load(require("spec.support.tiny").folder("chat"), { shard = state }):chat()
+      local chat = lt.load(given[1], { shard = state }):chat()
       local replies = state:gather({ chat:say("Who goes there?", { max_new_tokens = 6, temperature = 2 }).ids })
       assert_close(replies[1], replies[2], 0)
     ]])
