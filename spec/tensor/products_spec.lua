@@ -2,6 +2,7 @@ local gradients = require("spec.support.gradients")
 local lt = require("lunatensor")
 local matrices = require("spec.support.matrices")
 local ops = require("lunatensor.tensor.ops")
+local packing = require("lunatensor.tensor.packing")
 local process = require("spec.support.process")
 
 local assert_near, sharded = matrices.assert_near, matrices.sharded
@@ -131,6 +132,18 @@ describe("linear", function()
       assert_near(expected, x:linear(weight, bias))
       assert_near(expected, ops.linear(x, weight:transpose(1, 2):clone(), bias, { transposed = true }))
     end
+  end)
+
+  it("gives a sum that is long enough to be done in parts the bits that one row gets", function()
+    local x, weight, bias = lt.randn({ 49, 8300 }), lt.randn({ 70, 8300 }), lt.randn({ 70 })
+    local packed, turned = weight:clone(), weight:transpose(1, 2):clone()
+    packing.pack(packed, "float32")
+    packing.pack(turned, "float32")
+    local y = x:linear(weight, bias)
+    assert_near(x:matmul(weight:transpose(1, 2)) + bias, y)
+    assert_near(x:select(1, 49):linear(packed, bias), y:select(1, 49), 0)
+    assert_near(x:linear(packed, bias), y, 0)
+    assert_near(ops.linear(x, turned, bias, { transposed = true }), y, 0)
   end)
 
   it("takes one vector, and no rows at all", function()

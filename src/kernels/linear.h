@@ -29,6 +29,9 @@ typedef struct {
   float *sums;          /* [rows][sums_stride], with room for `count` rounded up to strips */
   int64_t sums_stride;
   float *scratch; /* LT_PRODUCT_SCRATCH floats */
+  /* The columns to add now. `floats` can take them in parts that start on blocks, and goes on from `sums`;
+     the other ways take them all. */
+  int64_t start, stop;
 } lt_product;
 
 /* One way to multiply. */

@@ -12,13 +12,17 @@
 #include <string.h>
 
 enum { MAX_WEIGHTS = 3, MAX_TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 14 };
-enum { ENCODE, MULTIPLY }; /* the phases */
+enum { LONG_SUM = 8192 };
 
 typedef struct {
   lt_weight weights[MAX_WEIGHTS];
   const lt_multiplier *multiplier; /* one serves all the weights */
   int64_t rows, x_stride, residual_stride, y_strides[MAX_WEIGHTS];
   int64_t tile_rows, tile_columns, column_tiles;
+  /* A phase encodes x, if the multiplier needs that, and the next multiplies. But a long sum of floats, such
+     as one over a vocabulary, goes on through all the phases, `tile_depth` columns in each, and waits in the
+     shared memory. */
+  int64_t tile_depth;
   bool gated, transposed;
 } linear_plan;
 _Static_assert(sizeof(linear_plan) <= LT_PLAN_BYTES, "the plan fits");
@@ -38,6 +42,10 @@ static int64_t rows_encoded_at_once(const linear_plan *plan) {
 /* The rows of a tile's sums are a line longer than need be, so that they don't compete for cache sets. */
 static int64_t sums_stride(const linear_plan *plan) {
   return plan->tile_columns + 16;
+}
+
+static bool sums_in_parts(const linear_plan *plan) {
+  return plan->tile_depth < plan->weights[0].columns;
 }
 
 static lt_status read_weight(lt_call *call, int index, int64_t depth, lt_error *error) {
@@ -77,7 +85,10 @@ static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
 /* Tall tiles use each weight many times for one fetch. Narrow ones leave enough tiles to share. A tile of few
    rows takes as long as its weights take to fetch. */
 static void divide(linear_plan *plan, int outputs) {
-  int64_t depth = lt_max(1, plan->weights[0].columns) * (plan->gated ? 2 : 1), width = 0;
+  plan->tile_depth = plan->weights[0].columns;
+  if (plan->tile_depth > LONG_SUM && plan->rows > 4 && !plan->gated && !plan->multiplier->encode)
+    plan->tile_depth = lt_round_up(lt_divide_up(plan->tile_depth, LT_MAX_PHASES), LT_BLOCK_COLUMNS);
+  int64_t depth = lt_max(1, plan->tile_depth) * (plan->gated ? 2 : 1), width = 0;
   for (int i = 0; i < outputs; i++) width += plan->weights[i].rows;
   /* A weight that must be copied into panels repays that over more rows. */
   int64_t enough = plan->weights[0].layout == LT_PACKED ? MAX_TILE_ROWS : 2 * MAX_TILE_ROWS;
@@ -95,11 +106,17 @@ static lt_status prepare(lt_call *call, int weights, lt_error *error) {
   LT_TRY(read_operands(call, weights, error));
   divide(plan, call->output_count);
   if (plan->column_tiles == 0) return LT_OK;
+  int64_t tiles = lt_divide_up(plan->rows, plan->tile_rows) * plan->column_tiles;
   if (plan->multiplier->encode) {
-    call->tiles[ENCODE] = lt_divide_up(plan->rows, rows_encoded_at_once(plan));
+    call->tiles[0] = lt_divide_up(plan->rows, rows_encoded_at_once(plan));
+    call->tiles[1] = tiles;
     call->shared_bytes = plan->rows * encoded_stride(plan);
+  } else if (sums_in_parts(plan)) {
+    for (int phase = 0; phase < LT_MAX_PHASES; phase++) call->tiles[phase] = tiles;
+    call->shared_bytes = tiles * plan->tile_rows * sums_stride(plan) * sizeof(float);
+  } else {
+    call->tiles[0] = tiles;
   }
-  call->tiles[MULTIPLY] = lt_divide_up(plan->rows, plan->tile_rows) * plan->column_tiles;
   call->scratch_bytes =
       (LT_PRODUCT_SCRATCH + (plan->gated ? 2 : 1) * plan->tile_rows * sums_stride(plan)) * sizeof(float);
   for (int i = 0; i < weights; i++)
@@ -134,15 +151,18 @@ static void encode_rows(const lt_call *call, int64_t tile) {
 typedef struct {
   int output;
   int64_t row, rows, column, columns;
+  int64_t start, stop; /* along the sum */
 } linear_tile;
 
-static linear_tile locate(const linear_plan *plan, int64_t index) {
+static linear_tile locate(const linear_plan *plan, int phase, int64_t index) {
   linear_tile tile = {.row = index / plan->column_tiles * plan->tile_rows,
                       .column = index % plan->column_tiles * plan->tile_columns};
   while (tile.column >= plan->weights[tile.output].rows)
     tile.column -= lt_round_up(plan->weights[tile.output++].rows, plan->tile_columns);
   tile.rows = lt_min(plan->tile_rows, plan->rows - tile.row);
   tile.columns = lt_min(plan->tile_columns, plan->weights[tile.output].rows - tile.column);
+  tile.start = sums_in_parts(plan) ? phase * plan->tile_depth : 0;
+  tile.stop = lt_min(tile.start + plan->tile_depth, plan->weights[0].columns);
   return tile;
 }
 
@@ -162,7 +182,9 @@ static void multiply(const lt_call *call, linear_tile tile, int weight, float *s
                                            .count = tile.columns,
                                            .sums = sums,
                                            .sums_stride = sums_stride(plan),
-                                           .scratch = scratch});
+                                           .scratch = scratch,
+                                           .start = tile.start,
+                                           .stop = tile.stop});
 }
 
 static float *floats_at(const lt_tensor *optional, int64_t offset) {
@@ -196,19 +218,21 @@ static void finish(const lt_call *call, linear_tile tile, const float *sums, con
   }
 }
 
-static void compute(const lt_call *call, linear_tile tile, float *scratch) {
+static void compute(const lt_call *call, int phase, int64_t index, float *scratch) {
   const linear_plan *plan = (const linear_plan *)call->plan;
-  float *sums = scratch + LT_PRODUCT_SCRATCH, *factors = sums + plan->tile_rows * sums_stride(plan);
+  linear_tile tile = locate(plan, phase, index);
+  int64_t size = plan->tile_rows * sums_stride(plan);
+  float *sums = sums_in_parts(plan) ? (float *)call->shared + index * size : scratch + LT_PRODUCT_SCRATCH;
   multiply(call, tile, tile.output, sums, scratch);
-  if (plan->gated) multiply(call, tile, 1, factors, scratch);
-  finish(call, tile, sums, factors);
+  if (plan->gated) multiply(call, tile, 1, sums + size, scratch);
+  if (tile.stop == plan->weights[0].columns) finish(call, tile, sums, sums + size);
 }
 
 static void run_tile(const lt_call *call, int phase, int64_t tile, void *scratch) {
-  if (phase == ENCODE)
+  if (phase == 0 && ((const linear_plan *)call->plan)->multiplier->encode)
     encode_rows(call, tile);
   else
-    compute(call, locate((const linear_plan *)call->plan, tile), scratch);
+    compute(call, phase, tile, scratch);
 }
 
 const lt_op lt_linear_op = {"linear", prepare_linear, run_tile};

@@ -168,11 +168,11 @@ static int64_t look_ahead(const lt_product *product, lt_region piece, pass *p) {
 LT_INLINE void multiply_in_pieces(lt_format format, const lt_product *product) {
   const lt_weight *weight = product->weight;
   const int64_t per_word = format == LT_FORMAT_BFLOAT16_DOT ? 2 : 1, height = (int64_t)PANELS * LT_PANEL_ROWS;
-  int64_t pieces = lt_divide_up(weight->columns, DEPTH * per_word);
-  int64_t step = lt_round_up(lt_divide_up(weight->columns, pieces), LT_BLOCK_COLUMNS);
-  for (int64_t k = 0; k < weight->columns; k += step)
+  int64_t pieces = lt_divide_up(product->stop - product->start, DEPTH * per_word);
+  int64_t step = lt_round_up(lt_divide_up(product->stop - product->start, pieces), LT_BLOCK_COLUMNS);
+  for (int64_t k = product->start; k < product->stop; k += step)
     for (int64_t j = 0; j < product->count; j += height) {
-      lt_region piece = {product->first + j, height, k, lt_min(step, weight->columns - k)};
+      lt_region piece = {product->first + j, height, k, lt_min(step, product->stop - k)};
       pass p = {.x = (const uint8_t *)product->x + k / per_word * 4,
                 .x_stride = product->x_stride,
                 .depth = lt_divide_up(piece.columns, per_word),
@@ -188,7 +188,8 @@ LT_INLINE void multiply_in_pieces(lt_format format, const lt_product *product) {
 }
 
 static bool streams(const lt_product *product) {
-  return product->weight->layout == LT_PACKED && product->rows <= lt_min(4, MAX_ROWS);
+  bool whole = product->stop - product->start == product->weight->columns;
+  return whole && product->weight->layout == LT_PACKED && product->rows <= lt_min(4, MAX_ROWS);
 }
 
 static void multiply_floats(const lt_product *product) {

@@ -8,6 +8,7 @@ local ops = require("lunatensor.tensor.ops")
 local rules = require("lunatensor.tensor.rules")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
+local views = require("lunatensor.tensor.views")
 
 local function batch_of(x) return tables.slice(x._shape, 1, #x._shape - 2) end
 
@@ -92,6 +93,7 @@ function Tensor:matmul(other)
   check_factors(class.expect("matmul", self), class.expect("matmul", other))
   local row, column = #self._shape == 1, #other._shape == 1
   local product = ops.matmul(row and self:unsqueeze(1) or self, column and other:unsqueeze(2) or other)
+  if not (row or column) then return product end
   if row then product = product:squeeze(-2) end
-  return column and product:squeeze(-1) or product
+  return views.take_over(column and product:squeeze(-1) or product)
 end
