@@ -117,9 +117,8 @@ end
 ---@param file string
 ---@return string?
 function Source:read(file)
-  local path, contents = self.store:fetch(checked(self, file))
-  if type(contents) == "table" then contents = contents:to_bytes() end
-  contents = path and files.read(path) or contents
+  local path, held = self.store:fetch(checked(self, file))
+  local contents = path and files.read(path) or type(held) == "table" and held:to_bytes() or held --[[@as string?]]
   if contents then impostors.refuse(self:label(file), contents) end
   return contents
 end

@@ -30,7 +30,7 @@ local Estimate = { __name = "estimate" }
 function Estimate:__tostring()
   local lines = tables.map(
     { "weights", "cache", "working", "total", "mapped" },
-    function(name) return name .. ": " .. progress.bytes(self[name]) end
+    function(name) return name .. ": " .. progress.bytes(rawget(self, name)) end
   )
   return ("%d parameters, %d tokens\n%s"):format(self.parameters, self.max_length, table.concat(lines, "\n"))
 end
@@ -43,12 +43,14 @@ local OPTIONS = tables.merge(load.OPTIONS, { max_length = check.positive_integer
 local function count_weights(estimate, model, dtype, precision)
   local largest, widest = 0, 0
   for _, entry in ipairs(parameters.list(model)) do
-    local shape = entry.tensor._shape
-    local count, packed, options = shapes.count(shape), weights.packing(model, entry, precision)
+    local shape = entry.tensor:shape()
+    local count, packed, options =
+      shapes.count(shape), --[[@as integer]]
+      weights.packing(model, entry, precision)
     local native = #shape == 1 and count * FLOAT
     if packed and options then
       native = packing.bytes({ _shape = shape, _dtype = dtype }, packed, options)
-      widest = options.embedding and widest or math.max(widest, shape[1], shape[2])
+      widest = tables.find(shape, model.config.vocab_size) and widest or math.max(widest, shape[1], shape[2])
     end
     estimate.parameters = estimate.parameters + (entry.is_parameter and count or 0)
     estimate.weights = estimate.weights + (native or 0)
@@ -97,7 +99,8 @@ return function(name, options)
   local largest, widest = count_weights(estimate, model, dtype, options.precision)
 
   -- A cache that grows is there twice for a moment, and may grow half as much again as it had to.
-  local transient = activation_bytes(model, length, widest) + 1.5 * estimate.cache + BYTES_A_THREAD * core.threads()
+  local growing = config.is_encoder_decoder and estimate.cache / 2 or estimate.cache
+  local transient = activation_bytes(model, length, widest) + 1.5 * growing + BYTES_A_THREAD * core.threads()
   if is_copied(name) then
     estimate.weights, estimate.mapped = estimate.weights + estimate.mapped, 0
     transient = math.max(transient, largest * dtypes.bytes[dtype])

@@ -13,6 +13,8 @@ local LONGEST_SLICE = 0.05
 -- have run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
 local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.15, 0.75, 0.9
 
+local SECONDS = check.kind("a number, 0 or more", function(value) return type(value) == "number" and value >= 0 end)
+
 ---@class lt.Job
 ---@field package thread thread
 ---@field package status "unfinished"|"finished"|"failed"|"cancelled"
@@ -106,7 +108,7 @@ end
 ---@return boolean
 function Job:step(seconds)
   check.self("step", self, Job)
-  check.argument("step", "the time in seconds", seconds, check.either(check.non_negative, check.one_of({ math.huge })))
+  check.argument("step", "the time in seconds", seconds, SECONDS)
   if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status ~= "unfinished" then return true end
   if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
