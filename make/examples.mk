@@ -26,6 +26,11 @@ edge: build-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) all
 	PATH=$(abspath $(BUILD))/bin:$$PATH $(IN_TREE) examples/edge/serve $(PORT)
 
+# It shows the frames' times, so take it on a quiet machine. It needs ImageMagick.
+docs/images/game.png:
+	@$(MAKE) $(SUBMAKE_FLAGS) game GAME_FLAGS='--headless --screenshot $(BUILD)/game.bmp'
+	convert $(BUILD)/game.bmp +dither -colors 128 -strip PNG8:$@
+
 test-examples: test-packages
 	@make/install-packages $(GAME_PACKAGES) $(EDGE_PACKAGES)
 	@$(MAKE) $(SUBMAKE_FLAGS) all $(GAME)

@@ -5,7 +5,7 @@ local lt = require("lunatensor")
 local engine, model_name, is_demo = ...
 
 local BUDGET = 0.004
-local REPLY = { max_new_tokens = 64, temperature = 0.3, stop_strings = "\n" }
+local REPLY = { max_new_tokens = 64, temperature = 0.2, stop_strings = "\n" }
 local INK, FAINT, PANEL, NIGHT, ALARM = 0xe8e4d8, 0x8a8f9c, 0x222735, 0x14171f, 0xe06050
 
 -- A small model keeps to a role better once it has seen itself play it.
@@ -39,7 +39,7 @@ local characters = {
 }
 local demo_lines = {
   { 1, "Who are you?" },
-  { 1, "Why is the gate shut?" },
+  { 1, "What do you guard against?" },
   { 2, "What do you sell?" },
   { 2, "Name a good herb for sleep." },
 }

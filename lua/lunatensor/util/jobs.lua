@@ -103,6 +103,12 @@ local function run_slice(job, finish)
   job.status = job.outcome[1] and "finished" or "failed"
 end
 
+--- No margin would make up for more than a whole step, as when the system has run something else.
+local function adjust_margin(job, seconds, overrun)
+  local needed = overrun < (1 + TOLERATED) * seconds and overrun - TOLERATED * seconds or 0
+  job.margin = math.min(math.max(MARGIN_KEPT * job.margin, needed), MOST_MARGIN * seconds, LONGEST_SLICE)
+end
+
 --- Works for about that many seconds, and tells whether the job is over. Raises the job's error.
 ---@param seconds number
 ---@return boolean
@@ -117,8 +123,7 @@ function Job:step(seconds)
     run_slice(self, finish)
   -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
   until self.status ~= "unfinished" or self.last_slice or core.clock() < self.deadline
-  local excess = core.clock() - finish - TOLERATED * seconds
-  self.margin = math.min(math.max(MARGIN_KEPT * self.margin, excess), MOST_MARGIN * seconds)
+  adjust_margin(self, seconds, core.clock() - finish)
   if self.status == "failed" then error(self.outcome[2], 0) end
   return self.status ~= "unfinished"
 end
