@@ -70,7 +70,7 @@ function adapters.expect(caller, model, name)
   local known = registry and registry.adapters or {}
   if known[name or false] then return known[name] end
   local names = next(known) and table.concat(tables.sorted_keys(known), ", ") or "none"
-  errors.raise("%s: the model has no adapter %s; it has %s", caller, errors.describe(name), names)
+  return errors.raise("%s: the model has no adapter %s; it has %s", caller, errors.describe(name), names)
 end
 
 --- The linear layers that can be adapted, by path.

@@ -55,7 +55,7 @@ local function count_weights(estimate, model, dtype, precision)
     estimate.parameters = estimate.parameters + (entry.is_parameter and count or 0)
     estimate.weights = estimate.weights + (native or 0)
     estimate.mapped = estimate.mapped + (native and 0 or count * dtypes.bytes[dtype])
-    largest = math.max(largest, count)
+    largest = math.max(largest, count --[[@as integer]])
   end
   return largest, widest
 end

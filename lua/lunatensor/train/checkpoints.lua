@@ -163,7 +163,8 @@ end
 --- The file that has the tensors to restore, and their names there. A user's module may write to buffers too.
 local function stored_weights(model, trainable)
   if not models.is(model) then return WEIGHTS, own_tensors(model) end
-  if adapters.active(model) then return peft.WEIGHTS, peft.tensors(model, adapters.active(model)) end
+  local adapter = adapters.active(model)
+  if adapter then return peft.WEIGHTS, peft.tensors(model, adapter) end
   local tensors = {}
   for _, parameter in ipairs(trainable) do
     tensors[parameter.name] = parameter.tensor

@@ -19,7 +19,7 @@ local LOG, CURVES = "log.jsonl", "loss.svg"
 ---@param run lt.TrainingRun
 local function settings_of(run)
   if not run.settings then
-    local values = 0
+    local values = 0 ---@type lt.Dim
     for _, parameter in ipairs(run.parameters) do
       values = values + shapes.count(parameter.tensor._shape)
     end

@@ -98,7 +98,7 @@ end
 function progress.metric(caller, metrics, name)
   if type(metrics[name]) == "number" then return metrics[name] end
   local names = table.concat(tables.sorted_keys(metrics), ", ")
-  errors.raise("%s: there is no number '%s' among the metrics, which are %s", caller, name, names)
+  return errors.raise("%s: there is no number '%s' among the metrics, which are %s", caller, name, names)
 end
 
 --- Takes in an evaluation: for the best model, early stopping and plateaus.

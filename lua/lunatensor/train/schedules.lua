@@ -95,7 +95,7 @@ function schedules.rate(options, step, total, plateaus)
   end
   local factor = schedule(step, total)
   if check.non_negative.accept(factor) then return rate * factor end
-  errors.raise("trainer: the schedule must return a number, 0 or more, not %s", errors.describe(factor))
+  return errors.raise("trainer: the schedule must return a number, 0 or more, not %s", errors.describe(factor))
 end
 
 return schedules

@@ -108,7 +108,7 @@ function Trainer:evaluate(rows)
       self.data
     )
   end
-  if not data then errors.raise("evaluate: give it rows, or give the trainer the option 'eval'") end
+  if not data then return errors.raise("evaluate: give it rows, or give the trainer the option 'eval'") end
   local metrics = evaluation.new(options, self.state)(data)
   self.notify("on_evaluate", metrics)
   return metrics

@@ -11,7 +11,7 @@ local fused = {}
 fused.ACTIVATIONS = { relu = 1, gelu = 2, gelu_tanh = 3, silu = 4, tanh = 5 }
 
 local function flops(x, weights)
-  local values = 0
+  local values = 0 ---@type lt.Dim
   for _, weight in pairs(weights) do
     values = values + (weight and shapes.count(weight._shape) or 0)
   end
