@@ -48,6 +48,14 @@ function arguments.add_model(parser)
   parser:option("--adapter", "A LoRA adapter to use: a Hub name or a folder."):argname("NAME")
 end
 
+---@param parser table
+function arguments.add_model_and_texts(parser)
+  arguments.add_model(parser)
+  parser:argument("text", "By default, each line of standard input."):args("*")
+  arguments.add_number(parser, "--max-length", check.positive_integer, "Cut texts at that many tokens.")
+  arguments.add_json(parser)
+end
+
 --- Those of the parsed arguments that have these names, as options for the library.
 ---@param given table
 ---@param names string[]

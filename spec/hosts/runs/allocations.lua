@@ -26,8 +26,9 @@ end
 local ACTIVITIES = {
   load = { prepare = function() return tiny.folder("chat") end, act = lt.load, judge = generate },
   generate = { prepare = loader("chat"), act = generate },
-  train = { prepare = loader("classifier"), act = function(model) return train(model, ROWS) end },
+  train = { trains = true, prepare = loader("classifier"), act = function(model) return train(model, ROWS) end },
   adapter = {
+    trains = true,
     prepare = function() return lt.load(tiny.folder("chat"), { precision = "int8" }):add_adapter("a", { rank = 2 }) end,
     act = function(model) return train(model, { { text = "Hello there" } }) end,
   },
@@ -53,14 +54,26 @@ local function attempt(activity, position)
   return activity.judge and activity.judge(result) or result, reached, not ok
 end
 
+-- A failure that comes after a training step's update leaves all of that update, and one before it none.
+local function outcome_of_second(activity)
+  lt.seed(1)
+  local subject = activity.prepare()
+  activity.act(subject)
+  return activity.trains and activity.act(subject)
+end
+
 for name, activity in tables.sorted_pairs(only and { [only] = ACTIVITIES[only] } or ACTIVITIES) do
   local expected, tried, raised = attempt(activity, 0), 0, 0
+  local after_update = outcome_of_second(activity)
   local before = in_use()
   for position = 1, math.huge, stride do
     local outcome, reached, failed = attempt(activity, position)
     if not reached then break end
     local where = ("%s, allocation %d: "):format(name, position)
-    assert(outcome == expected, where .. tostring(outcome) .. " in place of " .. expected)
+    assert(
+      outcome == expected or failed and outcome == after_update,
+      where .. tostring(outcome) .. " in place of " .. expected
+    )
     assert(in_use() <= before, where .. in_use() - before .. " bytes leaked")
     tried, raised = tried + 1, raised + (failed and 1 or 0)
   end

@@ -1,18 +1,10 @@
 --- `lunatensor embed`.
 
 local arguments = require("lunatensor.cli.arguments")
-local check = require("lunatensor.util.check")
 local streams = require("lunatensor.cli.streams")
 local tables = require("lunatensor.util.tables")
 
-local embed = { summary = "Print a vector for each text." }
-
-function embed.configure(parser)
-  arguments.add_model(parser)
-  parser:argument("text", "By default, each line of standard input."):args("*")
-  arguments.add_number(parser, "--max-length", check.positive_integer, "Cut texts at that many tokens.")
-  arguments.add_json(parser)
-end
+local embed = { summary = "Print a vector for each text.", configure = arguments.add_model_and_texts }
 
 --- Nine digits give any float32 back.
 local function digits(number) return ("%.9g"):format(number) end
