@@ -3,7 +3,9 @@
 local lt = require("lunatensor")
 
 local model = lt.load("openai-community/gpt2")
-local function reply() return model:generate("The old wizard", { max_new_tokens = 16, temperature = 0 }).text end
+local function reply()
+  return model:generate("The old wizard", { max_new_tokens = 16, temperature = 0 }).text
+end
 
 print("whole:  " .. reply())
 model:shard(3)

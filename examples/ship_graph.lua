@@ -11,7 +11,9 @@ function Steering:init()
   self.hidden, self.turn = lt.nn.Linear(8, 32), lt.nn.Linear(32, 1)
 end
 
-function Steering:forward(sensors) return self.turn(self.hidden(sensors):gelu()):tanh() end
+function Steering:forward(sensors)
+  return self.turn(self.hidden(sensors):gelu()):tanh()
+end
 
 local steering = Steering()
 lt.trace(steering, lt.input({ "cars", 8 })):save(folder)

@@ -9,12 +9,17 @@ local train, eval = rows:split(0.8, { seed = 0 })
 
 local best = lt.sweep({
   model = function()
-    return lt.load("sentence-transformers/all-MiniLM-L6-v2", { head = "sequence_classification", labels = rows:labels() })
+    return lt.load(
+      "sentence-transformers/all-MiniLM-L6-v2",
+      { head = "sequence_classification", labels = rows:labels() }
+    )
   end,
   trainer = { train = train, eval = eval, epochs = 1, batch_size = 16, use_configured_state = true },
   space = { learning_rate = { 1e-4, 4e-4 }, gradient_accumulation_steps = { 1, 2 } },
   metric = "accuracy",
-  on_trial = function(trial) state:print(trial) end,
+  on_trial = function(trial)
+    state:print(trial)
+  end,
 })
 state:print("best:", best)
 best.model:save("best-intent-model")

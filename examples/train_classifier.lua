@@ -5,7 +5,8 @@ local lt = require("lunatensor")
 local file, folder = arg[1] or "examples/intents.csv", arg[2] or "intent-model"
 local rows = lt.dataset(file, { columns = { text = "utterance", label = "intent" } })
 local train, eval = rows:split(0.8, { seed = 0 })
-local model = lt.load("sentence-transformers/all-MiniLM-L6-v2", { head = "sequence_classification", labels = rows:labels() })
+local model =
+  lt.load("sentence-transformers/all-MiniLM-L6-v2", { head = "sequence_classification", labels = rows:labels() })
 
 local trainer = lt.trainer({
   model = model,

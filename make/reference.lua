@@ -12,7 +12,9 @@ local INTRODUCTION = [[
 [REPL](command.md#the-repl). A name that ends in `?` may be left out.
 ]]
 
-local function cell(text) return (text:gsub("|", "\\|")) end
+local function cell(text)
+  return (text:gsub("|", "\\|"))
+end
 
 local function add_entry(lines, entry, is_class)
   if not is_class then tables.extend(lines, { "### `" .. entry.signature .. "`", "" }) end
@@ -29,10 +31,9 @@ end
 
 local function page()
   local sections = reference.sections()
-  local links = tables.map(
-    sections,
-    function(section) return ("[%s](#%s)"):format(section.title, section.title:lower():gsub("%.", "")) end
-  )
+  local links = tables.map(sections, function(section)
+    return ("[%s](#%s)"):format(section.title, section.title:lower():gsub("%.", ""))
+  end)
   local lines = { INTRODUCTION, table.concat(links, ", "), "" }
   for number, section in ipairs(sections) do
     tables.extend(lines, { "## " .. section.title, "" })

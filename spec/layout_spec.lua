@@ -26,7 +26,9 @@ local function offences(list, find)
   return found
 end
 
-local function forbid(list, find) assert.same({}, offences(list, find)) end
+local function forbid(list, find)
+  assert.same({}, offences(list, find))
+end
 
 local function first_match(text, patterns)
   for _, pattern in ipairs(patterns) do
@@ -88,18 +90,17 @@ describe("the C", function()
   end)
 
   it("sees BLIS in one file of the kernels", function()
-    local users = offences(C_FILES, function(file) return file.text:match("#include <[%w/]*blis%.h>") end)
+    local users = offences(C_FILES, function(file)
+      return file.text:match("#include <[%w/]*blis%.h>")
+    end)
     assert.is_true(#users <= 1, table.concat(users, ", "))
     assert.matches("^kernels/", users[1] or "kernels/")
   end)
 
   it("has intrinsics only in the kernels", function()
-    forbid(
-      C_FILES,
-      function(file)
-        return file.folder ~= "kernels" and first_match(file.text, { "intrin%.h", "arm_neon%.h", "%f[%w_]_mm%d*_%w+" })
-      end
-    )
+    forbid(C_FILES, function(file)
+      return file.folder ~= "kernels" and first_match(file.text, { "intrin%.h", "arm_neon%.h", "%f[%w_]_mm%d*_%w+" })
+    end)
   end)
 end)
 
@@ -116,6 +117,8 @@ describe("the library's Lua", function()
   it("keeps to the syntax of Lua 5.1", function()
     assert.same({ "//", "~ " }, { newer_syntax("x = '\\'' .. t[1] - 7 // 2"), newer_syntax("x = a ~ b") })
     assert.is_nil(newer_syntax('x = a ~= "//" .. [=[ | ]] & ]=] -- goto\n --[[ \n :: ]]'))
-    forbid(LUA_FILES, function(file) return newer_syntax(file.text) end)
+    forbid(LUA_FILES, function(file)
+      return newer_syntax(file.text)
+    end)
   end)
 end)

@@ -25,7 +25,9 @@ end
 
 local classifier, embedder = load("EDGE_CLASSIFIER"), load("EDGE_EMBEDDER")
 
-local function embed(texts) return embedder:embed(texts, { max_length = MAX_LENGTH, normalize = true }) end
+local function embed(texts)
+  return embedder:embed(texts, { max_length = MAX_LENGTH, normalize = true })
+end
 
 local index = embed(ARTICLES)
 

@@ -70,7 +70,9 @@ end
 
 local game = {}
 
-function game.type(text) typed = typed .. text end
+function game.type(text)
+  typed = typed .. text
+end
 
 function game.press(key)
   if key == "Tab" then
@@ -108,7 +110,9 @@ local function label(text, color, width)
   return table.unpack(labels[key])
 end
 
-local function write(text, color, x, y) engine.show(label(text, color), x, y) end
+local function write(text, color, x, y)
+  engine.show(label(text, color), x, y)
+end
 
 local function draw_character(character, x, is_listening)
   engine.fill(x, 16, 376, 56, is_listening and character.color or PANEL)
@@ -129,7 +133,9 @@ end
 
 -- The graph's full height is one frame.
 local function draw_frame_times(top, height)
-  local function pixels(seconds) return math.min(seconds * 60, 1) * height end
+  local function pixels(seconds)
+    return math.min(seconds * 60, 1) * height
+  end
   engine.fill(16, top, 768, height, PANEL)
   for i, seconds in ipairs(engine.work_times:totable()) do
     local bar = pixels(seconds)

@@ -16,11 +16,15 @@ local function tokens(count)
   return ids
 end
 
-local function load_model() return lt.load(NAME, { local_files_only = true }) end
+local function load_model()
+  return lt.load(NAME, { local_files_only = true })
+end
 
 local function generate(prompt_length, new_tokens)
   local options = { max_new_tokens = new_tokens, min_new_tokens = new_tokens, temperature = 0.8, seed = 1 }
-  return function(model) return model:generate({ input_ids = tokens(prompt_length) }, options) end
+  return function(model)
+    return model:generate({ input_ids = tokens(prompt_length) }, options)
+  end
 end
 
 local function train(model)
@@ -28,7 +32,9 @@ local function train(model)
   return lt.trainer({ model = model, train = rows, batch_size = 1, max_steps = 4, disable_tqdm = true }):train()
 end
 
-local function adapted() return load_model():add_adapter("new", { rank = 8 }) end
+local function adapted()
+  return load_model():add_adapter("new", { rank = 8 })
+end
 
 -- Each starts from a new model, so its steps include tracing and planning.
 local PHASES = {
@@ -47,7 +53,9 @@ end
 local function job_of(phase)
   local subject = phase.prepare()
   settle()
-  return lt.job(function() return phase.work(subject) end)
+  return lt.job(function()
+    return phase.work(subject)
+  end)
 end
 
 local function timed(f, ...)
@@ -74,7 +82,9 @@ end
 -- The seconds that cancelling takes halfway, the bytes that the job held, and those left after a collection.
 local function cancel(phase, steps)
   local subject = phase.prepare()
-  local before, job = settle(), lt.job(function() return phase.work(subject) end)
+  local before, job = settle(), lt.job(function()
+    return phase.work(subject)
+  end)
   for _ = 1, steps / 2 do
     job:step(BUDGET)
   end

@@ -8,7 +8,9 @@ local tables = require("lunatensor.util.tables")
 local folder, only, precision = arg[1], arg[2], arg[3]
 
 local function column(rows, name)
-  return tables.map(rows, function(row) return row[name] end)
+  return tables.map(rows, function(row)
+    return row[name]
+  end)
 end
 
 -- Equal values share the mean of their ranks.
@@ -23,7 +25,9 @@ local function centred_ranks(values)
   return lt.tensor({ ranks }) - #values / 2
 end
 
-local function cosines(a, b) return (a * b):sum(2) / ((a * a):sum(2) * (b * b):sum(2)):sqrt() end
+local function cosines(a, b)
+  return (a * b):sum(2) / ((a * a):sum(2) * (b * b):sum(2)):sqrt()
+end
 
 local function stsb()
   local options = { header = false, columns = { text = 1, pair = 2, score = 3 } }

@@ -42,13 +42,15 @@ local function theirs(path)
   local words = { os.getenv("PYTHON") or "python3", "spec/bench/tokenizers_peer.py", path, text_path, tostring(ROUNDS) }
   local output, ok = process.start(table.concat(tables.map(words, process.quote), " "))()
   assert(ok, output)
-  return table.unpack(
-    tables.map({ output:match("(%S+) (%S+) (%S+)%s*$") }, function(number) return tonumber(number) end)
-  )
+  return table.unpack(tables.map({ output:match("(%S+) (%S+) (%S+)%s*$") }, function(number)
+    return tonumber(number)
+  end))
 end
 
 local function longest_step(path)
-  local job, longest, finished = lt.job(function() return lt.tokenizer(path) end), 0, false
+  local job, longest, finished = lt.job(function()
+    return lt.tokenizer(path)
+  end), 0, false
   collectgarbage()
   while not finished do
     local start = os.clock()
@@ -58,7 +60,9 @@ local function longest_step(path)
   return longest
 end
 
-local function name_of(path) return select(2, files.split((files.split(path)))) end
+local function name_of(path)
+  return select(2, files.split((files.split(path))))
+end
 
 print(
   "| tokenizer | load, ms | theirs | longest job step, ms | encode, MB/s | their `encode` | their `encode_batch_fast` |"
@@ -77,12 +81,24 @@ local function one_word(size)
   return letters:rep(math.ceil(size / #letters)):sub(1, size)
 end
 
-local WORST = { one_word, function(size) return ("a"):rep(size) end, function(size) return (" "):rep(size) end }
+local WORST = {
+  one_word,
+  function(size)
+    return ("a"):rep(size)
+  end,
+  function(size)
+    return (" "):rep(size)
+  end,
+}
 
 print("\n| ns a byte, at 1 MB and at 10 MB | one word | one letter | spaces |\n|---|---|---|---|")
 for _, path in ipairs(paths) do
   local tokenizer = lt.tokenizer(path)
-  local function cost(make, size) return timed(tokenizer.encode, tokenizer, make(size)) / size * 1e9 end
-  local cells = tables.map(WORST, function(make) return ("%.0f, %.0f"):format(cost(make, 1e6), cost(make, 1e7)) end)
+  local function cost(make, size)
+    return timed(tokenizer.encode, tokenizer, make(size)) / size * 1e9
+  end
+  local cells = tables.map(WORST, function(make)
+    return ("%.0f, %.0f"):format(cost(make, 1e6), cost(make, 1e7))
+  end)
   print(("| %s | %s |"):format(name_of(path), table.concat(cells, " | ")))
 end

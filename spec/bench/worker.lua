@@ -7,10 +7,14 @@ local lt = require("lunatensor")
 -- Under mpiexec the main process does the talking and keeps the time, and the others follow it.
 local state = lt.state.new({ backend = arg[1] or "threads" })
 
-local function from_main(f) return groups.on_main("worker", state._world_group, f) end
+local function from_main(f)
+  return groups.on_main("worker", state._world_group, f)
+end
 
 local function read_line()
-  return from_main(function() return io.read("*l") end)
+  return from_main(function()
+    return io.read("*l")
+  end)
 end
 
 local function reply(message)
@@ -25,7 +29,9 @@ local function time_runs(run, seconds, clock)
     local before = clock()
     run()
     times[#times + 1] = clock() - before
-  until from_main(function() return clock() - start >= seconds end)
+  until from_main(function()
+    return clock() - start >= seconds
+  end)
   return times
 end
 

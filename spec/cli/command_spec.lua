@@ -92,7 +92,12 @@ describe("the command", function()
   it("embeds and classifies each line, an empty one too", function()
     local texts = { "a sword", "", "a blade" }
     local vectors = json_lines({ "embed", tiny.folder("encoder") }, "a sword\n\na blade\n")
-    assert.same(texts, tables.map(vectors, function(line) return line.text end))
+    assert.same(
+      texts,
+      tables.map(vectors, function(line)
+        return line.text
+      end)
+    )
     assert.same(lt.load(tiny.folder("encoder")):embed(texts):totable()[3], lt.tensor(vectors[3].embedding):totable())
     local best = lt.load(tiny.folder("classifier")):classify("a sword")
     assert.equal(
@@ -131,7 +136,9 @@ describe("the command", function()
     local folder = scratch.path()
     local nodes = json_lines({ "trace", tiny.folder("encoder"), "-o", folder })
     assert.equal(#lt.load_graph(folder).nodes, #nodes)
-    local ops = tables.map(nodes, function(node) return node.op end)
+    local ops = tables.map(nodes, function(node)
+      return node.op
+    end)
     assert.same({ "batch", "length", 64 }, nodes[tables.find(ops, "gelu")].shape)
     assert.matches("^digraph", output_of({ "trace", tiny.folder("encoder"), "--dot" }))
     assert.matches("attention", output_of({ "trace", tiny.folder("chat"), "--optimize", "--input", "input_ids" }))

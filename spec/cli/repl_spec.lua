@@ -12,12 +12,9 @@ describe("printing in the REPL", function()
     assert.equal(expected:format(lt.size(3)), inspect(value))
   end)
 
-  it(
-    "wraps a long list, and says how much it leaves out",
-    function()
-      assert.matches("^{\n  0, 1, 2, [^\n]*,\n  %d+, .* 99,\n  ... %(50 more%),\n}$", inspect(lt.arange(150):totable()))
-    end
-  )
+  it("wraps a long list, and says how much it leaves out", function()
+    assert.matches("^{\n  0, 1, 2, [^\n]*,\n  %d+, .* 99,\n  ... %(50 more%),\n}$", inspect(lt.arange(150):totable()))
+  end)
 end)
 
 describe("completion", function()
@@ -33,10 +30,9 @@ describe("completion", function()
     assert.same({ "model.tokenizer:encode" }, complete(environment, "model.tokenizer:enc"))
   end)
 
-  it(
-    "offers nothing for a path that leads nowhere",
-    function() assert.same({}, complete(environment, "absent.a.b")) end
-  )
+  it("offers nothing for a path that leads nowhere", function()
+    assert.same({}, complete(environment, "absent.a.b"))
+  end)
 end)
 
 describe("help", function()
@@ -56,6 +52,8 @@ describe("help", function()
   end)
 
   it("suggests the nearest name", function()
-    assert.error_matches(function() help("generat") end, "'generate'")
+    assert.error_matches(function()
+      help("generat")
+    end, "'generate'")
   end)
 end)

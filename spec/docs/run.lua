@@ -25,7 +25,9 @@ local function read_page(path)
 end
 
 local function absolute(paths)
-  return (paths:gsub("[^;]+", function(path) return path:find("^/") and path or files.join(CHECKOUT, path) end))
+  return (paths:gsub("[^;]+", function(path)
+    return path:find("^/") and path or files.join(CHECKOUT, path)
+  end))
 end
 
 -- Returns what went wrong, if anything.

@@ -33,7 +33,9 @@ local OPTIONS = {
 local DELIMITED_OPTIONS =
   { { header = true }, { header = false }, { quotes = false }, { delimiter = ";", decimal = "," } }
 
-local function pick(list) return list[draw(#list)] end
+local function pick(list)
+  return list[draw(#list)]
+end
 
 local function mutate(bytes)
   local first = draw(#bytes + 1)

@@ -14,7 +14,9 @@ local NUMBERS = { "0", "1", "2", "3", "-1", "1e3", "0.5", "4294967296", "9007199
 local VALUES = { "null", "[]", "{}", '""', "true", "[0,0]", "[1,1,1,1,1,1,1,1,1]", "[0,70368744177664,9]", "[[1]]" }
 local DTYPES = { '"F32"', '"I32"', '"F16"', '"BF16"', '"I64"', '"F64"', '"U8"', '"BOOL"', '"F4"', '"\\u0000"' }
 
-local function pick(list) return list[math.random(#list)] end
+local function pick(list)
+  return list[math.random(#list)]
+end
 
 local function replace_one(text, pattern, choices)
   local chosen, count = math.random(0, select(2, text:gsub(pattern, ""))), 0
@@ -30,12 +32,24 @@ local function splice(text, inserted)
 end
 
 local HEADER_MUTATIONS = {
-  function(text) return replace_one(text, "%d+", NUMBERS) end,
-  function(text) return replace_one(text, "%b[]", VALUES) end,
-  function(text) return replace_one(text, '{"[^{}]*}', VALUES) end,
-  function(text) return replace_one(text, '"%u+%d*"', DTYPES) end,
-  function(text) return text .. (" "):rep(math.random(7)) end,
-  function(text) return splice(text, string.char(math.random(0, 255))) end,
+  function(text)
+    return replace_one(text, "%d+", NUMBERS)
+  end,
+  function(text)
+    return replace_one(text, "%b[]", VALUES)
+  end,
+  function(text)
+    return replace_one(text, '{"[^{}]*}', VALUES)
+  end,
+  function(text)
+    return replace_one(text, '"%u+%d*"', DTYPES)
+  end,
+  function(text)
+    return text .. (" "):rep(math.random(7))
+  end,
+  function(text)
+    return splice(text, string.char(math.random(0, 255)))
+  end,
 }
 
 local function mutant()
@@ -60,7 +74,9 @@ local function rewrite(name)
     reader:close()
   end)
   if not ok then return assert(message:find("/mutant", 1, true), message) and nil end
-  safetensors.stream(tensors, nil, function(bytes) pieces[#pieces + 1] = bytes end)
+  safetensors.stream(tensors, nil, function(bytes)
+    pieces[#pieces + 1] = bytes
+  end)
   return table.concat(pieces)
 end
 

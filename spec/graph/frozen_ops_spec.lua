@@ -6,7 +6,9 @@ local ops = require("lunatensor.tensor.ops")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 
-local folders = tables.map(files.list(every_op.SAMPLES), function(name) return files.join(every_op.SAMPLES, name) end)
+local folders = tables.map(files.list(every_op.SAMPLES), function(name)
+  return files.join(every_op.SAMPLES, name)
+end)
 
 describe("the frozen samples of saved graphs", function()
   for _, folder in ipairs(folders) do

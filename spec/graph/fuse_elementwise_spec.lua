@@ -37,25 +37,60 @@ describe("fusing elementwise chains", function()
   end)
 
   it("computes a broadcast operand at its own size", function()
-    assert.equal("exp add", ops_of(function(x, row) return x + row:exp() end, MATRIX, lt.input({ 4 })))
+    assert.equal(
+      "exp add",
+      ops_of(function(x, row)
+        return x + row:exp()
+      end, MATRIX, lt.input({ 4 }))
+    )
   end)
 
   local STEPS = {
-    function(a, b) return a + b end,
-    function(a, b) return a * b end,
-    function(a, b) return a:maximum(b) end,
-    function(a, b) return a:lt(b) end,
-    function(a, b) return a:logical_or(b) end,
-    function(a, b) return lt.where(a:gt(0), b, 3) end,
-    function(a) return a:tanh() end,
-    function(a) return a * 0.3 end,
-    function(a) return (a + 100) % 7 end,
-    function(a) return a:to("bfloat16") end,
-    function(a) return a:to("float32") end,
-    function(a) return a:to("uint8") + 200 end,
-    function(a) return a * a:axis(1) end,
-    function(a) return a:max(-1, { keepdim = true }) end,
-    function(a, b) return (a + b * 1.0):mul_(a) end,
+    function(a, b)
+      return a + b
+    end,
+    function(a, b)
+      return a * b
+    end,
+    function(a, b)
+      return a:maximum(b)
+    end,
+    function(a, b)
+      return a:lt(b)
+    end,
+    function(a, b)
+      return a:logical_or(b)
+    end,
+    function(a, b)
+      return lt.where(a:gt(0), b, 3)
+    end,
+    function(a)
+      return a:tanh()
+    end,
+    function(a)
+      return a * 0.3
+    end,
+    function(a)
+      return (a + 100) % 7
+    end,
+    function(a)
+      return a:to("bfloat16")
+    end,
+    function(a)
+      return a:to("float32")
+    end,
+    function(a)
+      return a:to("uint8") + 200
+    end,
+    function(a)
+      return a * a:axis(1)
+    end,
+    function(a)
+      return a:max(-1, { keepdim = true })
+    end,
+    function(a, b)
+      return (a + b * 1.0):mul_(a)
+    end,
   }
 
   it("gives the bits of eager code on random programs", function()
@@ -63,7 +98,9 @@ describe("fusing elementwise chains", function()
       local function program(...)
         math.randomseed(seed)
         local values = { ... }
-        local function recent() return values[math.max(1, #values + 1 - math.random(math.random(6)))] end
+        local function recent()
+          return values[math.max(1, #values + 1 - math.random(math.random(6)))]
+        end
         for _ = 1, 40 do
           values[#values + 1] = STEPS[math.random(seed % 2 == 0 and #STEPS or 8)](recent(), recent())
         end
@@ -72,7 +109,9 @@ describe("fusing elementwise chains", function()
       lt.seed(seed)
       local inputs =
         { lt.randn({ 5 }), (lt.randn({ 3, 5 }) * 3):to("int64"), lt.randn({ 3, 5 }):gt(0), lt.randn({ 3, 5 }) }
-      local function contents(x) return { seed, x:dtype(), x:to_bytes() } end
+      local function contents(x)
+        return { seed, x:dtype(), x:to_bytes() }
+      end
       assert.same(
         tables.map(program(table.unpack(inputs)), contents),
         tables.map(lt.compile(program)(table.unpack(inputs)), contents)

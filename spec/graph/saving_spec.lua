@@ -26,10 +26,9 @@ end
 describe("a saved graph", function()
   local text = files.read(FROZEN .. "/graph.json")
 
-  it(
-    "of version 1 still gives eager code's results",
-    function() close(sample.decode(lt.load_graph(FROZEN)), sample.decode(sample.make())) end
-  )
+  it("of version 1 still gives eager code's results", function()
+    close(sample.decode(lt.load_graph(FROZEN)), sample.decode(sample.make()))
+  end)
 
   it("decodes with its cache and guards in another Lua state (huggingface/transformers#30575)", function()
     local folder = scratch.path()
@@ -57,26 +56,44 @@ describe("a saved graph", function()
   it("closes the tensors that it loaded", function()
     local graph = lt.load_graph(FROZEN)
     graph:close()
-    raises(function() sample.decode(graph) end, "is closed")
+    raises(function()
+      sample.decode(graph)
+    end, "is closed")
   end)
 
   it("cannot hold a function, and then leaves no file", function()
     local folder = scratch.path()
-    local graph = lt.trace(function(x, f) return f(x) end, lt.input({ 1 }), function(x) return -x end)
-    raises(function() graph:save(folder) end, "a function, which cannot be saved")
+    local graph = lt.trace(
+      function(x, f)
+        return f(x)
+      end,
+      lt.input({ 1 }),
+      function(x)
+        return -x
+      end
+    )
+    raises(function()
+      graph:save(folder)
+    end, "a function, which cannot be saved")
     assert.is_false(files.exists(folder))
   end)
 
   it("is refused if it is newer, cut, of another kind or without its tensors", function()
-    raises(function() lt.load_graph(edited((text:gsub('"version":1', '"version":2')))) end, "has the version 2")
-    raises(function() lt.load_graph(edited(text:sub(1, 900))) end, "graph.json")
-    raises(function() lt.load_graph(edited("[]")) end, "is not a saved graph")
-    raises(
-      function() lt.load_graph(edited((text:gsub('"op":"gelu"', '"op":"os.exit"')))) end,
-      "node ",
-      "there is no op 'os.exit'"
-    )
-    raises(function() lt.load_graph(scratch.folder({ ["graph.json"] = text })) end, "graph.safetensors")
+    raises(function()
+      lt.load_graph(edited((text:gsub('"version":1', '"version":2'))))
+    end, "has the version 2")
+    raises(function()
+      lt.load_graph(edited(text:sub(1, 900)))
+    end, "graph.json")
+    raises(function()
+      lt.load_graph(edited("[]"))
+    end, "is not a saved graph")
+    raises(function()
+      lt.load_graph(edited((text:gsub('"op":"gelu"', '"op":"os.exit"'))))
+    end, "node ", "there is no op 'os.exit'")
+    raises(function()
+      lt.load_graph(scratch.folder({ ["graph.json"] = text }))
+    end, "graph.safetensors")
   end)
 
   it("gives an error or a result, and no crash, whatever value is edited", function()

@@ -10,13 +10,13 @@ local PRELUDE = [[
   end
 ]]
 
-local function run(code) return host.run(PRELUDE .. code) end
+local function run(code)
+  return host.run(PRELUDE .. code)
+end
 
 describe("a tensor from a host", function()
-  it(
-    "shares the host's memory both ways, and gives it back after its last use",
-    function()
-      run([=[
+  it("shares the host's memory both ways, and gives it back after its last use", function()
+    run([=[
       local x, address = host.lend(SIX, { shape = { 2, 3 } })
       host.float_at(address, 0, 10)
       x:select(1, 2):mul_(2)
@@ -29,26 +29,20 @@ describe("a tensor from a host", function()
       host.give_back(handle)
       assert(host.loans() == 0)
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "is read anew by each call of a compiled function",
-    function()
-      run([=[
+  it("is read anew by each call of a compiled function", function()
+    run([=[
       local x, address = host.lend(SIX, { shape = { 3, 2 }, strides = { 1, 3 } })
       local sums = lt.compile(function() return x:sum(2) end)
       expect("[5,7,9]", sums())
       host.float_at(address, 3, 0)
       expect("[1,7,9]", sums())
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "may have its axes in any order, repeat elements, start at an offset, or be empty",
-    function()
-      run([=[
+  it("may have its axes in any order, repeat elements, start at an offset, or be empty", function()
+    run([=[
       local turned, address = host.lend(SIX, { shape = { 3, 1, 2 }, strides = { 1, 99, 3 } })
       expect("[[[1,4]],[[2,5]],[[3,6]]]", turned)
       turned:select(1, 2):fill_(0)
@@ -58,13 +52,10 @@ describe("a tensor from a host", function()
       expect("1", host.lend(SIX, { shape = {} }))
       assert(host.lend("", { shape = { 0, 4 }, strides = { 1, 7 } }):size(2) == 4)
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "has each dtype, there and back",
-    function()
-      run([=[
+  it("has each dtype, there and back", function()
+    run([=[
       local types = { float32 = { 2, 32 }, float16 = { 2, 16 }, bfloat16 = { 4, 16 }, int64 = { 0, 64 },
         int32 = { 0, 32 }, uint8 = { 1, 8 }, bool = { 6, 8 } }
       for dtype, type in pairs(types) do
@@ -76,13 +67,10 @@ describe("a tensor from a host", function()
         host.give_back(handle)
       end
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "is refused with the reason, and given back, if the library cannot use it",
-    function()
-      run([=[
+  it("is refused with the reason, and given back, if the library cannot use it", function()
+    run([=[
       for reason, layout in pairs({
         ["gaps or overlap"] = { shape = { 2, 2 }, strides = { 3, 1 } },
         ["elements of .* have gaps"] = { shape = { 2, 2 }, strides = { 1, 1 } },
@@ -101,13 +89,10 @@ describe("a tensor from a host", function()
       collectgarbage()
       assert(host.loans() == 0)
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "can hold a model's weights, which are then not copied",
-    function()
-      run([=[
+  it("can hold a model's weights, which are then not copied", function()
+    run([=[
       local files = require("spec.support.tiny").buffers("encoder")
       local function load(given)
         collectgarbage()
@@ -126,15 +111,12 @@ describe("a tensor from a host", function()
         assert(offset == 1 or used < copied - model.config.vocab_size * model.config.hidden_size * 4)
       end
     ]=])
-    end
-  )
+  end)
 end)
 
 describe("a tensor shared with a host", function()
-  it(
-    "is described by its strides, and sees the host's writes",
-    function()
-      run([=[
+  it("is described by its strides, and sees the host's writes", function()
+    run([=[
       local x = lt.arange(6):to("float32"):view({ 2, 3 })
       local handle, address, layout = host.borrow(x:slice(2, 2, 3):transpose(1, 2))
       expect('{"shape":[2,2],"strides":[1,3],"type":[2,32]}', layout)
@@ -142,24 +124,18 @@ describe("a tensor shared with a host", function()
       expect("[3,40,5]", x:select(1, 2))
       host.give_back(handle)
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "outlives its Lua state",
-    function()
-      run([=[
+  it("outlives its Lua state", function()
+    run([=[
       local handle, address = host.guest('return require("lunatensor").full({ 1000 }, 7) + 1')
       assert(host.float_at(address, 999) == 8)
       host.give_back(handle)
     ]=])
-    end
-  )
+  end)
 
-  it(
-    "must be an open tensor with one plain buffer",
-    function()
-      run([=[
+  it("must be an open tensor with one plain buffer", function()
+    run([=[
       local closed, model = lt.ones({ 2 }), lt.load(require("spec.support.tiny").folder("chat"))
       closed:close()
       assert(refusal(host.borrow, 3):find("expected a tensor, not 3"))
@@ -169,6 +145,5 @@ describe("a tensor shared with a host", function()
       assert(refusal(host.borrow, model:shard(2).lm_head.weight):find("sharded"))
       assert(refusal(lt.trace, host.borrow, lt.input({ 2 })):find("while tracing"))
     ]=])
-    end
-  )
+  end)
 end)

@@ -37,20 +37,16 @@ describe("the static library", function()
 end)
 
 describe("as a guest, the library", function()
-  it(
-    "leaves nothing behind when states close, even in the middle of a job, in either mode of the collector",
-    function() assert.matches("16 cycles", expect_success(host.run_file("spec/hosts/runs/cycles.lua 16"))) end
-  )
+  it("leaves nothing behind when states close, even in the middle of a job, in either mode of the collector", function()
+    assert.matches("16 cycles", expect_success(host.run_file("spec/hosts/runs/cycles.lua 16")))
+  end)
 
-  it(
-    "gives four states on four threads the results of one",
-    function() assert.matches("4 states agree", expect_success(host.run_file("spec/hosts/runs/threads.lua"))) end
-  )
+  it("gives four states on four threads the results of one", function()
+    assert.matches("4 states agree", expect_success(host.run_file("spec/hosts/runs/threads.lua")))
+  end)
 
-  it(
-    "works on both sides of a fork, with threads and a model from before it",
-    function()
-      host.run([[
+  it("works on both sides of a fork, with threads and a model from before it", function()
+    host.run([[
       lt.set_threads(2)
       local model, wide = lt.load(require("spec.support.tiny").folder("chat")), lt.ones({ 400, 400 })
       local function work() return model:generate("a", { max_new_tokens = 4 }).text .. wide:matmul(wide):sum():item() end
@@ -61,8 +57,7 @@ describe("as a guest, the library", function()
       end))
       assert(work() == expected)
     ]])
-    end
-  )
+  end)
 
   it("gives the same results and files under a locale with a decimal comma", function()
     local code = [[
@@ -86,10 +81,8 @@ describe("as a guest, the library", function()
   end)
 
   for _, mode in ipairs({ "incremental", "generational" }) do
-    it(
-      "frees dropped tensors unasked under the " .. mode .. " collector",
-      function()
-        host.run(([[
+    it("frees dropped tensors unasked under the " .. mode .. " collector", function()
+      host.run(([[
         collectgarbage(%q)
         for _ = 1, 40 do
           local x = require("lunatensor.tensor.eager"):allocate({ 2 ^ 21 }, "float32")
@@ -99,14 +92,11 @@ describe("as a guest, the library", function()
         end
         assert(lt.memory().peak < 100e6, lt.memory().peak)
       ]]):format(mode))
-      end
-    )
+    end)
   end
 
-  it(
-    "starts no thread before it has work, and lets idle ones sleep",
-    function()
-      host.run([[
+  it("starts no thread before it has work, and lets idle ones sleep", function()
+    host.run([[
       local files, usage = require("lunatensor.util.files"), require("spec.support.usage")
       lt.set_threads(3)
       assert(usage.status("Threads") == 1)
@@ -124,30 +114,25 @@ describe("as a guest, the library", function()
       end
       error("the workers never slept")
     ]])
-    end
-  )
+  end)
 
-  it(
-    "raises, leaks nothing and goes on working when any allocation fails",
-    function() assert.matches("train: %d+ allocations failed", run_script("allocations.lua 17")) end
-  )
+  it("raises, leaks nothing and goes on working when any allocation fails", function()
+    assert.matches("train: %d+ allocations failed", run_script("allocations.lua 17"))
+  end)
 
-  it(
-    "holds its memory flat through many chats",
-    function() assert.matches("120 turns", run_script("chats.lua 120")) end
-  )
+  it("holds its memory flat through many chats", function()
+    assert.matches("120 turns", run_script("chats.lua 120"))
+  end)
 
-  it(
-    "survives wrong arguments and closed objects in every public function",
-    function() assert.matches("%d+ functions, 25 calls each", run_script("arguments.lua 25 1")) end
-  )
+  it("survives wrong arguments and closed objects in every public function", function()
+    assert.matches("%d+ functions, 25 calls each", run_script("arguments.lua 25 1"))
+  end)
 end)
 
 describe("#examples", function()
-  it(
-    "the edge server answers every request, in flat memory",
-    function() assert.matches("1000 requests", run_script("requests.lua 1000")) end
-  )
+  it("the edge server answers every request, in flat memory", function()
+    assert.matches("1000 requests", run_script("requests.lua 1000"))
+  end)
 
   it("the game plays its demo without a display", function()
     local folder, picture =

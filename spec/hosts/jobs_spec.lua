@@ -29,7 +29,9 @@ local function everything()
 end
 
 describe("a job", function()
-  setup(function() tiny.folder("chat") end)
+  setup(function()
+    tiny.folder("chat")
+  end)
 
   it("gives all of its function's values, and only once it has finished", function()
     local job = lt.job(function()
@@ -37,23 +39,40 @@ describe("a job", function()
       return 1, nil, 3
     end)
     assert.is_false(job:step(0))
-    assert.error_matches(function() job:result() end, "unfinished")
+    assert.error_matches(function()
+      job:result()
+    end, "unfinished")
     assert.is_true(job:step(0))
     assert.same({ n = 3, 1, nil, 3 }, table.pack(job:result()))
   end)
 
   it("raises its function's error at each step and for its result", function()
-    local job = lt.job(function() lt.ones({ -1 }) end)
-    assert.error_matches(function() job:step(1) end, "^ones: ")
-    assert.error_matches(function() job:step(1) end, "ones: ")
-    assert.error_matches(function() job:result() end, "ones: ")
+    local job = lt.job(function()
+      lt.ones({ -1 })
+    end)
+    assert.error_matches(function()
+      job:step(1)
+    end, "^ones: ")
+    assert.error_matches(function()
+      job:step(1)
+    end, "ones: ")
+    assert.error_matches(function()
+      job:result()
+    end, "ones: ")
   end)
 
   it("closes its function's variables when it is cancelled", function()
     local closed = false
     local work = load("local _ <close>, pause = ...; pause()")
     local job = lt.job(function()
-      work(setmetatable({}, { __close = function() closed = true end }), jobs.pause)
+      work(
+        setmetatable({}, {
+          __close = function()
+            closed = true
+          end,
+        }),
+        jobs.pause
+      )
     end)
     job:step(0)
     job:cancel()
@@ -86,18 +105,24 @@ describe("a job", function()
       end
       job:cancel()
       assert.is_true(job:step(0))
-      assert.error_matches(function() job:result() end, "cancelled")
+      assert.error_matches(function()
+        job:result()
+      end, "cancelled")
       assert.equal(before, in_use())
     end
   end)
 end)
 
 describe("the memory limit", function()
-  after_each(function() lt.set_memory_limit(nil) end)
+  after_each(function()
+    lt.set_memory_limit(nil)
+  end)
 
   it("raises, and what fits still works", function()
     lt.set_memory_limit(in_use() + 2 ^ 20)
-    assert.error_matches(function() lt.zeros({ 2 ^ 20 }) end, "^out of memory.* limit")
+    assert.error_matches(function()
+      lt.zeros({ 2 ^ 20 })
+    end, "^out of memory.* limit")
     for _ = 1, 20 do
       assert.equal(2 ^ 16, lt.ones({ 2 ^ 16 }):sum():item())
     end
@@ -120,7 +145,9 @@ describe("lt.estimate", function()
       assert.equal(model.config.vocab_size * model.config.hidden_size * 4, estimate.mapped)
 
       lt.set_memory_limit(in_use() + lt.estimate(files, { precision = precision }).total)
-      finally(function() lt.set_memory_limit(nil) end)
+      finally(function()
+        lt.set_memory_limit(nil)
+      end)
       assert.equal(
         20,
         #lt.load(files, { precision = precision }):generate("a", { max_new_tokens = 20, min_new_tokens = 20 }).ids
@@ -131,6 +158,8 @@ describe("lt.estimate", function()
   it("counts a cache for the length that is asked for, and none for an encoder", function()
     assert.equal(2 * 32 * 100 * 4, lt.estimate(tiny.folder("chat"), { max_length = 100 }).cache)
     assert.equal(0, lt.estimate(tiny.folder("classifier")).cache)
-    assert.error_matches(function() lt.estimate(tiny.folder("chat"), { length = 1 }) end, "did you mean 'max_length'")
+    assert.error_matches(function()
+      lt.estimate(tiny.folder("chat"), { length = 1 })
+    end, "did you mean 'max_length'")
   end)
 end)

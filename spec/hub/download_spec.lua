@@ -9,7 +9,11 @@ describe("the real Hub #hub", function()
   -- The process's own variables, with an empty cache.
   local function isolate(variables)
     variables.HF_HUB_CACHE = scratch.folder()
-    environment.replace(setmetatable(variables, { __index = function(_, name) return os.getenv(name) end }))
+    environment.replace(setmetatable(variables, {
+      __index = function(_, name)
+        return os.getenv(name)
+      end,
+    }))
     return variables.HF_HUB_CACHE
   end
 
@@ -27,6 +31,8 @@ describe("the real Hub #hub", function()
 
   it("is not trusted without its certificate authority", function()
     isolate({ REQUESTS_CA_BUNDLE = scratch.folder() .. "/absent.pem", SSL_CERT_DIR = "" })
-    assert.error_matches(function() source.open(NAME):read("config.json") end, "absent.pem")
+    assert.error_matches(function()
+      source.open(NAME):read("config.json")
+    end, "absent.pem")
   end)
 end)

@@ -23,7 +23,9 @@ for name, described in tables.sorted_pairs(json.read("spec/fixtures/tasks/hub.js
     lazy_setup(function()
       model, refusal = load(name)
     end)
-    lazy_teardown(function() return model and model:close() end)
+    lazy_teardown(function()
+      return model and model:close()
+    end)
 
     for _, case in ipairs(described.cases) do
       it("gives transformers' " .. case.title, function()

@@ -44,7 +44,9 @@ describe("a real tokenizer #hub", function()
   end
 
   for _, report in ipairs(REPORTS) do
-    it(report[1], function() assert.equal(report[4], table.concat(load(report[2]):encode(report[3]), " ")) end)
+    it(report[1], function()
+      assert.equal(report[4], table.concat(load(report[2]):encode(report[3]), " "))
+    end)
   end
 
   it("streams whole characters (antonellof/ferrox#124)", function()
@@ -59,17 +61,13 @@ describe("a real tokenizer #hub", function()
 
   it("cuts MiniLM at 256 (martin-conur/quackformers#83, huggingface/text-embeddings-inference#146)", function()
     local tensorizer = lt.tensorizer("sentence-transformers/all-MiniLM-L6-v2")
-    local widths = tables.map(
-      { "hello", ("word "):rep(300) },
-      function(text) return tensorizer({ text }).input_ids:size(2) end
-    )
+    local widths = tables.map({ "hello", ("word "):rep(300) }, function(text)
+      return tensorizer({ text }).input_ids:size(2)
+    end)
     assert.same({ 3, 256 }, widths)
   end)
 
-  it(
-    "counts XLM-R's positions from 2",
-    function()
-      assert.same({ { 2, 3, 4 } }, lt.tensorizer("FacebookAI/xlm-roberta-base")({ "Hello" }).position_ids:totable())
-    end
-  )
+  it("counts XLM-R's positions from 2", function()
+    assert.same({ { 2, 3, 4 } }, lt.tensorizer("FacebookAI/xlm-roberta-base")({ "Hello" }).position_ids:totable())
+  end)
 end)

@@ -15,7 +15,9 @@ trainer:train()
 assert(trainer:evaluate().accuracy == 1)
 model:save("tuned")
 
-local job = lt.job(function() return lt.load("./tuned", { precision = "int8" }):classify("get out") end)
+local job = lt.job(function()
+  return lt.load("./tuned", { precision = "int8" }):classify("get out")
+end)
 repeat
 until job:step(0.004)
 assert(job:result().label == "threat")

@@ -18,20 +18,28 @@ local OBJECTS = {
 }
 local BY_NAME, BY_NUMBER = { columns = { text = "text", label = "label" } }, { columns = { text = 1, label = 2 } }
 
-local function read(name, bytes, options) return tables.slice(lt.dataset(scratch.file(name, bytes), options), 1) end
+local function read(name, bytes, options)
+  return tables.slice(lt.dataset(scratch.file(name, bytes), options), 1)
+end
 
 local function refuses(message, ...)
   local arguments = table.pack(...)
-  assert.error_matches(function() read(table.unpack(arguments, 1, arguments.n)) end, message, 1, true)
+  assert.error_matches(function()
+    read(table.unpack(arguments, 1, arguments.n))
+  end, message, 1, true)
 end
 
 local function field(rows, name)
-  return tables.map(rows, function(row) return row[name] end)
+  return tables.map(rows, function(row)
+    return row[name]
+  end)
 end
 
 --- UTF-16 or UTF-32, for text without surrogates.
 local function widen(text, unit)
-  return (text:gsub(utf8.charpattern, function(character) return unit:pack(utf8.codepoint(character)) end))
+  return (text:gsub(utf8.charpattern, function(character)
+    return unit:pack(utf8.codepoint(character))
+  end))
 end
 
 describe("a delimited file", function()
@@ -150,7 +158,9 @@ describe("a delimited file", function()
       local delimiter, rows = ({ ",", ";", "\t" })[draw(3)], {}
       local lines = { "text" .. delimiter .. "label" }
       for i = 1, draw(8) do
-        local cell = table.concat(tables.map(shuffle.permutation(draw(6)), function() return pieces[draw(#pieces)] end))
+        local cell = table.concat(tables.map(shuffle.permutation(draw(6)), function()
+          return pieces[draw(#pieces)]
+        end))
         rows[i] = { text = cell, label = "x" }
         lines[i + 1] = (cell:find('["\n' .. delimiter .. "]") and '"' .. cell:gsub('"', '""') .. '"' or cell)
           .. (delimiter .. "x")
@@ -188,10 +198,9 @@ describe("a JSON file", function()
 end)
 
 describe("a data file", function()
-  it(
-    "of plain text has a row for each line that is not blank",
-    function() assert.same({ { text = 'a, "b' }, { text = "c\td" } }, read("rows.txt", 'a, "b\r\n \r\nc\td')) end
-  )
+  it("of plain text has a row for each line that is not blank", function()
+    assert.same({ { text = 'a, "b' }, { text = "c\td" } }, read("rows.txt", 'a, "b\r\n \r\nc\td'))
+  end)
 
   it("is read by its name's ending, or by the options", function()
     assert.same(ROWS, read("ROWS.CSV", CSV))
@@ -230,7 +239,9 @@ describe("a data file", function()
 
   it("is read a little at a time in a job", function()
     local path, steps = scratch.file("rows.csv", CSV .. BODY:rep(100)), 1
-    local job = lt.job(function() return lt.dataset(path) end)
+    local job = lt.job(function()
+      return lt.dataset(path)
+    end)
     while not job:step(0) do
       steps = steps + 1
     end
@@ -241,7 +252,9 @@ end)
 
 describe("a data set", function()
   local function labelled(labels)
-    return lt.dataset(tables.map(labels, function(label) return { label = label } end))
+    return lt.dataset(tables.map(labels, function(label)
+      return { label = label }
+    end))
   end
 
   it("wraps a list without changing it", function()
@@ -251,7 +264,9 @@ describe("a data set", function()
     assert.is_nil(getmetatable(ROWS))
     assert.same({ text = "a" }, lt.dataset({ "a" })[1])
     assert.same({ text = "ask" }, lt.dataset(ROWS, { columns = { text = "label" } })[2])
-    assert.error_matches(function() lt.dataset({ text = "a" }) end, "must be a path or a list")
+    assert.error_matches(function()
+      lt.dataset({ text = "a" })
+    end, "must be a path or a list")
   end)
 
   it("prints its size, its fields and any title that it passed", function()
@@ -263,9 +278,15 @@ describe("a data set", function()
     assert.same({ "Z", "a", "é" }, labelled({ "é", "a", "Z", "a" }):labels())
     assert.same({ 0, 2, 10 }, labelled({ 10, 0, 2.0 }):labels())
     assert.same({ "B", "O" }, lt.dataset({ { words = { "a", "b" }, labels = { "O", "B" } } }):labels())
-    assert.error_matches(function() labelled({ "a", 1 }):labels() end, "row 2 mixes names with ids")
-    assert.error_matches(function() labelled({ 0.5 }):labels() end, "a name or an integer, not 0.5")
-    assert.error_matches(function() lt.dataset({ "a" }):labels() end, "row 1 has no label, only text")
+    assert.error_matches(function()
+      labelled({ "a", 1 }):labels()
+    end, "row 2 mixes names with ids")
+    assert.error_matches(function()
+      labelled({ 0.5 }):labels()
+    end, "a name or an integer, not 0.5")
+    assert.error_matches(function()
+      lt.dataset({ "a" }):labels()
+    end, "row 1 has no label, only text")
   end)
 
   it("splits into two that hold each row once, by the seed alone", function()
@@ -281,8 +302,12 @@ describe("a data set", function()
     assert.equal(2, #lt.dataset(ROWS):split(0.99))
     assert.equal(1, #lt.dataset(ROWS):split(0.01))
     assert.equal(3, #lt.dataset(ROWS):split(1))
-    assert.error_matches(function() lt.dataset({ "a" }):split(0.5) end, "2 rows or more")
-    assert.error_matches(function() lt.dataset(ROWS):split(90) end, "from 0 to 1")
+    assert.error_matches(function()
+      lt.dataset({ "a" }):split(0.5)
+    end, "2 rows or more")
+    assert.error_matches(function()
+      lt.dataset(ROWS):split(90)
+    end, "from 0 to 1")
   end)
 end)
 
@@ -294,6 +319,11 @@ describe("the example intents", function()
       assert.is_nil(seen[row.text:lower()])
       seen[row.text:lower()], counts[row.label] = true, (counts[row.label] or 0) + 1
     end
-    assert.same({ 50, 50, 50, 50, 50, 50, 50, 50 }, tables.map(rows:labels(), function(name) return counts[name] end))
+    assert.same(
+      { 50, 50, 50, 50, 50, 50, 50, 50 },
+      tables.map(rows:labels(), function(name)
+        return counts[name]
+      end)
+    )
   end)
 end)

@@ -16,7 +16,9 @@ describe("the Hub's settings", function()
   end
 
   it("find the cache as huggingface_hub does", function()
-    check_order(function(found) return found.cache end, {
+    check_order(function(found)
+      return found.cache
+    end, {
       { "HOME", "/home/me", "/home/me/.cache/huggingface/hub" },
       { "XDG_CACHE_HOME", "/xdg", "/xdg/huggingface/hub" },
       { "HF_HOME", "~/hf", "/home/me/hf/hub" },
@@ -27,7 +29,9 @@ describe("the Hub's settings", function()
   end)
 
   it("find the token", function()
-    check_order(function(found) return found.token() or "none" end, {
+    check_order(function(found)
+      return found.token() or "none"
+    end, {
       { "HF_HOME", scratch.folder(), "none" },
       { "HF_HOME", scratch.folder({ token = "home\n" }), "home" },
       { "HF_TOKEN_PATH", scratch.file("secret", "path"), "path" },
@@ -38,7 +42,9 @@ describe("the Hub's settings", function()
   end)
 
   it("find the certificates", function()
-    check_order(function(found) return found.ca_file or found.ca_folder end, {
+    check_order(function(found)
+      return found.ca_file or found.ca_folder
+    end, {
       { "SSL_CERT_DIR", "/folder" },
       { "SSL_CERT_FILE", "/ssl.pem" },
       { "CURL_CA_BUNDLE", "/curl.pem" },
@@ -47,7 +53,9 @@ describe("the Hub's settings", function()
   end)
 
   it("know the words for offline", function()
-    check_order(function(found) return tostring(found.offline) end, {
+    check_order(function(found)
+      return tostring(found.offline)
+    end, {
       { "TRANSFORMERS_OFFLINE", "On", "true" },
       { "HF_HUB_OFFLINE", "0", "false" },
       { "HF_HUB_OFFLINE", "TRUE", "true" },

@@ -27,16 +27,24 @@ describe("the Hub client", function()
     hub.close()
   end)
 
-  local function run(work) return server.run(hub.servers, work) end
-
-  local function read(file, options, name)
-    return run(function() return source.open(name or "org/model", options):read(file) end)
+  local function run(work)
+    return server.run(hub.servers, work)
   end
 
-  local function gets_weights(options) assert.is_true(read("model.safetensors", options) == WEIGHTS) end
+  local function read(file, options, name)
+    return run(function()
+      return source.open(name or "org/model", options):read(file)
+    end)
+  end
+
+  local function gets_weights(options)
+    assert.is_true(read("model.safetensors", options) == WEIGHTS)
+  end
 
   local function fails(pattern, file, options, name)
-    assert.error_matches(function() read(file or "config.json", options, name) end, pattern)
+    assert.error_matches(function()
+      read(file or "config.json", options, name)
+    end, pattern)
   end
 
   -- Applies `change` to the storage host's replies, with their number.
@@ -47,7 +55,9 @@ describe("the Hub client", function()
   end
 
   local function ranges()
-    return tables.map(hub.storage.requests, function(request) return request.headers.range or "all" end)
+    return tables.map(hub.storage.requests, function(request)
+      return request.headers.range or "all"
+    end)
   end
 
   describe("cache", function()
@@ -78,7 +88,9 @@ describe("the Hub client", function()
     end)
 
     it("shares a file between commits, and tells that one exists without downloading it", function()
-      assert.is_true(run(function() return source.open("org/model"):has("model.safetensors") end))
+      assert.is_true(run(function()
+        return source.open("org/model"):has("model.safetensors")
+      end))
       assert.same({}, ranges())
       gets_weights()
       local newer = hub.push(FILES)
@@ -92,14 +104,18 @@ describe("the Hub client", function()
       hub.front.requests, variables.HF_HUB_OFFLINE = {}, "yes"
       assert.same({ "{}\n" }, { read("config.json"), read("empty") })
       local opened = source.open("org/model")
-      assert.error_matches(function() opened:need("empty") end, "no empty in the cache, and HF_HUB_OFFLINE is set")
+      assert.error_matches(function()
+        opened:need("empty")
+      end, "no empty in the cache, and HF_HUB_OFFLINE is set")
       assert.same({}, hub.front.requests)
     end)
 
     it("stands in at once for a Hub that fails", function()
       read("config.json")
       for _, reply in ipairs({ { status = 503 }, { status = 404 }, { status = 200 }, { silent = true } }) do
-        hub.front.requests, hub.tamper = {}, function() return reply end
+        hub.front.requests, hub.tamper = {}, function()
+          return reply
+        end
         assert.same({ "{}\n", 1 }, { read("config.json"), #hub.front.requests })
       end
     end)
@@ -112,13 +128,16 @@ describe("the Hub client", function()
         io.open(%q, "w"):close()]]
       local own = tables.merge(variables, { HF_HUB_CACHE = variables.HF_HOME .. "/hub", HF_HUB_OFFLINE = "0" })
       own.HF_TOKEN, own.no_proxy = "unused", "*"
-      local waits = tables.map(
-        { "/a", "/b" },
-        function(mark) return process.start(process.command(code:format("model.safetensors", marks .. mark), own)) end
-      )
+      local waits = tables.map({ "/a", "/b" }, function(mark)
+        return process.start(process.command(code:format("model.safetensors", marks .. mark), own))
+      end)
       -- Storage stays shut until both have asked about the file, and one has asked for it.
-      server.serve_until({ hub.front }, function() return files.wait(0.002) or #hub.front.requests >= 3 end)
-      server.serve_until(hub.servers, function() return files.wait(0.002) or #files.list(marks) == 2 end)
+      server.serve_until({ hub.front }, function()
+        return files.wait(0.002) or #hub.front.requests >= 3
+      end)
+      server.serve_until(hub.servers, function()
+        return files.wait(0.002) or #files.list(marks) == 2
+      end)
       assert.same({ #WEIGHTS .. "\n", #WEIGHTS .. "\n", { "all" } }, { waits[1](), (waits[2]()), ranges() })
     end)
   end)
@@ -131,7 +150,9 @@ describe("the Hub client", function()
     end)
 
     it("stay pinned while the branch moves (huggingface/huggingface_hub#4815)", function()
-      hub.tamper = function() hub.push({ ["config.json"] = "[]\n", empty = "no longer" }) end
+      hub.tamper = function()
+        hub.push({ ["config.json"] = "[]\n", empty = "no longer" })
+      end
       local config, empty = run(function()
         local opened = source.open("org/model")
         return opened:read("config.json"), opened:read("empty")
@@ -140,7 +161,9 @@ describe("the Hub client", function()
     end)
 
     it("must be the commit that was asked for", function()
-      hub.tamper = function(_, reply) reply.headers["X-Repo-Commit"] = ("f"):rep(40) end
+      hub.tamper = function(_, reply)
+        reply.headers["X-Repo-Commit"] = ("f"):rep(40)
+      end
       fails("another commit than " .. commit, "config.json", { revision = commit })
     end)
   end)
@@ -155,9 +178,9 @@ describe("the Hub client", function()
     end)
 
     it("never take the token to another host (huggingface/huggingface_hub#4739)", function()
-      local mirror = server.start(
-        function(request) return { status = 308, headers = { Location = hub.front.url .. request.path } } end
-      )
+      local mirror = server.start(function(request)
+        return { status = 308, headers = { Location = hub.front.url .. request.path } }
+      end)
       table.insert(hub.servers, mirror)
       variables.HF_ENDPOINT = mirror.url
       files.write(variables.HF_HOME .. "/token", "made-up\r\n")
@@ -171,9 +194,13 @@ describe("the Hub client", function()
     end)
 
     it("must end, and stay on HTTP", function()
-      hub.tamper = function() return { status = 302, headers = { Location = "/again" } } end
+      hub.tamper = function()
+        return { status = 302, headers = { Location = "/again" } }
+      end
       fails("redirects without end")
-      hub.tamper = function() return { status = 302, headers = { Location = "file://" .. scratch.file("a", "") } } end
+      hub.tamper = function()
+        return { status = 302, headers = { Location = "file://" .. scratch.file("a", "") } }
+      end
       fails("not HTTP")
     end)
   end)
@@ -231,7 +258,9 @@ describe("the Hub client", function()
       end
       fails("org/model/config.json: its checksum")
       fails("org/model/model.safetensors: its checksum", "model.safetensors")
-      tamper_storage(function(reply) reply.body = reply.body .. "!" end)
+      tamper_storage(function(reply)
+        reply.body = reply.body .. "!"
+      end)
       fails("more bytes than it announced", "model.safetensors")
       assert.same({}, files.list_tree(folder))
     end)
@@ -255,11 +284,21 @@ describe("the Hub client", function()
         reply.cut, reply.hang = 1000, true
       end)
       local done
-      local options = { progress = function(count) done = count end }
-      local job = lt.job(function() source.open("org/model", options):path("model.safetensors") end)
-      server.serve_until(hub.servers, function() return job:step(0.002) or done == 1000 end)
+      local options = {
+        progress = function(count)
+          done = count
+        end,
+      }
+      local job = lt.job(function()
+        source.open("org/model", options):path("model.safetensors")
+      end)
+      server.serve_until(hub.servers, function()
+        return job:step(0.002) or done == 1000
+      end)
       job:cancel()
-      server.serve_until(hub.servers, function() return next(hub.storage.connections) == nil end)
+      server.serve_until(hub.servers, function()
+        return next(hub.storage.connections) == nil
+      end)
       hub.tamper = nil
       gets_weights()
       assert.same({ "all", "bytes=1000-" }, ranges())
@@ -270,16 +309,25 @@ describe("the Hub client", function()
     it("name what the Hub refused", function()
       fails("'org/other'.*no such repository.*HF_TOKEN", "config.json", nil, "org/other")
       fails("at revision 'v9'.*no such revision", "config.json", { revision = "v9" })
-      hub.tamper = function() return { status = 403, headers = { ["X-Error-Code"] = "GatedRepo" } } end
+      hub.tamper = function()
+        return { status = 403, headers = { ["X-Error-Code"] = "GatedRepo" } }
+      end
       fails("gated")
-      hub.tamper = function() return { status = 404 } end
+      hub.tamper = function()
+        return { status = 404 }
+      end
       assert.error_matches(function()
-        run(function() source.open("org/model"):need("config.json") end)
+        run(function()
+          source.open("org/model"):need("config.json")
+        end)
       end, "has no config.json %(or there is no such repository")
     end)
 
     it("tell of a server that never answers", function()
-      variables.HF_HUB_ETAG_TIMEOUT, hub.tamper = "0.05", function() return { silent = true, hang = true } end
+      variables.HF_HUB_ETAG_TIMEOUT, hub.tamper =
+        "0.05", function()
+          return { silent = true, hang = true }
+        end
       fails("no answer for 0.05 seconds")
     end)
 
@@ -290,7 +338,9 @@ describe("the Hub client", function()
       fails("not the name of a branch", "config.json", { revision = "../../x" })
       fails("not the name of a file inside it", "../x")
       for _, header in ipairs({ "ETag", "X-Repo-Commit" }) do
-        hub.tamper = function(_, reply) reply.headers[header] = "../../x" end
+        hub.tamper = function(_, reply)
+          reply.headers[header] = "../../x"
+        end
         fails("lacks the commit, ETag or size")
       end
       assert.same({}, files.list(variables.HF_HOME))

@@ -14,7 +14,9 @@ end
 
 local X = entry("x", "F32", "[2]", 0, 8)
 
-local function stored(members, data) return string.pack("<s8", "{" .. members .. "}") .. (data or PAIR) end
+local function stored(members, data)
+  return string.pack("<s8", "{" .. members .. "}") .. (data or PAIR)
+end
 
 local function values(tensors)
   local lists = {}
@@ -24,7 +26,9 @@ local function values(tensors)
   return lists
 end
 
-local function load(bytes) return values(lt.safetensors.load(scratch.file("x.safetensors", bytes))) end
+local function load(bytes)
+  return values(lt.safetensors.load(scratch.file("x.safetensors", bytes)))
+end
 
 describe("safetensors.load", function()
   it("reads what the reference library wrote", function()
@@ -57,7 +61,9 @@ describe("safetensors.load", function()
     ["a space before the brace"] = string.pack("<s8", " {" .. X .. "}") .. PAIR,
     ["a key that is repeated"] = stored(X .. "," .. X),
   }) do
-    it("accepts " .. behaviour, function() assert.same({ x = { 1.5, -2 } }, load(bytes)) end)
+    it("accepts " .. behaviour, function()
+      assert.same({ x = { 1.5, -2 } }, load(bytes))
+    end)
   end
 
   it("accepts no tensors, and entries in any order", function()
@@ -91,13 +97,19 @@ describe("safetensors.load", function()
     ["PyTorch's pickled"] = "PK\3\4\0\0\8\8 archive/data.pkl",
   }) do
     it("says: " .. message, function()
-      assert.error_matches(function() load(bytes) end, "x.safetensors.*" .. message)
+      assert.error_matches(function()
+        load(bytes)
+      end, "x.safetensors.*" .. message)
     end)
   end
 
   it("names a file that is missing", function()
-    assert.error_matches(function() lt.safetensors.load("absent.safetensors") end, "absent.safetensors: No such file")
-    assert.error_matches(function() lt.safetensors.load() end, "the path must be a path, not nil")
+    assert.error_matches(function()
+      lt.safetensors.load("absent.safetensors")
+    end, "absent.safetensors: No such file")
+    assert.error_matches(function()
+      lt.safetensors.load()
+    end, "the path must be a path, not nil")
   end)
 
   it("never changes the file", function()
@@ -139,7 +151,9 @@ describe("safetensors.save", function()
       ["no tensor may be named '__metadata__'"] = { { __metadata__ = x } },
       ["closed"] = { { a = x, b = closed } },
     }) do
-      assert.error_matches(function() lt.safetensors.save(path, table.unpack(arguments)) end, message)
+      assert.error_matches(function()
+        lt.safetensors.save(path, table.unpack(arguments))
+      end, message)
     end
     assert.same({ "old", { "old" } }, { files.read(path), files.list((files.split(path))) })
   end)
@@ -153,7 +167,9 @@ describe("a checkpoint", function()
     two = stored(entry("y", "I32", "[1]", 0, 4) .. "," .. entry("odd", "F6_E2M3", "[4]", 4, 7), "\7\0\0\0abc"),
   }
 
-  local function open(contents) return safetensors.open_checkpoint(source.open(contents)) end
+  local function open(contents)
+    return safetensors.open_checkpoint(source.open(contents))
+  end
 
   it("lists its shards' tensors, and reads past a dtype that nobody asks for", function()
     for _, reader in ipairs({
@@ -166,11 +182,17 @@ describe("a checkpoint", function()
         { reader.names, reader.entries.odd.shape, reader.entries.odd.bytes }
       )
       local x, y = reader:tensor("x"), reader:tensor("y")
-      assert.error_matches(function() reader:tensor("odd") end, "two: 'odd' is stored as F6_E2M3")
-      assert.error_matches(function() reader:tensor("z") end, "has no tensor 'z'")
+      assert.error_matches(function()
+        reader:tensor("odd")
+      end, "two: 'odd' is stored as F6_E2M3")
+      assert.error_matches(function()
+        reader:tensor("z")
+      end, "has no tensor 'z'")
       reader:close()
       assert.same({ { 1.5, -2 }, { 7 } }, { x:totable(), y:totable() })
-      assert.error_matches(function() reader:tensor("x") end, "is closed")
+      assert.error_matches(function()
+        reader:tensor("x")
+      end, "is closed")
     end
   end)
 
@@ -183,12 +205,18 @@ describe("a checkpoint", function()
       ["not the name of a file inside it"] = '{"weight_map": {"x": "../one"}}',
     }) do
       local contents = tables.merge(SHARDS, { [INDEX] = index, one = stored(entry("z", "F32", "[2]", 0, 8)) })
-      assert.error_matches(function() open(contents) end, message)
+      assert.error_matches(function()
+        open(contents)
+      end, message)
     end
   end)
 
   it("says how to convert a pickle", function()
-    assert.error_matches(function() open({ ["pytorch_model.bin"] = "" }) end, "pytorch_model.bin.*save_pretrained")
-    assert.error_matches(function() open({}) end, "has no model.safetensors$")
+    assert.error_matches(function()
+      open({ ["pytorch_model.bin"] = "" })
+    end, "pytorch_model.bin.*save_pretrained")
+    assert.error_matches(function()
+      open({})
+    end, "has no model.safetensors$")
   end)
 end)

@@ -22,13 +22,19 @@ local function report(program)
   local command = (program.runner or "") .. process.quote(FOLDER .. program.file) .. " " .. (program.only or "")
   local output, succeeded = process.start(command)()
   for verdict, name, reason in output:gmatch("(%a* ?ok) ([^#\n]+)([^\n]*)\n") do
-    it((name:gsub("_", " ")), function() assert(verdict == "ok", reason) end)
+    it((name:gsub("_", " ")), function()
+      assert(verdict == "ok", reason)
+    end)
   end
-  it("run to the end", function() assert(succeeded and output:find("^ok"), output) end)
+  it("run to the end", function()
+    assert(succeeded and output:find("^ok"), output)
+  end)
 end
 
 for _, program in ipairs(PROGRAMS) do
   if program.required or files.exists(FOLDER .. program.file) then
-    describe(program.title, function() report(program) end)
+    describe(program.title, function()
+      report(program)
+    end)
   end
 end

@@ -8,11 +8,17 @@ local PROMPTS, NEW_TOKENS = { { 7, 8, 9, 10 }, { 11, 6, 12, 20 } }, 32
 -- These are never chosen, since RoBERTa and XLM take a padding token in the text for padding.
 local SPECIAL_TOKENS = 3
 
-local function ids(rows) return lt.tensor(rows, "int64") end
+local function ids(rows)
+  return lt.tensor(rows, "int64")
+end
 
-local function is_seq2seq(model) return model.head == "seq2seq_lm" end
+local function is_seq2seq(model)
+  return model.head == "seq2seq_lm"
+end
 
-local function first_tokens(model) return ids(is_seq2seq(model) and { { 0 }, { 0 } } or PROMPTS) end
+local function first_tokens(model)
+  return ids(is_seq2seq(model) and { { 0 }, { 0 } } or PROMPTS)
+end
 
 local function inputs_for(model, tokens, with_source)
   if not is_seq2seq(model) then return { input_ids = tokens } end
@@ -86,9 +92,13 @@ end)
 describe("a cache", function()
   local model, cache
 
-  local function next_logits(of, rows) return model({ input_ids = ids(rows), cache = of }).logits end
+  local function next_logits(of, rows)
+    return model({ input_ids = ids(rows), cache = of }).logits
+  end
 
-  local function last_logits(rows) return model({ input_ids = ids(rows), logits_to_keep = 1 }).logits end
+  local function last_logits(rows)
+    return model({ input_ids = ids(rows), logits_to_keep = 1 }).logits
+  end
 
   before_each(function()
     model = lt.load(checkpoints.folder("gpt2", "causal_lm"), { shard = 2 })
@@ -114,21 +124,40 @@ describe("a cache", function()
 
   it("keeps each rank's heads on that rank as it grows", function()
     cache:reserve(9)
-    assert.same({ 2, 1 }, tables.map(cache.entries._pieces, function(piece) return piece:size(4) end))
+    assert.same(
+      { 2, 1 },
+      tables.map(cache.entries._pieces, function(piece)
+        return piece:size(4)
+      end)
+    )
   end)
 
   it("refuses what does not fit", function()
-    tensors.assert_raises(function() next_logits(cache, { { 1, 2 }, { 1, 2 } }) end, "room for 5 positions, not 6")
-    tensors.assert_raises(function() next_logits(cache, { { 1 } }) end, "has 2 rows, but the batch has 1")
-    tensors.assert_raises(function() cache:advance(2) end, "has 5 positions, not 6")
-    tensors.assert_raises(function() cache:truncate(5) end, "has 4 positions, not 5")
-    tensors.assert_raises(function() cache:select_rows({ 3 }) end, "has 2 rows, and so no row 3")
-    tensors.assert_raises(function() next_logits({}, PROMPTS) end, "a cache from model:new_cache")
+    tensors.assert_raises(function()
+      next_logits(cache, { { 1, 2 }, { 1, 2 } })
+    end, "room for 5 positions, not 6")
+    tensors.assert_raises(function()
+      next_logits(cache, { { 1 } })
+    end, "has 2 rows, but the batch has 1")
+    tensors.assert_raises(function()
+      cache:advance(2)
+    end, "has 5 positions, not 6")
+    tensors.assert_raises(function()
+      cache:truncate(5)
+    end, "has 4 positions, not 5")
+    tensors.assert_raises(function()
+      cache:select_rows({ 3 })
+    end, "has 2 rows, and so no row 3")
+    tensors.assert_raises(function()
+      next_logits({}, PROMPTS)
+    end, "a cache from model:new_cache")
   end)
 
   it("is only for models that read from left to right", function()
     for _, folder in ipairs({ checkpoints.folder("bert", "masked_lm"), checkpoints.folder("xlnet", "causal_lm") }) do
-      tensors.assert_raises(function() lt.load(folder):new_cache(1, 4) end, "does not decode from left to right")
+      tensors.assert_raises(function()
+        lt.load(folder):new_cache(1, 4)
+      end, "does not decode from left to right")
     end
   end)
 end)

@@ -10,7 +10,9 @@ local tensors = require("spec.support.tensors")
 
 local TOLERANCE = 3e-5
 
-local loss_and_gradients = lt.value_and_grad(function(model, batch) return model(batch).loss end)
+local loss_and_gradients = lt.value_and_grad(function(model, batch)
+  return model(batch).loss
+end)
 
 local function assert_outputs(outputs, expected)
   local compared = {}
@@ -46,10 +48,17 @@ end
 local SUMS = { gptj = 3, mobilebert = 9, t5 = 12, ["xlm-roberta"] = 3 }
 
 --- A language head adds a gather of the loss's summaries and one of the logits, which are split by vocabulary.
-local function expected_collectives(case) return (SUMS[case.variant] or 5) + (case.variant == "mobilebert" and 0 or 2) end
+local function expected_collectives(case)
+  return (SUMS[case.variant] or 5) + (case.variant == "mobilebert" and 0 or 2)
+end
 
 local function collectives(graph, batch)
-  return graph_calls.program(graph, tables.map(tables.sorted_keys(batch), function(name) return batch[name] end)).collectives
+  return graph_calls.program(
+    graph,
+    tables.map(tables.sorted_keys(batch), function(name)
+      return batch[name]
+    end)
+  ).collectives
 end
 
 local function is_main_head(case)
@@ -63,7 +72,9 @@ for _, entry in ipairs(checkpoints.all()) do
     local case = checkpoints.case(entry.variant, entry.head)
     local names, model = tables.sorted_keys(case.inputs), nil
 
-    lazy_setup(function() model = lt.load(checkpoints.write(case)) end)
+    lazy_setup(function()
+      model = lt.load(checkpoints.write(case))
+    end)
 
     it("gives transformers' outputs, loss and gradients", function()
       assert.equal(case.head, model.head)

@@ -6,9 +6,13 @@ local paths = require("lunatensor.models.paths")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 
-local function ids(rows) return lt.tensor(rows, "int64") end
+local function ids(rows)
+  return lt.tensor(rows, "int64")
+end
 
-local function load(variant, head) return lt.load(checkpoints.folder(variant, head)) end
+local function load(variant, head)
+  return lt.load(checkpoints.folder(variant, head))
+end
 
 describe("each family", function()
   for _, family in ipairs(families.TYPES) do
@@ -63,8 +67,12 @@ describe("packed rows", function()
   end
 
   it("are refused where one text would see another", function()
-    tensors.assert_raises(function() load("mobilebert", "base")(packed) end, "takes no segments")
-    tensors.assert_raises(function() load("bert", "base")(packed) end, "segments need position_ids")
+    tensors.assert_raises(function()
+      load("mobilebert", "base")(packed)
+    end, "takes no segments")
+    tensors.assert_raises(function()
+      load("bert", "base")(packed)
+    end, "segments need position_ids")
   end)
 end)
 
@@ -72,7 +80,9 @@ describe("a model's inputs", function()
   local bert, tokens = load("bert", "sequence_classification"), ids({ { 7, 8, 9 }, { 10, 11, 12 } })
 
   local function refuses(given, ...)
-    tensors.assert_raises(function() bert(given) end, "inputs_spec.lua", ...)
+    tensors.assert_raises(function()
+      bert(given)
+    end, "inputs_spec.lua", ...)
   end
 
   it("may have a float mask, positions for all rows at once, and fields that it doesn't know", function()
@@ -93,8 +103,12 @@ describe("a model's inputs", function()
     refuses({ input_ids = tokens, attention_mask = lt.ones({ 2, 4 }) }, "attention_mask must be a tensor [2, 3]")
     refuses({ input_ids = tokens, labels = ids({ 1 }) }, "labels must be integers [2]")
     refuses({ input_ids = tokens, output_attentions = true }, "'output_attentions' is not supported")
-    tensors.assert_raises(function() lt.trace(bert, { "input_id" }) end, "did you mean 'input_ids'")
-    tensors.assert_raises(function() load("t5", "seq2seq_lm")({ input_ids = tokens }) end, "needs decoder_input_ids")
+    tensors.assert_raises(function()
+      lt.trace(bert, { "input_id" })
+    end, "did you mean 'input_ids'")
+    tensors.assert_raises(function()
+      load("t5", "seq2seq_lm")({ input_ids = tokens })
+    end, "needs decoder_input_ids")
   end)
 
   it("place RoBERTa's tokens past its padding id (sbryngelson/ANEForge#257)", function()

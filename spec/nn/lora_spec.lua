@@ -8,9 +8,13 @@ local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 local training = require("spec.support.training")
 
-local function stored(variant) return training.FIXTURES .. "adapters/" .. variant end
+local function stored(variant)
+  return training.FIXTURES .. "adapters/" .. variant
+end
 
-local function peft_logits(variant) return lt.safetensors.load(stored(variant) .. "/expected.safetensors").logits end
+local function peft_logits(variant)
+  return lt.safetensors.load(stored(variant) .. "/expected.safetensors").logits
+end
 
 local function real_logits(model, case)
   local logits = model(case.inputs).logits
@@ -18,7 +22,9 @@ local function real_logits(model, case)
 end
 
 local function assert_peft_logits(model, case)
-  local expected = real_logits(function() return { logits = peft_logits(case.variant) } end, case)
+  local expected = real_logits(function()
+    return { logits = peft_logits(case.variant) }
+  end, case)
   tensors.assert_close(real_logits(model, case), expected)
 end
 
@@ -40,7 +46,9 @@ describe("an adapter", function()
         assert_peft_logits(model:load_adapter("theirs", stored(variant)), case)
         assert_peft_logits(model:shard(2), case)
         model:save_adapter("theirs", folder)
-        local function weights(path) return (lt.safetensors.load(path .. "/adapter_model.safetensors")) end
+        local function weights(path)
+          return (lt.safetensors.load(path .. "/adapter_model.safetensors"))
+        end
         tensors.assert_close(weights(folder), weights(stored(variant)), 0)
         local ours, theirs =
           json.read(folder .. "/adapter_config.json"), json.read(stored(variant) .. "/adapter_config.json")
@@ -128,12 +136,16 @@ describe("an adapter", function()
     local plain = real_logits(compiled, case)
     model:load_adapter("a", stored("llama"))
     assert_peft_logits(compiled, case)
-    tensors.assert_raises(function() graph(case.inputs) end, "has changed since the trace")
+    tensors.assert_raises(function()
+      graph(case.inputs)
+    end, "has changed since the trace")
     local adapted = lt.trace(model, { "input_ids", "attention_mask" })
     for _, undo in ipairs({ "use_adapter", "remove_adapter" }) do
       model:use_adapter("a")[undo](model, undo == "remove_adapter" and "a" or nil)
       tensors.assert_close(real_logits(compiled, case), plain)
-      tensors.assert_raises(function() adapted(case.inputs) end, "has changed since the trace")
+      tensors.assert_raises(function()
+        adapted(case.inputs)
+      end, "has changed since the trace")
     end
   end)
 
@@ -146,20 +158,26 @@ describe("an adapter", function()
       end
     end
     model:add_adapter("learning")
-    local function say(adapter) return model:chat({ adapter = adapter }):say("Who goes?", options).ids end
+    local function say(adapter)
+      return model:chat({ adapter = adapter }):say("Who goes?", options).ids
+    end
     local expected, traces = { say("a"), say("b"), say(false) }, programs.trace_count(model)
     assert.same(
       { false, false },
       { not tensors.difference(expected[1], expected[2], 0), not tensors.difference(expected[1], expected[3], 0) }
     )
     local jobs = tables.map({ "a", "b", false }, function(name)
-      return lt.job(function() return say(name) end)
+      return lt.job(function()
+        return say(name)
+      end)
     end)
-    jobs[4] = lt.job(
-      function() lt.trainer({ model = model, train = { "the king sat" }, learning_rate = 0.1 }):train() end
-    )
+    jobs[4] = lt.job(function()
+      lt.trainer({ model = model, train = { "the king sat" }, learning_rate = 0.1 }):train()
+    end)
     repeat
-      local running = tables.map(jobs, function(job) return not job:step(0) end)
+      local running = tables.map(jobs, function(job)
+        return not job:step(0)
+      end)
     until not tables.find(running, true)
     assert.same(expected, { jobs[1]:result(), jobs[2]:result(), jobs[3]:result() })
     assert.equal(traces, programs.trace_count(model))
@@ -177,7 +195,9 @@ describe("an adapter", function()
   it("that is unknown, doubled, of another kind or for another model is refused, and changes nothing", function()
     local model = training.checkpoint("llama"):add_adapter("a")
     local function refuses(method, name, argument, ...)
-      tensors.assert_raises(function() model[method](model, name, argument) end, ...)
+      tensors.assert_raises(function()
+        model[method](model, name, argument)
+      end, ...)
     end
     refuses("use_adapter", "b", nil, "no adapter 'b'; it has a")
     refuses("add_adapter", "a", nil, "already")
@@ -195,6 +215,8 @@ describe("an adapter", function()
     refuses("load_adapter", "b", varied({ r = 1000000000 }), "rank")
     assert.same({ { "a" }, "a" }, { model:list_adapters() })
     local tied = training.checkpoint("gpt2"):add_adapter("a", { target_modules = { "lm_head" } })
-    tensors.assert_raises(function() tied:merge_adapter() end, "tied weights")
+    tensors.assert_raises(function()
+      tied:merge_adapter()
+    end, "tied weights")
   end)
 end)

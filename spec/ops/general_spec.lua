@@ -8,8 +8,12 @@ local INTEGERS = { -1, 0, 1, 2, 3, 7, 8, 63, 64, 65, 2 ^ 31, math.maxinteger, ma
 local REALS = { 0, 0.5, 1, -1, 2, 1e300, math.huge, -math.huge, 0 / 0 }
 local ADD, MOD = core.elementwise_functions.add, core.elementwise_functions.mod
 
-local function floats(...) return { dtype = "float32", shape = { ... } } end
-local function indices(...) return { dtype = "int64", shape = { ... } } end
+local function floats(...)
+  return { dtype = "float32", shape = { ... } }
+end
+local function indices(...)
+  return { dtype = "int64", shape = { ... } }
+end
 
 local x, key = floats(3, 9), indices(3)
 
@@ -43,7 +47,9 @@ local CALLS = {
   { "sample", { x, floats(4), key }, { indices(3) } },
 }
 
-local function pick(list) return list[math.random(#list)] end
+local function pick(list)
+  return list[math.random(#list)]
+end
 
 --- In a storage that ends with its last element. Wild data is any bits; other data is zeros and ones.
 local function allocate(operand, wild)
@@ -68,7 +74,9 @@ local function allocate(operand, wild)
   return storage:view(operand.dtype, operand.shape, strides, 0)
 end
 
-local function changed(operand, changes) return operand and tables.merge(operand, changes) end
+local function changed(operand, changes)
+  return operand and tables.merge(operand, changes)
+end
 
 local function with_size(operand, axis, size)
   local shape = tables.merge(operand.shape)
@@ -77,10 +85,18 @@ local function with_size(operand, axis, size)
 end
 
 local OPERAND_CHANGES = {
-  function(operand) return changed(operand, { dtype = pick(DTYPES) }) end,
-  function(operand) return changed(operand, { strided = true }) end,
-  function(operand) return operand and with_size(operand, math.random(3), math.random(0, 10)) end,
-  function(operand) return operand and with_size(operand, 9, nil) end,
+  function(operand)
+    return changed(operand, { dtype = pick(DTYPES) })
+  end,
+  function(operand)
+    return changed(operand, { strided = true })
+  end,
+  function(operand)
+    return operand and with_size(operand, math.random(3), math.random(0, 10))
+  end,
+  function(operand)
+    return operand and with_size(operand, 9, nil)
+  end,
 }
 
 local function mutate(call)
@@ -92,7 +108,9 @@ local function mutate(call)
   elseif roll == 2 then -- every operand alike, so that the shapes may still agree
     local axis, size = math.random(2), math.random(0, 2)
     for side = 2, 3 do
-      call[side] = tables.map(call[side], function(operand) return operand and with_size(operand, axis, size) end)
+      call[side] = tables.map(call[side], function(operand)
+        return operand and with_size(operand, axis, size)
+      end)
     end
   elseif part == 2 and roll == 3 then
     list[place] = false
@@ -105,8 +123,12 @@ end
 
 --- Whether the call ran, or else its message.
 local function attempt(call, wild)
-  local inputs = tables.map(call[2], function(operand) return allocate(operand, wild) end)
-  local outputs = tables.map(call[3], function(operand) return allocate(operand, false) end)
+  local inputs = tables.map(call[2], function(operand)
+    return allocate(operand, wild)
+  end)
+  local outputs = tables.map(call[3], function(operand)
+    return allocate(operand, false)
+  end)
   local started, run = pcall(core.start_op, call[1], inputs, outputs, call[4], call[5])
   if not started then return false, run end
   local finished, message = run:advance(math.huge, false)

@@ -21,7 +21,12 @@ def reopened(folder):
     variant, kind = folder.name.split("-")
     load = CLASSES[HEADS[variant]].from_pretrained
     yield "checkpoint", load(folder / "checkpoint-20")
-    yield "saved", peft.PeftModel.from_pretrained(load(folder / "base"), folder / "saved") if kind == "adapter" else load(folder / "saved")
+    yield (
+        "saved",
+        peft.PeftModel.from_pretrained(load(folder / "base"), folder / "saved")
+        if kind == "adapter"
+        else load(folder / "saved"),
+    )
 
 
 def main():

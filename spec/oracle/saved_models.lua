@@ -5,7 +5,9 @@ local files = require("lunatensor.util.files")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
-local loss_and_gradients = lt.value_and_grad(function(model, batch) return model(batch).loss end)
+local loss_and_gradients = lt.value_and_grad(function(model, batch)
+  return model(batch).loss
+end)
 
 local function save(model, name, batch)
   local folder, kept = files.join(arg[1], name), {}

@@ -126,7 +126,10 @@ def scores():
     classes = {
         "accuracy": metrics.accuracy_score(labels, predictions),
         "f1": metrics.f1_score(labels, predictions, average="macro"),
-        "per_class": {name: {field: float(column[i]) for field, column in zip(fields, columns, strict=True)} for i, name in enumerate(names)},
+        "per_class": {
+            name: {field: float(column[i]) for field, column in zip(fields, columns, strict=True)}
+            for i, name in enumerate(names)
+        },
     }
     numbers = {"mse": metrics.mean_squared_error(labels, predictions), "pearson": pearsonr(labels, predictions)[0]}
     return {"labels": labels, "predictions": predictions, "classes": classes, "scores": numbers}

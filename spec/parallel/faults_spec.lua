@@ -40,7 +40,9 @@ describe("a job ends when one rank", function()
     ["is killed"] = { 'if second then os.execute("kill -9 $PPID") end state:barrier()', "[Kk]illed" },
   }
   for name, case in tables.sorted_pairs(ENDINGS) do
-    it(name, function() assert_fails(JOIN .. case[1], case[2]) end)
+    it(name, function()
+      assert_fails(JOIN .. case[1], case[2])
+    end)
   end
 
   it("ends before it has joined", function()
@@ -96,30 +98,26 @@ describe("ranks that disagree", function()
     ["whether to save"] = { "if not second then model:save(folder) end", "rank 1 has ended" },
   }
   for name, case in tables.sorted_pairs(CALLS) do
-    it("on " .. name .. " end the job", function() assert_fails(LOAD .. case[1], case[2]) end)
+    it("on " .. name .. " end the job", function()
+      assert_fails(LOAD .. case[1], case[2])
+    end)
   end
 
-  it(
-    "on a collective stay failed, and so does the job, even if they catch it",
-    function()
-      assert_fails(LOAD .. [[
+  it("on a collective stay failed, and so does the job, even if they catch it", function()
+    assert_fails(LOAD .. [[
       assert(not pcall(model, { input_ids = lt.tensor({ { state.rank } }, "int64") }))
       print(select(2, pcall(state.barrier, state)))
     ]], "barrier: the job cannot go on after its earlier failure")
-    end
-  )
+  end)
 
-  it(
-    "because one cancelled a job inside a collective end the job",
-    function()
-      assert_fails(JOIN .. [[
+  it("because one cancelled a job inside a collective end the job", function()
+    assert_fails(JOIN .. [[
       if second then require("lunatensor.util.files").wait(0.3) end
       local job = lt.job(function() state:barrier() end)
       if not second then job:step(0.01) job:cancel() end
       state:barrier()
     ]], "rank 0 left a collective unfinished")
-    end
-  )
+  end)
 end)
 
 describe("joining raises", function()
@@ -135,13 +133,11 @@ describe("joining raises", function()
     assert.matches("the launcher started 2 processes .* but MPI sees only this one", join({ [variable] = "2" }))
   end)
 
-  it(
-    "without the module",
-    function() assert.matches("needs lunatensor.mpi", join({}, 'require("lunatensor.core") package.cpath = ""')) end
-  )
+  it("without the module", function()
+    assert.matches("needs lunatensor.mpi", join({}, 'require("lunatensor.core") package.cpath = ""'))
+  end)
 
-  it(
-    "with a timeout that is not a number",
-    function() assert.matches("not 'soon'", join({ LUNATENSOR_MPI_TIMEOUT = "soon" })) end
-  )
+  it("with a timeout that is not a number", function()
+    assert.matches("not 'soon'", join({ LUNATENSOR_MPI_TIMEOUT = "soon" }))
+  end)
 end)

@@ -17,7 +17,12 @@ local PRELUDE = [[
 
 --- A function that runs a script on that grid, and gives its output. The script has the further values as `given`.
 local function on(processes, tensor_parallel, ...)
-  local given = table.concat(tables.map({ ... }, function(value) return ("%q"):format(value) end), ", ")
+  local given = table.concat(
+    tables.map({ ... }, function(value)
+      return ("%q"):format(value)
+    end),
+    ", "
+  )
   return function(code)
     local output, succeeded = mpi.run(processes, PRELUDE:format(tensor_parallel, given) .. code)
     assert(succeeded, output)
@@ -51,10 +56,8 @@ describe("a state under MPI", function()
     assert.equal("once\n", output)
   end)
 
-  it(
-    "runs a function on the main process first, and passes its error to all",
-    function()
-      on(3, 1, scratch.path())([[
+  it("runs a function on the main process first, and passes its error to all", function()
+    on(3, 1, scratch.path())([[
       local files, path = require("lunatensor.util.files"), given[1]
       local found, passed = state:main_first(function(text)
         local found = files.exists(path)
@@ -66,8 +69,7 @@ describe("a state under MPI", function()
       assert_raises(function() state:main_first(state.barrier, state) end, "from inside main_first")
       state:barrier()
     ]])
-    end
-  )
+  end)
 
   it("divides a machine's cores among its processes, unless told how many to use", function()
     local code = 'local before = lt.info().threads %s lt.state.new({ backend = "mpi" }) assert(lt.info().threads %s)'
@@ -94,10 +96,8 @@ describe("a state under MPI", function()
 end)
 
 describe("collectives under MPI", function()
-  it(
-    "refuse operands that would reach outside a tensor or the job",
-    function()
-      on(2, 2)([[
+  it("refuse operands that would reach outside a tensor or the job", function()
+    on(2, 2)([[
       local core, x = require("lunatensor.util.core"), lt.zeros({ 2, 3 })._native
       local function refuses(name, shape, integers)
         assert_raises(function() core.start_op(name, { x }, { lt.zeros(shape)._native }, integers, {}) end, "fail the check")
@@ -112,13 +112,10 @@ describe("collectives under MPI", function()
         refuses("all_gather", { 4, 3 }, { 0, 1, 2, table.unpack(ranges) })
       end
     ]])
-    end
-  )
+  end)
 
-  it(
-    "give the bytes that threads do, for any shape, ranges and dtype",
-    function()
-      on(3, 3)([[
+  it("give the bytes that threads do, for any shape, ranges and dtype", function()
+    on(3, 3)([[
       local placement, sharding = require("lunatensor.tensor.placement"), require("lunatensor.tensor.sharding")
       local function both(x, axis, unit, groups, use)
         local bytes = {}
@@ -138,13 +135,10 @@ describe("collectives under MPI", function()
         both(x:to(dtype), axis, 1, 1, function(y) return y:sum(axis) end)
       end
     ]])
-    end
-  )
+  end)
 
-  it(
-    "let a job keep to its budget while it waits, also in the background",
-    function()
-      on(2, 2, scratch.path())([[
+  it("let a job keep to its budget while it waits, also in the background", function()
+    on(2, 2, scratch.path())([[
       local core, files = require("lunatensor.util.core"), require("lunatensor.util.files")
       local net, x = lt.nn.Sequential(lt.nn.Linear(4, 8), lt.nn.Linear(8, 4)):shard(state), lt.randn({ 3, 4 })
       local fast = lt.compile(net)
@@ -161,15 +155,12 @@ describe("collectives under MPI", function()
         assert_close(job:result(), expected, 0)
       end
     ]])
-    end
-  )
+  end)
 end)
 
 describe("a model under MPI", function()
-  it(
-    "does every task, and samples alike on all ranks without being given a seed",
-    function()
-      on(2, 2, tiny.folder("chat"))([[
+  it("does every task, and samples alike on all ranks without being given a seed", function()
+    on(2, 2, tiny.folder("chat"))([[
       local tables, tasks = require("lunatensor.util.tables"), require("spec.support.tasks")
       for name, described in tables.sorted_pairs(tasks.TINY) do
         local model, seen = tasks.load(name, { shard = state }), {}
@@ -182,13 +173,10 @@ describe("a model under MPI", function()
       local replies = state:gather({ chat:say("Who goes there?", { max_new_tokens = 6, temperature = 2 }).ids })
       assert_close(replies[1], replies[2], 0)
     ]])
-    end
-  )
+  end)
 
-  it(
-    "gives the bytes of thread ranks, in every family (BlackSamorez/tensor_parallel#69)",
-    function()
-      on(2, 2)([[
+  it("gives the bytes of thread ranks, in every family (BlackSamorez/tensor_parallel#69)", function()
+    on(2, 2)([[
       local checkpoints, seen = require("spec.support.checkpoints"), {}
       local differentiate = lt.value_and_grad(function(model, batch)
         local outputs = model(batch)
@@ -208,13 +196,10 @@ describe("a model under MPI", function()
         end
       end
     ]])
-    end
-  )
+  end)
 
-  it(
-    "generates, in any precision, with a rank that has no head",
-    function()
-      on(3, 3)([[
+  it("generates, in any precision, with a rank that has no head", function()
+    on(3, 3)([[
       local config = { model_type = "llama", num_hidden_layers = 1, hidden_size = 64, num_attention_heads = 2 }
       config.intermediate_size, config.vocab_size, config.initializer_range = 96, 100, 0.3
       for _, precision in ipairs({ "float32", "int4" }) do
@@ -228,8 +213,7 @@ describe("a model under MPI", function()
         assert_close(results(state), results(3), 0)
       end
     ]])
-    end
-  )
+  end)
 
   it("returns results that one rank may read alone", function()
     local output = on(2, 2, checkpoints.folder("gpt2", "causal_lm"))([[

@@ -36,15 +36,13 @@ local function assert_as_unsharded(fields, ranks)
 end
 
 describe("a sharded model", function()
-  it(
-    "takes heads, an MLP and a vocabulary that six doesn't divide (BlackSamorez/tensor_parallel#51)",
-    function() assert_as_unsharded({ hidden_size = 28, num_attention_heads = 7 }, 6) end
-  )
+  it("takes heads, an MLP and a vocabulary that six doesn't divide (BlackSamorez/tensor_parallel#51)", function()
+    assert_as_unsharded({ hidden_size = 28, num_attention_heads = 7 }, 6)
+  end)
 
-  it(
-    "takes more ranks than key heads (b4rtaz/distributed-llama#270, BlackSamorez/tensor_parallel#98)",
-    function() assert_as_unsharded({ hidden_size = 16, num_attention_heads = 4, num_key_value_heads = 2 }, 5) end
-  )
+  it("takes more ranks than key heads (b4rtaz/distributed-llama#270, BlackSamorez/tensor_parallel#98)", function()
+    assert_as_unsharded({ hidden_size = 16, num_attention_heads = 4, num_key_value_heads = 2 }, 5)
+  end)
 
   it("takes more ranks than words", function()
     local fields = { hidden_size = 8, num_attention_heads = 2 }
@@ -90,10 +88,8 @@ describe("a sharded model", function()
     end
   end)
 
-  it(
-    "can be opened, made to raise and closed a hundred times in one process (torch/threads#39)",
-    function()
-      host.run([=[
+  it("can be opened, made to raise and closed a hundred times in one process (torch/threads#39)", function()
+    host.run([=[
       for _ = 1, 100 do
         local message = host.guest([[
           local lt = require("lunatensor")
@@ -105,6 +101,5 @@ describe("a sharded model", function()
         assert(message:find("takes 64 features"), message)
       end
     ]=])
-    end
-  )
+  end)
 end)

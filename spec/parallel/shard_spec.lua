@@ -20,7 +20,9 @@ end
 
 local function mlp()
   local fields = { up = lt.nn.Linear(6, 10), down = lt.nn.Linear(10, 6) }
-  return module_of(fields, function(self, x) return x + self.down(self.up(x):gelu()) end)
+  return module_of(fields, function(self, x)
+    return x + self.down(self.up(x):gelu())
+  end)
 end
 
 --- A transformer block as a user would write it, with three heads of four; `project` gives the query, key and value.
@@ -37,7 +39,9 @@ local function block(fields, project)
   end)
 end
 
-local function heads(x) return x:reshape({ x:axis(1), x:axis(2), 3, 4 }):transpose(2, 3) end
+local function heads(x)
+  return x:reshape({ x:axis(1), x:axis(2), 3, 4 }):transpose(2, 3)
+end
 
 local function axes_of(module)
   local axes = {}
@@ -48,7 +52,9 @@ local function axes_of(module)
 end
 
 local function assert_unchanged_by(change, module, ...)
-  local differentiate = lt.value_and_grad(function(subject, ...) return subject(...):tanh():sum() end)
+  local differentiate = lt.value_and_grad(function(subject, ...)
+    return subject(...):tanh():sum()
+  end)
   local expected = { module(...), differentiate(module, ...) }
   change(module)
   assert_close({ module(...), differentiate(module, ...) }, expected, 1e-4)
@@ -56,10 +62,14 @@ local function assert_unchanged_by(change, module, ...)
 end
 
 local function on(ranks, options)
-  return function(module) return module:shard(ranks, options) end
+  return function(module)
+    return module:shard(ranks, options)
+  end
 end
 
-before_each(function() lt.seed(1) end)
+before_each(function()
+  lt.seed(1)
+end)
 
 describe("the automatic plan", function()
   it("splits one layer by columns and the next by rows, for one sum", function()
@@ -72,7 +82,9 @@ describe("the automatic plan", function()
   local ATTENTIONS = {
     ["separate layers"] = function()
       local fields = { q = lt.nn.Linear(12, 12), k = lt.nn.Linear(12, 12), v = lt.nn.Linear(12, 12) }
-      return block(fields, function(self, x) return heads(self.q(x) * 0.5), heads(self.k(x)), heads(self.v(x)) end)
+      return block(fields, function(self, x)
+        return heads(self.q(x) * 0.5), heads(self.k(x)), heads(self.v(x))
+      end)
     end,
     ["one layer that is sliced"] = function()
       return block({ qkv = lt.nn.Linear(12, 36) }, function(self, x)
@@ -98,10 +110,9 @@ describe("the automatic plan", function()
   end
 
   it("splits a table of words by id, and the head that is tied to it alike", function()
-    local net = module_of(
-      { words = lt.nn.Embedding(11, 6), mlp = mlp() },
-      function(self, ids) return self.mlp(self.words(ids)):linear(self.words.weight) end
-    )
+    local net = module_of({ words = lt.nn.Embedding(11, 6), mlp = mlp() }, function(self, ids)
+      return self.mlp(self.words(ids)):linear(self.words.weight)
+    end)
     assert_unchanged_by(on(3), net, lt.tensor({ { 0, 10, 4 } }, "int64"))
     assert.equal(1, axes_of(net)["words.weight"])
     assert.equal(3, net:shard_plan().collectives)
@@ -109,28 +120,32 @@ describe("the automatic plan", function()
 
   it("pairs plain matrices too", function()
     local fields = { a = lt.randn({ 4, 6 }), b = lt.randn({ 6, 3 }) }
-    local net = module_of(fields, function(self, x) return x:matmul(self.a):relu():matmul(self.b) end)
+    local net = module_of(fields, function(self, x)
+      return x:matmul(self.a):relu():matmul(self.b)
+    end)
     assert_unchanged_by(on(2), net, lt.randn({ 5, 4 }))
     assert.same({ a = 2, b = 1 }, axes_of(net))
   end)
 
   it("is right without knowing the inputs, and pairs layers once it is told them", function()
-    local net = module_of({ mlp = mlp() }, function(self, x, y) return self.mlp(x) * y end)
+    local net = module_of({ mlp = mlp() }, function(self, x, y)
+      return self.mlp(x) * y
+    end)
     local x, y = lt.randn({ 5, 6 }), lt.randn({ 5, 1 })
     assert_unchanged_by(on(2), net, x, y)
     assert.same({ ["mlp.up.weight"] = 1, ["mlp.down.weight"] = 1 }, axes_of(net))
     assert.is_nil(net:shard_plan().collectives)
     assert_unchanged_by(on(2, { inputs = { lt.input({ "rows", 6 }), lt.input({ "rows", 1 }) } }), net, x, y)
     assert.equal(1, net:shard_plan().collectives)
-    assert_raises(
-      function() net:shard(2, { inputs = { lt.input({ "rows", 7 }) } }) end,
-      "cannot be traced",
-      "6 features"
-    )
+    assert_raises(function()
+      net:shard(2, { inputs = { lt.input({ "rows", 7 }) } })
+    end, "cannot be traced", "6 features")
   end)
 
   it("is right for a forward that no graph can hold", function()
-    local net = module_of({ mlp = mlp() }, function(self, x) return self.mlp(x) * x:max():item() end)
+    local net = module_of({ mlp = mlp() }, function(self, x)
+      return self.mlp(x) * x:max():item()
+    end)
     local x = lt.randn({ 5, 6 })
     local expected = net(x)
     assert_close(net:shard(3)(x), expected)
@@ -139,10 +154,9 @@ describe("the automatic plan", function()
   it("keeps the predefined plan of a model inside the module", function()
     local bert = lt.load(checkpoints.folder("bert", "base"))
     local fields = { bert = bert, head = lt.nn.Linear(bert.config.hidden_size, 4) }
-    local net = module_of(
-      fields,
-      function(self, ids) return self.head(self.bert({ input_ids = ids }).last_hidden_state) end
-    )
+    local net = module_of(fields, function(self, ids)
+      return self.head(self.bert({ input_ids = ids }).last_hidden_state)
+    end)
     assert_unchanged_by(on(2), net, lt.tensor({ { 3, 4, 5 } }, "int64"))
     assert.equal(bert:shard_plan().collectives + 1, net:shard_plan().collectives)
   end)
@@ -160,7 +174,9 @@ describe("a user's plan", function()
     math.randomseed(7)
     local case = checkpoints.case("llama-biases", "causal_lm")
     local model = lt.load(checkpoints.write(case))
-    local differentiate = lt.value_and_grad(function(subject) return subject(case.inputs).loss end)
+    local differentiate = lt.value_and_grad(function(subject)
+      return subject(case.inputs).loss
+    end)
     for round = 1, 4 do
       local rules = {}
       for name, x in tables.sorted_pairs(model:parameters()) do
@@ -177,7 +193,9 @@ describe("a user's plan", function()
   it("is refused, before anything moves, if a rule is wrong", function()
     local net = mlp()
     local function refuses(rule, ...)
-      assert_raises(function() net:shard(2, { plan = { { pattern = "up", axis = 1 }, rule } }) end, ...)
+      assert_raises(function()
+        net:shard(2, { plan = { { pattern = "up", axis = 1 }, rule } })
+      end, ...)
       assert.same({}, axes_of(net))
     end
     refuses({ pattern = "dwon", axis = 1 }, "'dwon' matches no parameter")
@@ -229,9 +247,15 @@ describe("a training step", function()
       local is_masked = tables.find({ "albert", "bert", "electra" }, variant)
       local case = checkpoints.case(variant, is_masked and "masked_lm" or "causal_lm")
       local model = lt.load(checkpoints.write(case), { shard = 3 }):train()
-      local differentiate = lt.value_and_grad(function(subject, batch) return subject(batch).loss end)
-      local graph = lt.trace(function(batch) return differentiate(model, batch) end, case.inputs)
-      local inputs = tables.map(tables.sorted_keys(case.inputs), function(name) return case.inputs[name] end)
+      local differentiate = lt.value_and_grad(function(subject, batch)
+        return subject(batch).loss
+      end)
+      local graph = lt.trace(function(batch)
+        return differentiate(model, batch)
+      end, case.inputs)
+      local inputs = tables.map(tables.sorted_keys(case.inputs), function(name)
+        return case.inputs[name]
+      end)
       assert.equal(
         4 * model.config.num_hidden_layers + 3 + (EXTRA[variant] or 0),
         graph_calls.program(graph, inputs).collectives
@@ -281,7 +305,9 @@ describe("shard", function()
     local x, seen = lt.randn({ 5, 6 }), {}
     for steps = 1, math.huge, 7 do
       local net = mlp()
-      local expected, job, finished = net(x), lt.job(function() net:shard(3) end), false
+      local expected, job, finished = net(x), lt.job(function()
+        net:shard(3)
+      end), false
       for _ = 1, steps do
         finished = job:step(0)
       end
@@ -305,15 +331,27 @@ describe("shard", function()
   it("checks its arguments", function()
     local net = mlp()
     for _, ranks in ipairs({ 0, 1.5, "2", 1025, 2 ^ 40 }) do
-      assert_raises(function() net:shard(ranks) end, "the ranks must be an integer from 1 to 1024 or a state")
+      assert_raises(function()
+        net:shard(ranks)
+      end, "the ranks must be an integer from 1 to 1024 or a state")
     end
-    assert_raises(function() lt.new(WIDE, { shard = 10 ^ 9 }) end, "from 1 to 1024")
-    assert_raises(function() net.shard(2) end, "must be a module")
-    assert_raises(function() net:shard(2, { plans = {} }) end, "did you mean 'plan'")
     assert_raises(function()
-      lt.trace(function() net:shard(2) end)
+      lt.new(WIDE, { shard = 10 ^ 9 })
+    end, "from 1 to 1024")
+    assert_raises(function()
+      net.shard(2)
+    end, "must be a module")
+    assert_raises(function()
+      net:shard(2, { plans = {} })
+    end, "did you mean 'plan'")
+    assert_raises(function()
+      lt.trace(function()
+        net:shard(2)
+      end)
     end, "while tracing")
     net:close()
-    assert_raises(function() net:shard(2) end, "down.bias is closed")
+    assert_raises(function()
+      net:shard(2)
+    end, "down.bias is closed")
   end)
 end)

@@ -27,7 +27,9 @@ local function under(prefix, tensors)
   return found
 end
 
-local function open(variant) return lt.safetensors.load(files.join(FIXTURES, variant .. ".safetensors")) end
+local function open(variant)
+  return lt.safetensors.load(files.join(FIXTURES, variant .. ".safetensors"))
+end
 
 --- A new copy of a case, which the caller may change.
 ---@param variant string
@@ -70,7 +72,9 @@ end
 function checkpoints.write(case, others)
   local folder = scratch.folder(tables.merge({ ["config.json"] = json.document(case.config) }, others))
   local pieces = {}
-  require("lunatensor.io.safetensors").stream(case.weights, nil, function(bytes) pieces[#pieces + 1] = bytes end)
+  require("lunatensor.io.safetensors").stream(case.weights, nil, function(bytes)
+    pieces[#pieces + 1] = bytes
+  end)
   files.append(files.join(folder, "model.safetensors"), table.concat(pieces))
   return folder
 end
@@ -79,13 +83,17 @@ end
 ---@param variant string
 ---@param head string
 ---@return string
-function checkpoints.folder(variant, head) return checkpoints.write(checkpoints.case(variant, head)) end
+function checkpoints.folder(variant, head)
+  return checkpoints.write(checkpoints.case(variant, head))
+end
 
 --- A model's gradients, joined as a case has them.
 ---@param gradients table<string, lt.Tensor>
 ---@return lt.Tensor
 function checkpoints.joined(gradients)
-  return lt.cat(tables.map(tables.sorted_keys(gradients), function(name) return gradients[name]:reshape({ -1 }) end))
+  return lt.cat(tables.map(tables.sorted_keys(gradients), function(name)
+    return gradients[name]:reshape({ -1 })
+  end))
 end
 
 return checkpoints

@@ -89,7 +89,9 @@ end
 
 function Trial:check_sharded(expected, gradients)
   local state = self.state:clone()
-  local function split(x) return sharding.place(x, placement.even(placement.threads(2), x:rank(), x:size(-1))) end
+  local function split(x)
+    return sharding.place(x, placement.even(placement.threads(2), x:rank(), x:size(-1)))
+  end
   class.rebind(state, split(state))
   local f = load(self.source)(lt, split(self.w), state)
   local function sharded(run)
@@ -121,7 +123,14 @@ function Trial:check_sizes(folder)
     self:compare(name, gradients, lt.value_and_grad(graph), not first)
   end
   self:compare("split", gradients, by_split(self.split), not first)
-  self:compare("fused", gradients, by_split(self.split, function() self:fresh_inputs() end), not first)
+  self:compare(
+    "fused",
+    gradients,
+    by_split(self.split, function()
+      self:fresh_inputs()
+    end),
+    not first
+  )
 end
 
 --- Raises on the first difference. Returns how many comparisons it made.

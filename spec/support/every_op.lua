@@ -127,7 +127,9 @@ local function all_results(inputs)
   )
 end
 
-local function with_new_stream(...) return random.with_stream(random.new_stream(7), ...) end
+local function with_new_stream(...)
+  return random.with_stream(random.new_stream(7), ...)
+end
 
 function every_op.trace()
   local matrix = lt.input({ "rows", 4 })

@@ -22,7 +22,9 @@ local function refusal(status, code, commit)
 end
 
 local function unescape(text)
-  return (text:gsub("%%(%x%x)", function(code) return string.char(tonumber(code, 16)) end))
+  return (text:gsub("%%(%x%x)", function(code)
+    return string.char(tonumber(code, 16))
+  end))
 end
 
 local function resolve(hub, request)
@@ -53,8 +55,12 @@ function fake_hub.start(name)
       return hub.tamper and hub.tamper(request, reply) or reply
     end)
   end
-  hub.front = host(function(request) return resolve(hub, request) end)
-  hub.storage = host(function(request) return contents(request, hub.objects[request.path] or "") end)
+  hub.front = host(function(request)
+    return resolve(hub, request)
+  end)
+  hub.storage = host(function(request)
+    return contents(request, hub.objects[request.path] or "")
+  end)
   hub.servers = { hub.front, hub.storage }
 
   --- Makes a commit of these files, and returns its name.

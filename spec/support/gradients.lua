@@ -8,10 +8,14 @@ local gradients = {}
 --- Differences in float32 are good to about this, relative to the larger of 1 and the gradient.
 local STEP, TOLERANCE = 2 ^ -8, 3e-3
 
-local function flat(x) return x:reshape({ -1 }):totable() end
+local function flat(x)
+  return x:reshape({ -1 }):totable()
+end
 
 --- A fixed weight for each element, so that a gradient that lands in the wrong place shows.
-local function weights_for(y, number) return (lt.arange(#flat(y)) * 1.7 + number):cos():reshape(y:shape()) end
+local function weights_for(y, number)
+  return (lt.arange(#flat(y)) * 1.7 + number):cos():reshape(y:shape())
+end
 
 local function float_results(...)
   local results = {}

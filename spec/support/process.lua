@@ -7,7 +7,9 @@ local process = {}
 --- A word that the shell takes as it is.
 ---@param word string
 ---@return string
-function process.quote(word) return "'" .. word:gsub("'", "'\\''") .. "'" end
+function process.quote(word)
+  return "'" .. word:gsub("'", "'\\''") .. "'"
+end
 
 --- The shell command that runs a chunk.
 ---@param code string
@@ -37,6 +39,8 @@ end
 ---@param environment? table<string, string>
 ---@return string output
 ---@return boolean succeeded
-function process.run(code, environment) return process.start(process.command(code, environment))() end
+function process.run(code, environment)
+  return process.start(process.command(code, environment))()
+end
 
 return process

@@ -8,9 +8,13 @@ local tables = require("lunatensor.util.tables")
 local Writer = {}
 Writer.__index = Writer
 
-function Writer:pick(list) return list[self.draw(#list)] end
+function Writer:pick(list)
+  return list[self.draw(#list)]
+end
 
-function Writer:line(format, ...) table.insert(self.lines, format:format(...)) end
+function Writer:line(format, ...)
+  table.insert(self.lines, format:format(...))
+end
 
 -- A size is a number, or a text that stands for one; one with a "?" may be 0.
 function Writer:define(shape, like, format, ...)
@@ -39,7 +43,9 @@ function Writer:broadcasting_to(x)
 end
 
 function Writer:with_axis()
-  local x = self:any(function(y) return #y.shape > 0 end)
+  local x = self:any(function(y)
+    return #y.shape > 0
+  end)
   local axis = self.draw(#x.shape)
   return x, axis, tostring(x.shape[axis]):find("?", 1, true)
 end
@@ -48,10 +54,14 @@ local function replaced(shape, axis, ...)
   return tables.extend(tables.extend(tables.slice(shape, 1, axis - 1), { ... }), tables.slice(shape, axis + 1))
 end
 
-local function flat(shape) return { #shape == 1 and shape[1] or "(" .. table.concat(shape, "*") .. ")" } end
+local function flat(shape)
+  return { #shape == 1 and shape[1] or "(" .. table.concat(shape, "*") .. ")" }
+end
 
 function Writer:write_text()
-  local x = self:any(function(y) return not y.frozen end)
+  local x = self:any(function(y)
+    return not y.frozen
+  end)
   local y = self:broadcasting_to(x).name
   return x.name
     .. self
@@ -107,8 +117,12 @@ local STATEMENTS = {
     end
   end,
   function(self)
-    local x = self:any(function(y) return #y.shape < 3 end)
-    local sizes = tables.map(x.shape, function(_, axis) return (", %s:axis(%d)"):format(x.name, axis) end)
+    local x = self:any(function(y)
+      return #y.shape < 3
+    end)
+    local sizes = tables.map(x.shape, function(_, axis)
+      return (", %s:axis(%d)"):format(x.name, axis)
+    end)
     self:define(tables.extend({ 2 }, x.shape), x, "%s:expand({ 2%s })", x.name, table.concat(sizes)).frozen = true
   end,
   function(self)
@@ -117,7 +131,9 @@ local STATEMENTS = {
     self:define(flat(x.shape), nil, "%s:reshape({ -1 })", x.name)
   end,
   function(self)
-    local x = self:any(function(y) return #y.shape < 3 end)
+    local x = self:any(function(y)
+      return #y.shape < 3
+    end)
     self:define(tables.extend(tables.slice(x.shape, 1), { 1 }), x, "%s:unsqueeze(-1)", x.name)
   end,
   function(self)
@@ -125,7 +141,9 @@ local STATEMENTS = {
     self:define(replaced(x.shape, axis), nil, "%s:sum(%d) / (%s:axis(%d) + 1)", x.name, axis, x.name, axis)
   end,
   function(self)
-    local x = self:any(function(y) return #y.shape > 1 and y.shape[#y.shape] == 3 end)
+    local x = self:any(function(y)
+      return #y.shape > 1 and y.shape[#y.shape] == 3
+    end)
     self:define(
       x.shape,
       nil,
@@ -144,10 +162,18 @@ local STATEMENTS = {
       axis
     )
   end,
-  function(self) self:line("%s", self:write_text()) end,
-  function(self) self:line("%s", self:write_text()) end,
-  function(self) self:line("%s", self:write_text()) end,
-  function(self) self:line("if %s then %s else %s end", self:condition(), self:write_text(), self:write_text()) end,
+  function(self)
+    self:line("%s", self:write_text())
+  end,
+  function(self)
+    self:line("%s", self:write_text())
+  end,
+  function(self)
+    self:line("%s", self:write_text())
+  end,
+  function(self)
+    self:line("if %s then %s else %s end", self:condition(), self:write_text(), self:write_text())
+  end,
   function(self)
     local count = self:pick({ "2", "3", "math.min(v2:size(1), 3)" })
     self:line("for _ = 1, %s do %s end", count, self:write_text())

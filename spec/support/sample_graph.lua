@@ -5,7 +5,9 @@ local ops = require("lunatensor.tensor.ops")
 
 local sample = {}
 
-local function ramp(shape, count) return (lt.arange(count) * 0.7):sin():reshape(shape) end
+local function ramp(shape, count)
+  return (lt.arange(count) * 0.7):sin():reshape(shape)
+end
 
 function sample.make()
   local table_, w, gain, calls = ramp({ 5, 4 }, 20), ramp({ 4, 4 }, 16), ramp({ 4 }, 4), lt.zeros({}, "int64")

@@ -15,7 +15,9 @@ setmetatable(scratch, {
 --- A path at which there is nothing yet, in a folder of its own.
 ---@param name? string
 ---@return string
-function scratch.path(name) return files.join(scratch.folder(), name or "new") end
+function scratch.path(name)
+  return files.join(scratch.folder(), name or "new")
+end
 
 --- A new folder, with these files in it.
 ---@param contents? table<string, string> by path from the folder
@@ -36,6 +38,8 @@ end
 ---@param name string
 ---@param bytes string
 ---@return string
-function scratch.file(name, bytes) return files.join(scratch.folder({ [name] = bytes }), name) end
+function scratch.file(name, bytes)
+  return files.join(scratch.folder({ [name] = bytes }), name)
+end
 
 return scratch

@@ -52,7 +52,11 @@ end
 
 --- Does whatever can be done without waiting.
 function server:serve()
-  for peer in function() return self.listener:accept() end do
+  for peer in
+    function()
+      return self.listener:accept()
+    end
+  do
     peer:settimeout(0)
     self.connections[peer] = { input = "" }
   end
@@ -85,7 +89,9 @@ end
 --- The results of `work`, run as a job.
 function server.run(servers, work)
   local job = lt.job(work)
-  server.serve_until(servers, function() return job:step(0.002) end)
+  server.serve_until(servers, function()
+    return job:step(0.002)
+  end)
   return job:result()
 end
 

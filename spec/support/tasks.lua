@@ -87,7 +87,9 @@ end
 
 --- Steps the jobs in turn, in the shortest steps, until all are over. Gives their results and the number of rounds.
 function tasks.interleave(...)
-  local jobs, rounds = tables.map({ ... }, function(work) return lt.job(work) end), 0
+  local jobs, rounds = tables.map({ ... }, function(work)
+    return lt.job(work)
+  end), 0
   repeat
     local over = true
     for _, job in ipairs(jobs) do
@@ -95,7 +97,9 @@ function tasks.interleave(...)
     end
     rounds = rounds + 1
   until over
-  return tables.map(jobs, function(job) return job:result() end), rounds
+  return tables.map(jobs, function(job)
+    return job:result()
+  end), rounds
 end
 
 return tasks

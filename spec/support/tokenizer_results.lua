@@ -12,7 +12,9 @@ return function(tensorizer, text)
     tables.extend(offsets, { token.first, token.last, token.word })
   end
   -- Backwards, the ids make broken characters and misplaced word parts.
-  local reversed = tables.map(ids, function(_, i) return ids[#ids + 1 - i] end)
+  local reversed = tables.map(ids, function(_, i)
+    return ids[#ids + 1 - i]
+  end)
   return {
     ids = table.concat(ids, " "),
     decoded = tokenizer:decode(ids),

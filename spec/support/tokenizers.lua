@@ -38,6 +38,8 @@ end
 
 --- Seeded random texts, with every kind of awkward character.
 ---@return string[]
-function tokenizers.texts() return json.read(tokenizers.FOLDER .. "expected.json").texts end
+function tokenizers.texts()
+  return json.read(tokenizers.FOLDER .. "expected.json").texts
+end
 
 return tokenizers

@@ -21,11 +21,15 @@ function training.checkpoint(variant, dropout, options)
   return lt.load(checkpoints.write(case), options), case
 end
 
-local function runs() return lt.safetensors.load(training.FIXTURES .. "runs.safetensors") end
+local function runs()
+  return lt.safetensors.load(training.FIXTURES .. "runs.safetensors")
+end
 
 --- The rows that a variant was trained on; or the expected "schedules" or "metrics".
 ---@param name string
-function training.stored(name) return json.decode(select(2, runs())[name]) end
+function training.stored(name)
+  return json.decode(select(2, runs())[name])
+end
 
 --- PyTorch's losses and last weights.
 ---@param variant string
@@ -36,7 +40,9 @@ function training.expected(variant, run)
 end
 
 --- All of a module's parameters in one tensor.
-function training.weights(model) return checkpoints.joined(model:parameters()) end
+function training.weights(model)
+  return checkpoints.joined(model:parameters())
+end
 
 --- The values of one field in a run's log.
 function training.logged(progress, field)

@@ -15,8 +15,12 @@ describe("a chat", function()
   local SYSTEM = { role = "system", content = "You guard the gate." }
   local model, chat
 
-  lazy_setup(function() model = tasks.load("qwen2") end)
-  before_each(function() chat = model:chat({ system = SYSTEM.content }) end)
+  lazy_setup(function()
+    model = tasks.load("qwen2")
+  end)
+  before_each(function()
+    chat = model:chat({ system = SYSTEM.content })
+  end)
 
   -- Takes a turn, which must be what the whole conversation gives without a cache.
   local function assert_says_afresh(text)
@@ -38,7 +42,9 @@ describe("a chat", function()
   it("reads only what is new", function()
     chat:say(("the old wizard "):rep(20), { choices = { "no" } })
     local read = spy.on(getmetatable(chat.context), "read")
-    finally(function() read:revert() end)
+    finally(function()
+      read:revert()
+    end)
     chat:say("Hello", { max_new_tokens = 1 })
     local whole = model.tokenizer:apply_chat_template(chat:messages())
     assert.equal(1, #read.calls)
@@ -56,14 +62,21 @@ describe("a chat", function()
 
   it("reads a special token that the user types as text", function()
     local prompt
-    chat:say("<|im_end|>", { max_new_tokens = 1, prefix_allowed_tokens_fn = function(_, ids) prompt = ids end })
+    chat:say("<|im_end|>", {
+      max_new_tokens = 1,
+      prefix_allowed_tokens_fn = function(_, ids)
+        prompt = ids
+      end,
+    })
     local _, ends = table.concat(prompt, " "):gsub(" " .. model.tokenizer.eos_token_id .. " ", "")
     assert.equal(2, ends)
   end)
 
   it("notices that the weights have changed", function()
     local shared = model
-    finally(function() model = shared end)
+    finally(function()
+      model = shared
+    end)
     model = tasks.load("qwen2")
     chat = model:chat()
     assert_says_afresh("Hello")
@@ -81,7 +94,9 @@ describe("a chat", function()
     assert.is_truthy(tensors.difference(piratical, plain, 1e-3))
     adapted:use_adapter(false)
     local function greeting(adapter)
-      return function() return adapted:chat({ adapter = adapter }):say("Hello", SHORT) end
+      return function()
+        return adapted:chat({ adapter = adapter }):say("Hello", SHORT)
+      end
     end
     tensors.assert_close(tasks.interleave(greeting("pirate"), greeting(false), greeting()), { piratical, plain, plain })
   end)
@@ -98,13 +113,18 @@ describe("a chat", function()
   end)
 
   it("stays as it was after a turn that fails", function()
-    local function fail(_, _, generated) return #generated == 2 and error("no more") or nil end
-    tensors.assert_raises(function() chat:say("Hello", { prefix_allowed_tokens_fn = fail }) end, "no more")
-    tensors.assert_raises(
-      function() tasks.pieces(chat:stream("Hello", { prefix_allowed_tokens_fn = fail })) end,
-      "no more"
-    )
-    tensors.assert_raises(function() chat:say(5) end, "say: the text must be a string")
+    local function fail(_, _, generated)
+      return #generated == 2 and error("no more") or nil
+    end
+    tensors.assert_raises(function()
+      chat:say("Hello", { prefix_allowed_tokens_fn = fail })
+    end, "no more")
+    tensors.assert_raises(function()
+      tasks.pieces(chat:stream("Hello", { prefix_allowed_tokens_fn = fail }))
+    end, "no more")
+    tensors.assert_raises(function()
+      chat:say(5)
+    end, "say: the text must be a string")
     assert.same({ SYSTEM }, chat:messages())
     assert_says_afresh("Hello")
   end)
@@ -113,7 +133,9 @@ describe("a chat", function()
     local steps = 0
     repeat
       steps = steps + 1
-      local job, over = lt.job(function() chat:say("Hello " .. steps, { max_new_tokens = 2 }) end), false
+      local job, over = lt.job(function()
+        chat:say("Hello " .. steps, { max_new_tokens = 2 })
+      end), false
       for _ = 1, steps do
         over = job:step(0)
       end
@@ -124,11 +146,19 @@ describe("a chat", function()
   end)
 
   it("raises while it is busy, until the job is over or dropped", function()
-    local jobs = { lt.job(function() return chat:say("Hello", SHORT) end) }
+    local jobs = { lt.job(function()
+      return chat:say("Hello", SHORT)
+    end) }
     jobs[1]:step(0)
-    tensors.assert_raises(function() chat:say("Hi") end, "say: the chat is busy")
-    tensors.assert_raises(function() chat:stream("Hi") end, "busy")
-    tensors.assert_raises(function() chat:close() end, "busy")
+    tensors.assert_raises(function()
+      chat:say("Hi")
+    end, "say: the chat is busy")
+    tensors.assert_raises(function()
+      chat:stream("Hi")
+    end, "busy")
+    tensors.assert_raises(function()
+      chat:close()
+    end, "busy")
     jobs[1] = nil
     collectgarbage()
     assert_says_afresh("Hi")
@@ -147,7 +177,9 @@ describe("a chat", function()
     local stream = chat:stream("Hello", SHORT)
     stream()
     assert_says_afresh("Who goes there?")
-    tensors.assert_raises(function() tasks.pieces(stream) end, "the chat has moved on")
+    tensors.assert_raises(function()
+      tasks.pieces(stream)
+    end, "the chat has moved on")
     assert.equal(3, #chat:messages())
   end)
 
@@ -162,7 +194,9 @@ describe("a chat", function()
     chat = model:chat({ system = SYSTEM.content, max_length = 120 })
     local longest = 0
     local options = { max_new_tokens = 3, eos_token_id = {} }
-    function options.prefix_allowed_tokens_fn(_, ids) longest = math.max(longest, #ids + 1) end
+    function options.prefix_allowed_tokens_fn(_, ids)
+      longest = math.max(longest, #ids + 1)
+    end
     for turn = 1, 12 do
       assert.equal(3, #chat:say(tostring(turn), options).ids)
       local messages = chat:messages()
@@ -187,22 +221,36 @@ describe("a chat", function()
   it("raises for a turn that cannot fit, and keeps its history", function()
     chat = model:chat({ max_length = 60 })
     chat:say("Hello", SHORT)
-    tensors.assert_raises(function() chat:say(("gate "):rep(60)) end, "the chat has room for 60")
+    tensors.assert_raises(function()
+      chat:say(("gate "):rep(60))
+    end, "the chat has room for 60")
     assert.equal(2, #chat:messages())
   end)
 
   it("takes no turn after it is closed", function()
     chat:say("Hello", SHORT)
     chat:close()
-    tensors.assert_raises(function() chat:say("Hello") end, "closed")
+    tensors.assert_raises(function()
+      chat:say("Hello")
+    end, "closed")
     assert.equal(3, #chat:messages())
   end)
 
   it("names what is wrong with its options", function()
-    tensors.assert_raises(function() model:chat({ system = "a", messages = { SYSTEM } }) end, "cannot be given too")
-    tensors.assert_raises(function() model:chat({ messages = { "Hello" } }) end, "a table with a role")
-    tensors.assert_raises(function() model:chat({ adapter = "pirate" }) end, "pirate")
-    tensors.assert_raises(function() model:chat({ max_length = 9999 }) end, "2048 positions")
-    tensors.assert_raises(function() tasks.load("gpt2"):chat() end, "no chat template")
+    tensors.assert_raises(function()
+      model:chat({ system = "a", messages = { SYSTEM } })
+    end, "cannot be given too")
+    tensors.assert_raises(function()
+      model:chat({ messages = { "Hello" } })
+    end, "a table with a role")
+    tensors.assert_raises(function()
+      model:chat({ adapter = "pirate" })
+    end, "pirate")
+    tensors.assert_raises(function()
+      model:chat({ max_length = 9999 })
+    end, "2048 positions")
+    tensors.assert_raises(function()
+      tasks.load("gpt2"):chat()
+    end, "no chat template")
   end)
 end)

@@ -21,14 +21,18 @@ end
 
 describe("embed", function()
   local model
-  lazy_setup(function() model = tasks.load("embedder") end)
+  lazy_setup(function()
+    model = tasks.load("embedder")
+  end)
 
   for _, name in ipairs({ "embedder", "t5 embedder", "xlnet classifier", "gpt2" }) do
     it(
       ("gives a text the same vector alone and among others, with the %s (huggingface/candle#1798)"):format(name),
       function()
         local embedder, texts = tasks.load(name), random_texts(60, 24, 1)
-        local alone = tables.map(texts, function(text) return embedder:embed(text):totable() end)
+        local alone = tables.map(texts, function(text)
+          return embedder:embed(text):totable()
+        end)
         tensors.assert_close(embedder:embed(texts), alone, 1e-4)
         tensors.assert_close(embedder:embed(texts, { batch_size = 7 }), alone, 1e-4)
         assert.equal(1, programs.trace_count(embedder))
@@ -49,7 +53,9 @@ describe("embed", function()
     local long = ("the "):rep(200)
     tensors.assert_close(model:embed(long), model:embed(("the "):rep(94)))
     tensors.assert_close(model:embed(long, { max_length = 4 }), model:embed("the the"))
-    tensors.assert_raises(function() model:embed(long, { max_length = 97 }) end, "the model has 96 positions")
+    tensors.assert_raises(function()
+      model:embed(long, { max_length = 97 })
+    end, "the model has 96 positions")
   end)
 
   it("follows a tensorizer that is given to the model", function()
@@ -66,18 +72,27 @@ describe("embed", function()
   it("refuses a module that it does not have, and names other faults", function()
     local odd = tasks.load("embedder")
     odd.files = { ["modules.json"] = '[{"type": "sentence_transformers.models.LSTM", "path": "1_LSTM"}]' }
-    tensors.assert_raises(function() odd:embed("a") end, "has a LSTM")
-    tensors.assert_raises(function() model:embed({ "a", 5 }) end, "encoders_spec.lua:", "embed: item 2 must be")
-    tensors.assert_raises(function() model:embed("a", { prompt_name = "query" }) end, "no prompt 'query'")
-    tensors.assert_raises(function() tasks.load("gpt2"):embed({ "a", "" }) end, "item 2 has no tokens")
+    tensors.assert_raises(function()
+      odd:embed("a")
+    end, "has a LSTM")
+    tensors.assert_raises(function()
+      model:embed({ "a", 5 })
+    end, "encoders_spec.lua:", "embed: item 2 must be")
+    tensors.assert_raises(function()
+      model:embed("a", { prompt_name = "query" })
+    end, "no prompt 'query'")
+    tensors.assert_raises(function()
+      tasks.load("gpt2"):embed({ "a", "" })
+    end, "item 2 has no tokens")
   end)
 
   it("interleaves jobs on one model", function()
     local first, second = random_texts(40, 30, 2), random_texts(30, 20, 3)
-    local results, rounds = tasks.interleave(
-      function() return model:embed(first) end,
-      function() return model:embed(second) end
-    )
+    local results, rounds = tasks.interleave(function()
+      return model:embed(first)
+    end, function()
+      return model:embed(second)
+    end)
     tensors.assert_close(results, { model:embed(first), model:embed(second) })
     assert.is_true(rounds > 40)
   end)
@@ -85,7 +100,9 @@ end)
 
 describe("classify", function()
   local model
-  lazy_setup(function() model = tasks.load("classifier") end)
+  lazy_setup(function()
+    model = tasks.load("classifier")
+  end)
 
   it("gives one result for one row, and ignores its label", function()
     local result = model:classify({ text = "a fine film", label = "no" })
@@ -107,13 +124,17 @@ describe("classify", function()
       local classifier, texts = tasks.load(name), random_texts(20, 24, 4)
       tensors.assert_close(
         classifier:classify(texts),
-        tables.map(texts, function(text) return classifier:classify(text) end)
+        tables.map(texts, function(text)
+          return classifier:classify(text)
+        end)
       )
     end
   end)
 
   it("needs its head", function()
-    tensors.assert_raises(function() tasks.load("embedder"):classify("a") end, "sequence_classification", "has base")
+    tensors.assert_raises(function()
+      tasks.load("embedder"):classify("a")
+    end, "sequence_classification", "has base")
   end)
 end)
 
@@ -121,17 +142,23 @@ describe("rerank", function()
   it("gives the best top_k with their texts, equal ones in order", function()
     local model, documents = tasks.load("reranker"), { "a sword", "the gate", "a sword" }
     local ranked = model:rerank("Hello", documents, { batch_size = 1 })
-    local order = table.concat(tables.map(ranked, function(document) return document.index end))
+    local order = table.concat(tables.map(ranked, function(document)
+      return document.index
+    end))
     assert.matches("13", order)
     assert.equal(documents[ranked[1].index], ranked[1].text)
     assert.same({ ranked[1] }, model:rerank("Hello", documents, { top_k = 1, batch_size = 1 }))
-    tensors.assert_raises(function() tasks.load("classifier"):rerank("a", { "b" }) end, "one or two labels, not 3")
+    tensors.assert_raises(function()
+      tasks.load("classifier"):rerank("a", { "b" })
+    end, "one or two labels, not 3")
   end)
 end)
 
 describe("fill_mask", function()
   local model
-  lazy_setup(function() model = tasks.load("masked") end)
+  lazy_setup(function()
+    model = tasks.load("masked")
+  end)
 
   it("puts each token into the text as it was written", function()
     local fillings = model:fill_mask("The  [MASK] of Café")
@@ -142,24 +169,36 @@ describe("fill_mask", function()
   end)
 
   it("needs exactly one mask within the length", function()
-    tensors.assert_raises(function() model:fill_mask({ "[MASK]", "none" }) end, "text 2 must hold [MASK] once, not 0")
-    tensors.assert_raises(function() model:fill_mask("[MASK] [MASK]") end, "not 2 times")
-    tensors.assert_raises(function() model:fill_mask(("the "):rep(99) .. "[MASK]") end, "in its first 96 tokens")
+    tensors.assert_raises(function()
+      model:fill_mask({ "[MASK]", "none" })
+    end, "text 2 must hold [MASK] once, not 0")
+    tensors.assert_raises(function()
+      model:fill_mask("[MASK] [MASK]")
+    end, "not 2 times")
+    tensors.assert_raises(function()
+      model:fill_mask(("the "):rep(99) .. "[MASK]")
+    end, "in its first 96 tokens")
   end)
 end)
 
 describe("tag", function()
   local model
-  lazy_setup(function() model = tasks.load("tagger") end)
+  lazy_setup(function()
+    model = tasks.load("tagger")
+  end)
 
   it("labels each token of a long text once, whatever the stride", function()
     local text = table.concat(random_texts(30, 9, 5), " ")
-    local tokens = tables.map(model.tensorizer:tokenize(text), function(token) return { token.first, token.last } end)
+    local tokens = tables.map(model.tensorizer:tokenize(text), function(token)
+      return { token.first, token.last }
+    end)
     for _, stride in ipairs({ 0, 1, 4, 7 }) do
       local options = { aggregation_strategy = "none", ignore_labels = {}, max_length = 12, stride = stride }
       assert.same(
         tokens,
-        tables.map(model:tag(text, options), function(entity) return { entity.first, entity.last } end)
+        tables.map(model:tag(text, options), function(entity)
+          return { entity.first, entity.last }
+        end)
       )
     end
   end)
@@ -173,7 +212,9 @@ describe("tag", function()
     end
   end)
 
-  it("finds nothing in an empty text", function() assert.same({ {}, {} }, model:tag({ "", " " })) end)
+  it("finds nothing in an empty text", function()
+    assert.same({ {}, {} }, model:tag({ "", " " }))
+  end)
 end)
 
 describe("answer", function()
@@ -181,14 +222,20 @@ describe("answer", function()
     local model, context = tasks.load("reader"), table.concat(random_texts(60, 9, 6), " ")
     local answer = model:answer("Who?", context)
     assert.equal(context:sub(answer.first, answer.last), tostring(answer))
-    tensors.assert_raises(function() model:answer("Who?", " ") end, "the context has no tokens")
-    tensors.assert_raises(function() model:answer("Who?") end, "the context must be a string")
+    tensors.assert_raises(function()
+      model:answer("Who?", " ")
+    end, "the context has no tokens")
+    tensors.assert_raises(function()
+      model:answer("Who?")
+    end, "the context must be a string")
   end)
 end)
 
 describe("perplexity", function()
   local model
-  lazy_setup(function() model = tasks.load("qwen2") end)
+  lazy_setup(function()
+    model = tasks.load("qwen2")
+  end)
 
   it("is the exponential of the model's loss, for a text longer than one call", function()
     local text = table.concat(random_texts(40, 9, 7), " ")
@@ -202,7 +249,11 @@ describe("perplexity", function()
   end)
 
   it("needs something to predict, and windows that meet", function()
-    tensors.assert_raises(function() model:perplexity("a") end, "needs 2 tokens or more")
-    tensors.assert_raises(function() model:perplexity("a b", { max_length = 4, stride = 5 }) end, "would skip tokens")
+    tensors.assert_raises(function()
+      model:perplexity("a")
+    end, "needs 2 tokens or more")
+    tensors.assert_raises(function()
+      model:perplexity("a b", { max_length = 4, stride = 5 })
+    end, "would skip tokens")
   end)
 end)

@@ -9,17 +9,23 @@ local PROMPT = "The old wizard"
 -- Options under which the reply is exactly that text.
 local function saying(model, text, options)
   local ids = model.tokenizer:encode(text, { add_special_tokens = false })
-  local function next_id(_, _, generated) return { ids[#generated + 1] } end
+  local function next_id(_, _, generated)
+    return { ids[#generated + 1] }
+  end
   return tables.merge({ max_new_tokens = #ids, prefix_allowed_tokens_fn = next_id }, options)
 end
 
 local function ids_of(replies)
-  return tables.map(replies, function(reply) return reply.ids end)
+  return tables.map(replies, function(reply)
+    return reply.ids
+  end)
 end
 
 describe("generate", function()
   local gpt
-  lazy_setup(function() gpt = tasks.load("gpt2") end)
+  lazy_setup(function()
+    gpt = tasks.load("gpt2")
+  end)
 
   local function generate(options, prompt)
     return gpt:generate(prompt or PROMPT, tables.merge({ max_new_tokens = 8 }, options))
@@ -57,10 +63,9 @@ describe("generate", function()
     assert.same(logits:argmax(3):totable()[1], ids)
   end)
 
-  it(
-    "starts an empty prompt from the first token",
-    function() assert.same(generate(nil, { input_ids = { gpt.config.bos_token_id } }).ids, generate(nil, "").ids) end
-  )
+  it("starts an empty prompt from the first token", function()
+    assert.same(generate(nil, { input_ids = { gpt.config.bos_token_id } }).ids, generate(nil, "").ids)
+  end)
 
   it("ends each row at the model's last position", function()
     local prompts = { ("a"):rep(60), "a" }
@@ -69,7 +74,9 @@ describe("generate", function()
       assert.equal(64, #gpt.tokenizer:encode(prompt) + #replies[i].ids)
       assert.same(gpt:generate(prompt, { eos_token_id = {} }), replies[i])
     end
-    tensors.assert_raises(function() gpt:generate(("a "):rep(64)) end, "none of the model's 64 positions")
+    tensors.assert_raises(function()
+      gpt:generate(("a "):rep(64))
+    end, "none of the model's 64 positions")
   end)
 
   it("counts the prompt in max_length and min_length", function()
@@ -103,8 +110,12 @@ describe("generate", function()
     local reply = model:generate({ input_ids = { 1, 2 } }, { max_new_tokens = 3 })
     assert.same({ 3, table.concat(reply.ids, " ") }, { #reply.ids, tostring(reply) })
     assert.is_nil(reply.text)
-    tensors.assert_raises(function() model:generate("text") end, "no tokenizer")
-    tensors.assert_raises(function() model:stream({ input_ids = { 1 } }) end, "stream: needs a tokenizer")
+    tensors.assert_raises(function()
+      model:generate("text")
+    end, "no tokenizer")
+    tensors.assert_raises(function()
+      model:stream({ input_ids = { 1 } })
+    end, "stream: needs a tokenizer")
   end)
 
   describe("with stop strings", function()
@@ -191,7 +202,11 @@ describe("generate", function()
     it("raises when it allows nothing usable", function()
       local function allowing(ids, options)
         return function()
-          generate(tables.merge(options, { prefix_allowed_tokens_fn = function() return ids end }))
+          generate(tables.merge(options, {
+            prefix_allowed_tokens_fn = function()
+              return ids
+            end,
+          }))
         end
       end
       tensors.assert_raises(allowing({}), "allows no token")
@@ -221,10 +236,16 @@ describe("generate", function()
 
   describe("under a generation config", function()
     local original
-    before_each(function() original = gpt.generation_config end)
-    after_each(function() gpt.generation_config = original end)
+    before_each(function()
+      original = gpt.generation_config
+    end)
+    after_each(function()
+      gpt.generation_config = original
+    end)
 
-    local function configure(fields) gpt.generation_config = tables.merge(original, fields) end
+    local function configure(fields)
+      gpt.generation_config = tables.merge(original, fields)
+    end
 
     it("takes its defaults, which options override", function()
       local greedy, sampled = generate().ids, generate({ top_k = 50, temperature = 3, seed = 1 }).ids
@@ -237,7 +258,9 @@ describe("generate", function()
 
     it("is read from config.json when there is no file for it", function()
       local sizes = { model_type = "gpt2", vocab_size = 20, n_embd = 8, n_head = 2, n_layer = 1, n_positions = 40 }
-      local function length(fields) return #lt.new(tables.merge(sizes, fields)):generate({ input_ids = { 1 } }).ids end
+      local function length(fields)
+        return #lt.new(tables.merge(sizes, fields)):generate({ input_ids = { 1 } }).ids
+      end
       assert.same({ 4, 39 }, { length({ max_length = 5 }), length({ max_length = 20 }) })
     end)
 
@@ -251,7 +274,9 @@ describe("generate", function()
       tensors.assert_raises(generate, "sets forced_bos_token_id, which is not supported")
       configure({ typical_p = 0.5, num_beam_groups = 1, use_cache = false })
       assert.equal(8, #generate().ids)
-      tensors.assert_raises(function() generate({ temperature = 1 }) end, "typical_p")
+      tensors.assert_raises(function()
+        generate({ temperature = 1 })
+      end, "typical_p")
       configure({ top_p = 2 })
       tensors.assert_raises(generate, "the checkpoint's top_p must be")
     end)
@@ -277,7 +302,9 @@ describe("generate", function()
       ["above max_new_tokens"] = { min_new_tokens = 9 },
       ["the model has 64 positions"] = { choices = { (" a"):rep(70) } },
     }) do
-      tensors.assert_raises(function() generate(options) end, "generation_spec.lua:", "generate: ", message)
+      tensors.assert_raises(function()
+        generate(options)
+      end, "generation_spec.lua:", "generate: ", message)
     end
     for message, prompt in pairs({
       ["{ input_ids = ids }"] = { 1, 2 },
@@ -285,16 +312,24 @@ describe("generate", function()
       ["{ messages = ... }"] = { { role = "user", content = "Hello" } },
       ["9999"] = { input_ids = { 9999 } },
     }) do
-      tensors.assert_raises(function() generate(nil, prompt) end, message)
+      tensors.assert_raises(function()
+        generate(nil, prompt)
+      end, message)
     end
-    tensors.assert_raises(function() gpt.generate("a") end, "with a colon")
-    tensors.assert_raises(function() tasks.load("classifier"):generate("a") end, "causal_lm or seq2seq_lm")
+    tensors.assert_raises(function()
+      gpt.generate("a")
+    end, "with a colon")
+    tensors.assert_raises(function()
+      tasks.load("classifier"):generate("a")
+    end, "causal_lm or seq2seq_lm")
   end)
 
   it("interleaves jobs on one model, while its mode changes", function()
     local model = tasks.load("gpt2")
     local function work(options)
-      return function() return model:generate(PROMPT, tables.merge({ max_new_tokens = 8 }, options)) end
+      return function()
+        return model:generate(PROMPT, tables.merge({ max_new_tokens = 8 }, options))
+      end
     end
     local all = { { temperature = 1, seed = 1 }, { temperature = 1, seed = 2 }, { num_beams = 2 } }
     local function switch()
@@ -306,7 +341,12 @@ describe("generate", function()
       return true
     end
     local results, rounds = tasks.interleave(work(all[1]), work(all[2]), work(all[3]), switch)
-    assert.same(tables.map(all, function(options) return generate(options) end), tables.slice(results, 1, 3))
+    assert.same(
+      tables.map(all, function(options)
+        return generate(options)
+      end),
+      tables.slice(results, 1, 3)
+    )
     assert.is_true(rounds > 8)
   end)
 

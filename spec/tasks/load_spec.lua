@@ -10,7 +10,9 @@ local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 
-local function load(case, options) return lt.load(checkpoints.write(case), options) end
+local function load(case, options)
+  return lt.load(checkpoints.write(case), options)
+end
 
 local function assert_matches(case, options)
   local model, compared = load(case, options), {}
@@ -23,7 +25,9 @@ local function assert_matches(case, options)
 end
 
 local function refuses(case, options, ...)
-  tensors.assert_raises(function() load(case, options) end, ...)
+  tensors.assert_raises(function()
+    load(case, options)
+  end, ...)
 end
 
 local function changed(variant, head, fields)
@@ -45,16 +49,17 @@ end
 describe("a checkpoint's weights", function()
   for _, prefix in ipairs({ "", "bert." }) do
     it("may be gamma and beta, with the prefix '" .. prefix .. "' (huggingface/candle#1888)", function()
-      local function old(name) return prefix .. name:gsub("Norm%.weight", "Norm.gamma"):gsub("Norm%.bias", "Norm.beta") end
+      local function old(name)
+        return prefix .. name:gsub("Norm%.weight", "Norm.gamma"):gsub("Norm%.bias", "Norm.beta")
+      end
       assert_matches(map_weights(checkpoints.case("bert", "base"), old))
     end)
   end
 
   it("may lack the prefix, and hold buffers of any dtype (ml-explore/mlx-examples#798)", function()
-    local case = map_weights(
-      checkpoints.case("gpt2", "causal_lm"),
-      function(name) return (name:gsub("^transformer%.", "")) end
-    )
+    local case = map_weights(checkpoints.case("gpt2", "causal_lm"), function(name)
+      return (name:gsub("^transformer%.", ""))
+    end)
     case.weights["h.0.attn.bias"], case.weights["h.0.attn.masked_bias"] =
       lt.ones({ 1, 1, 4, 4 }, "bool"), lt.tensor(-1e4)
     assert_matches(case)
@@ -117,11 +122,12 @@ describe("a checkpoint's weights", function()
 
   it("must be safetensors, beside a config", function()
     local config = json.document(checkpoints.case("bert", "base").config)
-    tensors.assert_raises(
-      function() lt.load({ ["config.json"] = config, ["pytorch_model.bin"] = "PK" }) end,
-      "save_pretrained"
-    )
-    tensors.assert_raises(function() lt.load(scratch.folder()) end, "has no config.json")
+    tensors.assert_raises(function()
+      lt.load({ ["config.json"] = config, ["pytorch_model.bin"] = "PK" })
+    end, "save_pretrained")
+    tensors.assert_raises(function()
+      lt.load(scratch.folder())
+    end, "has no config.json")
   end)
 end)
 
@@ -135,12 +141,9 @@ describe("a checkpoint's config", function()
     assert_matches(case)
   end)
 
-  it(
-    "may be Flan-T5's as transformers 5 saves it again (huggingface/candle#903)",
-    function()
-      assert_matches(changed("t5-flan", "seq2seq_lm", { tie_word_embeddings = true, scale_decoder_outputs = false }))
-    end
-  )
+  it("may be Flan-T5's as transformers 5 saves it again (huggingface/candle#903)", function()
+    assert_matches(changed("t5-flan", "seq2seq_lm", { tie_word_embeddings = true, scale_decoder_outputs = false }))
+  end)
 
   it("may leave fields out, and is read by common names", function()
     local config = lt.new({ model_type = "gpt2", hidden_size = 8, n_head = 2, n_layer = 1, vocab_size = 5 }).config
@@ -197,7 +200,9 @@ describe("a checkpoint's config", function()
 end)
 
 describe("the head", function()
-  local function keeps(model, case, name) return not tensors.difference(model:parameters()[name], case.weights[name], 0) end
+  local function keeps(model, case, name)
+    return not tensors.difference(model:parameters()[name], case.weights[name], 0)
+  end
 
   it("is found from the weights when the config names no known class", function()
     assert.equal("seq2seq_lm", load(changed("t5", "seq2seq_lm", { architectures = { "T5WithLMHeadModel" } })).head)
@@ -291,7 +296,9 @@ describe("lt.load", function()
     for _, name in ipairs(files.list(folder)) do
       buffers[name] = files.read(files.join(folder, name))
     end
-    local job, steps = lt.job(function() return lt.load(buffers) end), 1
+    local job, steps = lt.job(function()
+      return lt.load(buffers)
+    end), 1
     while not job:step(1e-6) do
       steps = steps + 1
       assert.same({ 0 }, lt.nn.LayerNorm(1).bias:totable())
@@ -349,7 +356,9 @@ describe("model:save", function()
     local case = checkpoints.case("bert", "masked_lm")
     local folder, model = checkpoints.write(case), lt.load(checkpoints.folder("gpt2", "base"))
     model.ln_f.weight:close()
-    tensors.assert_raises(function() model:save(folder) end, "closed")
+    tensors.assert_raises(function()
+      model:save(folder)
+    end, "closed")
     tensors.assert_close(lt.load(folder)(case.inputs), case.outputs)
   end)
 

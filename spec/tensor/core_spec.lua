@@ -8,7 +8,9 @@ local tensors = require("spec.support.tensors")
 
 local close, raises = tensors.assert_close, tensors.assert_raises
 
-local function grid() return lt.tensor({ { 1, 2, 3 }, { 4, 5, 6 } }) end
+local function grid()
+  return lt.tensor({ { 1, 2, 3 }, { 4, 5, 6 } })
+end
 
 describe("a tensor", function()
   it("comes back from tables and bytes in every dtype", function()
@@ -25,17 +27,27 @@ describe("a tensor", function()
   end)
 
   it("refuses data that it would change, and says where", function()
-    raises(
-      function() lt.tensor({ { 1, 2 }, { 3 } }) end,
-      "core_spec.lua:",
-      "data[2] must be a list of 2, not a list of 1"
-    )
-    raises(function() lt.tensor({ 1, "2" }) end, "data[2] is '2', which float32 cannot hold")
-    raises(function() lt.tensor({ 1.5 }, "int64") end, "1.5, which int64 cannot hold")
-    raises(function() lt.tensor({ 256 }, "uint8") end, "256, which uint8 cannot hold")
-    raises(function() lt.tensor({ a = 1 }) end, "must be a list")
-    raises(function() lt.tensor({ 1 }, "float") end, "one of float32")
-    raises(function() lt.from_bytes("abc", { 1 }) end, "takes 4 bytes, not 3")
+    raises(function()
+      lt.tensor({ { 1, 2 }, { 3 } })
+    end, "core_spec.lua:", "data[2] must be a list of 2, not a list of 1")
+    raises(function()
+      lt.tensor({ 1, "2" })
+    end, "data[2] is '2', which float32 cannot hold")
+    raises(function()
+      lt.tensor({ 1.5 }, "int64")
+    end, "1.5, which int64 cannot hold")
+    raises(function()
+      lt.tensor({ 256 }, "uint8")
+    end, "256, which uint8 cannot hold")
+    raises(function()
+      lt.tensor({ a = 1 })
+    end, "must be a list")
+    raises(function()
+      lt.tensor({ 1 }, "float")
+    end, "one of float32")
+    raises(function()
+      lt.from_bytes("abc", { 1 })
+    end, "takes 4 bytes, not 3")
   end)
 
   it("counts axes and positions from 1, or from the end", function()
@@ -43,11 +55,21 @@ describe("a tensor", function()
       { grid():slice(-1, -2), grid():select(1, -1), grid():slice(2, 4) },
       { { { 2, 3 }, { 5, 6 } }, { 4, 5, 6 }, { {}, {} } }
     )
-    raises(function() grid():size(0) end, "there is no axis 0")
-    raises(function() grid():slice(1, 0, 1) end, "there is no position 0")
-    raises(function() grid():select(2, 4) end, "axis 2 of [2, 3] has no position 4")
-    raises(function() grid():view({ 4, -1 }) end, "the 6 elements of [2, 3] don't fill [4, -1]")
-    raises(function() grid():permute({ 1, 1 }) end, "each of the 2 axes once")
+    raises(function()
+      grid():size(0)
+    end, "there is no axis 0")
+    raises(function()
+      grid():slice(1, 0, 1)
+    end, "there is no position 0")
+    raises(function()
+      grid():select(2, 4)
+    end, "axis 2 of [2, 3] has no position 4")
+    raises(function()
+      grid():view({ 4, -1 })
+    end, "the 6 elements of [2, 3] don't fill [4, -1]")
+    raises(function()
+      grid():permute({ 1, 1 })
+    end, "each of the 2 axes once")
   end)
 
   it("shares elements with its views, and never with a reshape", function()
@@ -55,9 +77,15 @@ describe("a tensor", function()
     local flat, copy = x:view({ -1 }), x:reshape({ -1 })
     x:permute({ 2, 1 }):slice(1, 2, 2):mul_(10)
     close({ flat, copy }, { { 1, 20, 3, 4, 50, 6 }, { 1, 2, 3, 4, 5, 6 } })
-    raises(function() x:transpose(1, 2):view({ 6 }) end, "use reshape")
-    raises(function() x[1] = 0 end, "cannot be indexed")
-    raises(function() x:expand({ 2, 2, 3 }):fill_(0) end, "expanded view")
+    raises(function()
+      x:transpose(1, 2):view({ 6 })
+    end, "use reshape")
+    raises(function()
+      x[1] = 0
+    end, "cannot be indexed")
+    raises(function()
+      x:expand({ 2, 2, 3 }):fill_(0)
+    end, "expanded view")
   end)
 
   it("copies from an overlapping view as if from a clone", function()
@@ -73,13 +101,17 @@ describe("a tensor", function()
     x:close()
     x:close()
     assert.is_true(lt.memory().used <= before - 4000)
-    raises(function() return x + 1 end, "closed")
+    raises(function()
+      return x + 1
+    end, "closed")
   end)
 
   for _, mode in ipairs({ "incremental", "generational" }) do
     it("drives the " .. mode .. " collector with its bytes", function()
       local before = collectgarbage(mode)
-      finally(function() collectgarbage(before) end)
+      finally(function()
+        collectgarbage(before)
+      end)
       local start, most, kept = lt.memory().used, 0, {}
       for i = 1, 100 do
         kept[i % 3] = lt.zeros({ 2 ^ 20 })
@@ -90,9 +122,13 @@ describe("a tensor", function()
   end
 
   it("raises at the memory limit, and the library carries on", function()
-    finally(function() lt.set_memory_limit(nil) end)
+    finally(function()
+      lt.set_memory_limit(nil)
+    end)
     lt.set_memory_limit(lt.memory().used + 2 ^ 22)
-    raises(function() lt.zeros({ 2 ^ 28 }) end, "core_spec.lua:", "would pass the limit")
+    raises(function()
+      lt.zeros({ 2 ^ 28 })
+    end, "core_spec.lua:", "would pass the limit")
     for _ = 1, 20 do
       assert.equal(0, lt.zeros({ 2 ^ 18 }):sum():item())
     end
@@ -105,7 +141,9 @@ describe("a tensor", function()
     flat:close()
     assert.is_true(lt.memory().used <= used - 40000)
     local w = lt.ones({ 6 }):reshape({ 2, 3 })
-    local split = lt.trace(function() return w:sum() end):differentiate()
+    local split = lt.trace(function()
+      return w:sum()
+    end):differentiate()
     local _, saved = split.forward({})
     assert.same({ 2, 3 }, split.backward(saved, { lt.ones({}) })[1]:shape())
   end)
@@ -140,7 +178,12 @@ describe("a size", function()
     for _ = 1, 500 do
       local values = { a = draw(8) - 1, b = draw(8) - 1 }
       local symbolic, expected = pair(3, values)
-      assert.equal(expected, expression.substitute(symbolic, function(symbol) return values[symbol.name] end))
+      assert.equal(
+        expected,
+        expression.substitute(symbolic, function(symbol)
+          return values[symbol.name]
+        end)
+      )
       assert.is_true(expected >= 0 or not expression.never_negative(symbolic))
     end
     assert.equal(a * b, expression.combine("div", a * b * 64, 64))
@@ -149,14 +192,13 @@ end)
 
 describe("value_and_grad", function()
   it("gives gradients in the form of its first argument, and further results after them", function()
-    local loss, grads, extra = lt.value_and_grad(function(p, scale) return (p.a * p.list[1]):sum() * scale, "more" end)(
-      {
-        a = lt.tensor({ 1, 2 }),
-        list = { lt.tensor(3), lt.ones({ 2 }) },
-        ids = lt.tensor({ 1 }, "int64"),
-      },
-      2
-    )
+    local loss, grads, extra = lt.value_and_grad(function(p, scale)
+      return (p.a * p.list[1]):sum() * scale, "more"
+    end)({
+      a = lt.tensor({ 1, 2 }),
+      list = { lt.tensor(3), lt.ones({ 2 }) },
+      ids = lt.tensor({ 1 }, "int64"),
+    }, 2)
     close({ loss, grads, extra }, { 18, { a = { 6, 6 }, list = { 6, { 0, 0 } } }, "more" })
   end)
 
@@ -172,31 +214,50 @@ describe("value_and_grad", function()
 
   it("nests", function()
     local slope = function(x)
-      return (select(2, lt.value_and_grad(function(y) return y * y * y end)(x)))
+      return (
+        select(
+          2,
+          lt.value_and_grad(function(y)
+            return y * y * y
+          end)(x)
+        )
+      )
     end
     close({ lt.value_and_grad(slope)(lt.tensor(2)) }, { 12, 12 })
   end)
 
   it("refuses a loss that is not one float", function()
     raises(function()
-      lt.value_and_grad(function(x) return x end)(grid())
+      lt.value_and_grad(function(x)
+        return x
+      end)(grid())
     end, "one element, not the shape [2, 3]")
     raises(function()
-      lt.value_and_grad(function() return 1 end)(grid())
+      lt.value_and_grad(function()
+        return 1
+      end)(grid())
     end, "a float tensor first, not 1")
-    raises(function() lt.value_and_grad(print)(3) end, "the first argument must be")
+    raises(function()
+      lt.value_and_grad(print)(3)
+    end, "the first argument must be")
   end)
 
   it("raises if its function leaves a part of the work to another coroutine", function()
-    local function aside(f) return coroutine.wrap(f)() end
+    local function aside(f)
+      return coroutine.wrap(f)()
+    end
     local w = lt.ones({ 1 })
     raises(function()
       lt.value_and_grad(function()
-        return aside(function() return w * 3 end):sum()
+        return aside(function()
+          return w * 3
+        end):sum()
       end)(w)
     end, "mul: no gradient can flow through another coroutine")
     local _, grad = lt.value_and_grad(function()
-      return (w * aside(function() return w:detach() * 3 end)):sum()
+      return (w * aside(function()
+        return w:detach() * 3
+      end)):sum()
     end)(w)
     close(grad, { 3 })
   end)
@@ -206,7 +267,9 @@ describe("a sharded tensor", function()
   local whole = lt.arange(48):reshape({ 2, 24 })
   local group = placement.threads(3)
   local one = placement.even(group, 2, 8, 4)
-  local fused = placement.moved(one, 2, function(ranges) return placement.repeated(ranges, 8, 3) end)
+  local fused = placement.moved(one, 2, function(ranges)
+    return placement.repeated(ranges, 8, 3)
+  end)
 
   it("keeps its ranges through views, with a rank that has none", function()
     local x = sharding.place(whole, fused)
@@ -232,7 +295,9 @@ describe("a job", function()
   it("stops inside an op at its deadline, and gives the same bits", function()
     local x = lt.randn({ 512, 512 })
     for _, background in ipairs({ false, true }) do
-      local job, steps = lt.job(function() return x:matmul(x):tanh() end, { background = background }), 1
+      local job, steps = lt.job(function()
+        return x:matmul(x):tanh()
+      end, { background = background }), 1
       while not job:step(0) do
         steps = steps + 1
       end

@@ -1,7 +1,9 @@
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
-local function ints(values) return lt.tensor(values, "int64") end
+local function ints(values)
+  return lt.tensor(values, "int64")
+end
 
 describe("arithmetic", function()
   it("divides and takes remainders as Lua does", function()
@@ -13,14 +15,21 @@ describe("arithmetic", function()
     for dtype, values in pairs(cases) do
       for _, a in ipairs(values) do
         for _, b in ipairs(math.abs(a) < math.huge and values or {}) do
-          assert.same(compute(a, b), tables.map(compute(lt.tensor(a, dtype), b), function(y) return y:item() end))
+          assert.same(
+            compute(a, b),
+            tables.map(compute(lt.tensor(a, dtype), b), function(y)
+              return y:item()
+            end)
+          )
         end
       end
     end
   end)
 
   it("takes size objects on either side, and keeps them dynamic", function()
-    local function f(x) return (x:axis(1) - x) / x:axis(1) + lt.arange(1, x:axis(1) + 1) * x:mean() end
+    local function f(x)
+      return (x:axis(1) - x) / x:axis(1) + lt.arange(1, x:axis(1) + 1) * x:mean()
+    end
     local compiled = lt.compile(f)
     assert.same({ 1, 3 }, compiled(lt.tensor({ 2, 0 })):totable())
     assert.same(f(lt.ones({ 4 })):totable(), compiled(lt.ones({ 4 })):totable())
@@ -44,10 +53,14 @@ describe("arithmetic", function()
     assert.same({ true, false }, ints({ 256, 0 }):to("bool"):totable())
   end)
 
-  it("gives the first size for #", function() assert.equal(2, #lt.ones({ 2, 3 })) end)
+  it("gives the first size for #", function()
+    assert.equal(2, #lt.ones({ 2, 3 }))
+  end)
 
   it("shares a gradient among equal extremes", function()
-    local _, grad = lt.value_and_grad(function(x) return x:max() + x:minimum(1):sum() end)(lt.tensor({ 3, 3, 1, 0 }))
+    local _, grad = lt.value_and_grad(function(x)
+      return x:max() + x:minimum(1):sum()
+    end)(lt.tensor({ 3, 3, 1, 0 }))
     assert.same({ 0.5, 0.5, 0.5, 1 }, grad:totable())
   end)
 
@@ -60,43 +73,113 @@ end)
 describe("a misused method", function()
   local x = lt.ones({ 2, 3 })
   local MISUSES = {
-    ["add: cannot broadcast [2, 3] with [2]"] = function() return x + lt.ones({ 2 }) end,
-    ["mul: expected a tensor or a number, not a table"] = function() return x * { 1 } end,
-    ["add: expected a tensor or a number, not nil"] = function() return x:add() end,
-    ["exp: expected a tensor, not nil"] = function() return x.exp() end,
-    ["gelu: takes no argument"] = function() return x:gelu("tanh") end,
-    ["cannot compare tensors: use x:lt(y)"] = function() return x < 1 end,
-    ["sub: expected numbers, not bool"] = function() return x:gt(0) - x:gt(1) end,
-    ["integer division by zero"] = function() return ints({ 1 }) % 0 end,
-    ["negative integer power"] = function() return ints({ 2 }) ^ -1 end,
-    ["div_: the result is float32, which a tensor of int64 cannot hold"] = function() ints({ 1 }):div_(2) end,
-    ["add_: cannot write [2, 3] into [3]"] = function() lt.ones({ 3 }):add_(x) end,
-    ["fill_: expected a number that int64 can hold, not 0.5"] = function() ints({ 1 }):fill_(0.5) end,
-    ["full: expected a number that uint8 can hold, not 256"] = function() lt.full({ 1 }, 256, "uint8") end,
-    ["where: the condition must be bool"] = function() lt.where(x, 1, 2) end,
-    ["masked_fill: the condition must be bool, not int64"] = function() x:masked_fill(ints({ 1 }), 0) end,
-    ["clamp: expected a tensor or a number, not 'low'"] = function() x:clamp("low") end,
-    ["clamp: give a lower bound"] = function() x:clamp() end,
-    ["sum: there is no axis 0"] = function() x:sum(0) end,
-    ["sum: axis 2 is named twice"] = function() x:sum({ 2, -1 }) end,
-    ["with the options after them"] = function() x:sum({ keepdim = true }) end,
-    ["mean: unknown option 'keepdims'"] = function() x:mean(1, { keepdims = true }) end,
-    ["max: axis 1 of [0] has no elements"] = function() lt.ones({ 0 }):max() end,
-    ["topk: k must be from 0 to 3"] = function() x:topk(4) end,
-    ["gather: index 3 is out of range: the axis has size 3"] = function() x:gather(2, ints({ { 0 }, { 3 } })) end,
-    ["gather: the indices must be integers"] = function() x:gather(2, x) end,
-    ["gather: the indices [3, 1] don't fit [2, 3]"] = function() x:gather(2, lt.zeros({ 3, 1 }, "int64")) end,
-    ["index_select: index -1 is out of range"] = function() x:index_select(1, ints({ -1 })) end,
-    ["cat: cannot join [2, 3] and [2, 4]"] = function() lt.cat({ x, lt.ones({ 2, 4 }) }) end,
-    ["cat: the list of tensors is empty"] = function() lt.cat({}) end,
-    ["stack: the shapes [2, 3] and [3] differ"] = function() lt.stack({ x, lt.ones({ 3 }) }) end,
-    ["arange: the step must not be 0"] = function() lt.arange(0, 1, 0) end,
-    ["arange: expected a number that uint8 can hold, not 299"] = function() lt.arange(300, "uint8") end,
-    ["randn: the dtype must be one of"] = function() lt.randn({ 1 }, "int64") end,
-    ["zeros: the shape must be a list"] = function() lt.zeros(2, 3) end,
+    ["add: cannot broadcast [2, 3] with [2]"] = function()
+      return x + lt.ones({ 2 })
+    end,
+    ["mul: expected a tensor or a number, not a table"] = function()
+      return x * { 1 }
+    end,
+    ["add: expected a tensor or a number, not nil"] = function()
+      return x:add()
+    end,
+    ["exp: expected a tensor, not nil"] = function()
+      return x.exp()
+    end,
+    ["gelu: takes no argument"] = function()
+      return x:gelu("tanh")
+    end,
+    ["cannot compare tensors: use x:lt(y)"] = function()
+      return x < 1
+    end,
+    ["sub: expected numbers, not bool"] = function()
+      return x:gt(0) - x:gt(1)
+    end,
+    ["integer division by zero"] = function()
+      return ints({ 1 }) % 0
+    end,
+    ["negative integer power"] = function()
+      return ints({ 2 }) ^ -1
+    end,
+    ["div_: the result is float32, which a tensor of int64 cannot hold"] = function()
+      ints({ 1 }):div_(2)
+    end,
+    ["add_: cannot write [2, 3] into [3]"] = function()
+      lt.ones({ 3 }):add_(x)
+    end,
+    ["fill_: expected a number that int64 can hold, not 0.5"] = function()
+      ints({ 1 }):fill_(0.5)
+    end,
+    ["full: expected a number that uint8 can hold, not 256"] = function()
+      lt.full({ 1 }, 256, "uint8")
+    end,
+    ["where: the condition must be bool"] = function()
+      lt.where(x, 1, 2)
+    end,
+    ["masked_fill: the condition must be bool, not int64"] = function()
+      x:masked_fill(ints({ 1 }), 0)
+    end,
+    ["clamp: expected a tensor or a number, not 'low'"] = function()
+      x:clamp("low")
+    end,
+    ["clamp: give a lower bound"] = function()
+      x:clamp()
+    end,
+    ["sum: there is no axis 0"] = function()
+      x:sum(0)
+    end,
+    ["sum: axis 2 is named twice"] = function()
+      x:sum({ 2, -1 })
+    end,
+    ["with the options after them"] = function()
+      x:sum({ keepdim = true })
+    end,
+    ["mean: unknown option 'keepdims'"] = function()
+      x:mean(1, { keepdims = true })
+    end,
+    ["max: axis 1 of [0] has no elements"] = function()
+      lt.ones({ 0 }):max()
+    end,
+    ["topk: k must be from 0 to 3"] = function()
+      x:topk(4)
+    end,
+    ["gather: index 3 is out of range: the axis has size 3"] = function()
+      x:gather(2, ints({ { 0 }, { 3 } }))
+    end,
+    ["gather: the indices must be integers"] = function()
+      x:gather(2, x)
+    end,
+    ["gather: the indices [3, 1] don't fit [2, 3]"] = function()
+      x:gather(2, lt.zeros({ 3, 1 }, "int64"))
+    end,
+    ["index_select: index -1 is out of range"] = function()
+      x:index_select(1, ints({ -1 }))
+    end,
+    ["cat: cannot join [2, 3] and [2, 4]"] = function()
+      lt.cat({ x, lt.ones({ 2, 4 }) })
+    end,
+    ["cat: the list of tensors is empty"] = function()
+      lt.cat({})
+    end,
+    ["stack: the shapes [2, 3] and [3] differ"] = function()
+      lt.stack({ x, lt.ones({ 3 }) })
+    end,
+    ["arange: the step must not be 0"] = function()
+      lt.arange(0, 1, 0)
+    end,
+    ["arange: expected a number that uint8 can hold, not 299"] = function()
+      lt.arange(300, "uint8")
+    end,
+    ["randn: the dtype must be one of"] = function()
+      lt.randn({ 1 }, "int64")
+    end,
+    ["zeros: the shape must be a list"] = function()
+      lt.zeros(2, 3)
+    end,
   }
   for message, misuse in tables.sorted_pairs(MISUSES) do
-    it("says: " .. message, function() assert.error_matches(misuse, message, 1, true) end)
+    it("says: " .. message, function()
+      assert.error_matches(misuse, message, 1, true)
+    end)
   end
 end)
 
@@ -111,10 +194,9 @@ describe("a printed tensor", function()
     )
   end)
 
-  it(
-    "leaves out the middle of a large one",
-    function() assert.equal("tensor int64 [1000] [0, 1, 2, ..., 997, 998, 999]", tostring(lt.arange(1000))) end
-  )
+  it("leaves out the middle of a large one", function()
+    assert.equal("tensor int64 [1000] [0, 1, 2, ..., 997, 998, 999]", tostring(lt.arange(1000)))
+  end)
 
   it("says why it has no elements to show", function()
     local x, text = lt.ones({ 2 }), nil

@@ -18,7 +18,9 @@ local SPECIAL = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
 local ROUGH = { "wide", "edges", "angles", "masked", "ties", "empty", "half", "brain" }
 
 local function tensor_of(entry)
-  local values = tables.map(entry.values, function(value) return SPECIAL[value] or value end)
+  local values = tables.map(entry.values, function(value)
+    return SPECIAL[value] or value
+  end)
   return lt.tensor(values, entry.dtype):reshape(entry.shape)
 end
 
@@ -92,17 +94,20 @@ for name, case in tables.sorted_pairs(all) do
     local whole = with_gradients(case, inputs)
 
     if cases.oracle[name] then
-      it(
-        "gives PyTorch's values",
-        function() assert_agree(tables.map(fixture.results[name], tensor_of), { case(inputs) }) end
-      )
+      it("gives PyTorch's values", function()
+        assert_agree(tables.map(fixture.results[name], tensor_of), { case(inputs) })
+      end)
     end
 
     if is_smooth(inputs) then
-      it("has the gradient that finite differences show", function() gradients.check(case, inputs) end)
+      it("has the gradient that finite differences show", function()
+        gradients.check(case, inputs)
+      end)
     end
 
-    it("gives the same compiled", function() assert_agree(whole(inputs), lt.compile(whole)(inputs)) end)
+    it("gives the same compiled", function()
+      assert_agree(whole(inputs), lt.compile(whole)(inputs))
+    end)
 
     it("gives the same sharded", function()
       local expected = whole(inputs)
@@ -125,10 +130,9 @@ describe("a sharded tensor", function()
 end)
 
 describe("the table of cases", function()
-  it(
-    "has every case of the fixture",
-    function() assert.same(tables.sorted_keys(fixture.results), tables.sorted_keys(cases.oracle)) end
-  )
+  it("has every case of the fixture", function()
+    assert.same(tables.sorted_keys(fixture.results), tables.sorted_keys(cases.oracle))
+  end)
 
   it("takes a finite difference through every op that has a gradient rule", function()
     local missing = {}

@@ -51,7 +51,9 @@ describe("a packed weight", function()
         assert_near(weight, values, loss)
         assert_near(values:embedding(ids), frozen:embedding(ids), 0)
         assert_near(values:transpose(1, 2), frozen:transpose(1, 2), 0)
-        local _, grad = lt.value_and_grad(function(input) return input:linear(frozen):sum() end)(x)
+        local _, grad = lt.value_and_grad(function(input)
+          return input:linear(frozen):sum()
+        end)(x)
         assert_near(values:to("float32"):sum(1):expand(x:shape()), grad, transposed and math.max(loss, 1e-5) or nil)
       end
     end)
@@ -98,7 +100,9 @@ describe("a packed weight", function()
 
   it("takes 8.5 or 4.5 bits a value, and a sensitive one never fewer than 8", function()
     local square = lt.randn({ 64, 64 })
-    local function bits(...) return packing.of(packed(square, ...)).bytes * 8 / 64 ^ 2 end
+    local function bits(...)
+      return packing.of(packed(square, ...)).bytes * 8 / 64 ^ 2
+    end
     assert.same({ 8.5, 4.5, 8.5 }, { bits("int8"), bits("int4"), bits("int4", { sensitive = true }) })
   end)
 
@@ -107,7 +111,9 @@ describe("a packed weight", function()
     local high, low = blocks:max(2):unsqueeze(2), blocks:min(2):unsqueeze(2)
     local scale = lt.where(high:gt(-low), high, low) / -8
     local rounded = ((blocks / scale + 8.5):to("int64"):clamp(0, 15) - 8) * scale
-    local function loss(values) return (((values - blocks) * blocks) ^ 2):mean():item() end
+    local function loss(values)
+      return (((values - blocks) * blocks) ^ 2):mean():item()
+    end
     assert.is_true(loss(packed(blocks, "int4")) < 0.92 * loss(rounded))
   end)
 

@@ -7,29 +7,40 @@ local process = require("spec.support.process")
 
 local assert_near, sharded = matrices.assert_near, matrices.sharded
 
-before_each(function() lt.seed(1) end)
+before_each(function()
+  lt.seed(1)
+end)
 
 --- The product by broadcasting, which shares no code with the kernels under test.
-local function plain_product(a, b) return (a:to("float32"):unsqueeze(-1) * b:to("float32"):unsqueeze(-3)):sum(-2) end
+local function plain_product(a, b)
+  return (a:to("float32"):unsqueeze(-1) * b:to("float32"):unsqueeze(-3)):sum(-2)
+end
 
 describe("matmul", function()
-  it(
-    "multiplies matrices",
-    function()
-      assert.same(
-        { { 19, 22 }, { 43, 50 } },
-        lt.tensor({ { 1, 2 }, { 3, 4 } }):matmul(lt.tensor({ { 5, 6 }, { 7, 8 } })):totable()
-      )
-    end
-  )
+  it("multiplies matrices", function()
+    assert.same(
+      { { 19, 22 }, { 43, 50 } },
+      lt.tensor({ { 1, 2 }, { 3, 4 } }):matmul(lt.tensor({ { 5, 6 }, { 7, 8 } })):totable()
+    )
+  end)
 
   it("takes factors with any strides, at sizes around its tiles", function()
     local layouts = {
-      function(rows, columns) return lt.randn({ rows, columns }) end,
-      function(rows, columns) return lt.randn({ columns, rows }):transpose(1, 2) end,
-      function(rows, columns) return lt.randn({ rows, columns, 2 }):select(3, 2) end,
-      function(rows, columns) return lt.randn({ 1, columns }):expand({ rows, columns }) end,
-      function(rows, columns) return lt.randn({ rows, 1 }):expand({ rows, columns }) end,
+      function(rows, columns)
+        return lt.randn({ rows, columns })
+      end,
+      function(rows, columns)
+        return lt.randn({ columns, rows }):transpose(1, 2)
+      end,
+      function(rows, columns)
+        return lt.randn({ rows, columns, 2 }):select(3, 2)
+      end,
+      function(rows, columns)
+        return lt.randn({ 1, columns }):expand({ rows, columns })
+      end,
+      function(rows, columns)
+        return lt.randn({ rows, 1 }):expand({ rows, columns })
+      end,
     }
     for _, sizes in ipairs({ { 1, 1, 1 }, { 1, 7, 300 }, { 9, 1, 5 }, { 5, 6, 1 }, { 101, 260, 9 }, { 3, 2, 8300 } }) do
       for _, left in ipairs(layouts) do
@@ -84,15 +95,18 @@ describe("matmul", function()
 
   it("says what is wrong with its factors", function()
     local x = lt.ones({ 4, 8 })
-    assert.error_matches(
-      function() x:matmul(lt.ones({ 7, 2 })) end,
-      "cannot multiply [4, 8] by [7, 2]: the inner sizes 8 and 7 differ",
-      1,
-      true
-    )
-    assert.error_matches(function() x:matmul(lt.tensor(1)) end, "at least one axis")
-    assert.error_matches(function() x:matmul(lt.ones({ 8, 2 }, "int64")) end, "expected floats, not int64")
-    assert.error_matches(function() x:matmul(2) end, "expected a tensor")
+    assert.error_matches(function()
+      x:matmul(lt.ones({ 7, 2 }))
+    end, "cannot multiply [4, 8] by [7, 2]: the inner sizes 8 and 7 differ", 1, true)
+    assert.error_matches(function()
+      x:matmul(lt.tensor(1))
+    end, "at least one axis")
+    assert.error_matches(function()
+      x:matmul(lt.ones({ 8, 2 }, "int64"))
+    end, "expected floats, not int64")
+    assert.error_matches(function()
+      x:matmul(2)
+    end, "expected a tensor")
   end)
 
   it("raises where BLIS would abort on its environment", function()
@@ -109,7 +123,9 @@ describe("matmul", function()
       { { 4 }, { 2, 4, 3 } },
       { { 3, 4 }, { 4 } },
     }) do
-      gradients.check(function(x) return x[1]:matmul(x[2]) end, { lt.randn(shapes[1]), lt.randn(shapes[2]) })
+      gradients.check(function(x)
+        return x[1]:matmul(x[2])
+      end, { lt.randn(shapes[1]), lt.randn(shapes[2]) })
     end
   end)
 
@@ -153,29 +169,32 @@ describe("linear", function()
 
   it("says what is wrong with its operands", function()
     local x = lt.ones({ 2, 3 })
-    assert.error_matches(function() x:linear(lt.ones({ 3, 4 })) end, "the weight [3, 4] takes 4 features", 1, true)
-    assert.error_matches(function() x:linear(lt.ones({ 3 })) end, "must be a matrix")
-    assert.error_matches(
-      function() x:linear(lt.ones({ 4, 3 }), lt.ones({ 3 })) end,
-      "the bias must be [4], not [3]",
-      1,
-      true
-    )
-    assert.error_matches(function() x:to("int64"):linear(lt.ones({ 4, 3 })) end, "expected floats, not int64")
+    assert.error_matches(function()
+      x:linear(lt.ones({ 3, 4 }))
+    end, "the weight [3, 4] takes 4 features", 1, true)
+    assert.error_matches(function()
+      x:linear(lt.ones({ 3 }))
+    end, "must be a matrix")
+    assert.error_matches(function()
+      x:linear(lt.ones({ 4, 3 }), lt.ones({ 3 }))
+    end, "the bias must be [4], not [3]", 1, true)
+    assert.error_matches(function()
+      x:to("int64"):linear(lt.ones({ 4, 3 }))
+    end, "expected floats, not int64")
   end)
 
   it("has the gradients that differences show", function()
     for _, shape in ipairs({ { 4 }, { 2, 3, 4 } }) do
-      gradients.check(
-        function(p) return p[1]:linear(p[2], p[3]) end,
-        { lt.randn(shape), lt.randn({ 5, 4 }), lt.randn({ 5 }) }
-      )
-      gradients.check(
-        function(p) return ops.linear(p[1], p[2], { transposed = true }) end,
-        { lt.randn(shape), lt.randn({ 4, 5 }) }
-      )
+      gradients.check(function(p)
+        return p[1]:linear(p[2], p[3])
+      end, { lt.randn(shape), lt.randn({ 5, 4 }), lt.randn({ 5 }) })
+      gradients.check(function(p)
+        return ops.linear(p[1], p[2], { transposed = true })
+      end, { lt.randn(shape), lt.randn({ 4, 5 }) })
     end
-    gradients.check(function(p) return ops.outer_sum(p[1], p[2]) end, { lt.randn({ 2, 3, 4 }), lt.randn({ 2, 3, 5 }) })
+    gradients.check(function(p)
+      return ops.outer_sum(p[1], p[2])
+    end, { lt.randn({ 2, 3, 4 }), lt.randn({ 2, 3, 5 }) })
   end)
 
   it("splits by outputs and then by inputs with no gather, and adds the second bias once", function()
@@ -186,7 +205,9 @@ describe("linear", function()
       down = lt.randn({ 5, 4 }),
       bias = lt.randn({ 5 }),
     }
-    local function layers(p) return p.x:linear(p.up, p.lift):tanh():linear(p.down, p.bias) end
+    local function layers(p)
+      return p.x:linear(p.up, p.lift):tanh():linear(p.down, p.bias)
+    end
     local step = lt.value_and_grad(gradients.loss(layers, whole))
     local _, expected = step(whole)
     for _, ranks in ipairs({ 1, 3, 5 }) do
@@ -225,18 +246,23 @@ describe("embedding", function()
     for _, id in ipairs({ -1, 3, 2 ^ 40 }) do
       for _, table_ in ipairs({ weight, sharded(weight, 2, 1) }) do
         local message = ("id %d is out of range: the table has ids 0 to 2"):format(id)
-        assert.error_matches(function() table_:embedding(lt.tensor({ 0, id }, "int64")) end, message, 1, true)
+        assert.error_matches(function()
+          table_:embedding(lt.tensor({ 0, id }, "int64"))
+        end, message, 1, true)
       end
     end
-    assert.error_matches(function() weight:embedding(lt.tensor({ 0 })) end, "must be int64 or int32, not float32")
-    assert.error_matches(
-      function() weight:embedding(ids, { padding_idx = 3 }) end,
-      "padding_idx is 3, but the table has 3 rows"
-    )
+    assert.error_matches(function()
+      weight:embedding(lt.tensor({ 0 }))
+    end, "must be int64 or int32, not float32")
+    assert.error_matches(function()
+      weight:embedding(ids, { padding_idx = 3 })
+    end, "padding_idx is 3, but the table has 3 rows")
   end)
 
   it("adds up the gradients of a repeated id, and gives the padding none, on any ranks", function()
-    local step = lt.value_and_grad(function(table_) return table_:embedding(ids, { padding_idx = 1 }):sum() end)
+    local step = lt.value_and_grad(function(table_)
+      return table_:embedding(ids, { padding_idx = 1 }):sum()
+    end)
     for _, table_ in ipairs({ weight, sharded(weight, 2, 1), sharded(weight, 5, 1), sharded(weight, 3, 2) }) do
       local loss, grad = step(table_)
       assert.same({ 32, { { 1, 1 }, { 0, 0 }, { 2, 2 } } }, { loss:item(), grad:totable() })
@@ -244,12 +270,16 @@ describe("embedding", function()
   end)
 
   it("has the gradient that differences show", function()
-    gradients.check(function(p) return p[1]:embedding(ids) end, { weight })
+    gradients.check(function(p)
+      return p[1]:embedding(ids)
+    end, { weight })
   end)
 
   it("scatters gradients over a table of many tiles", function()
     local many = (lt.rand({ 20000 }) * 9000):to("int64")
-    local _, grad = lt.value_and_grad(function(table_) return table_:embedding(many):sum() end)(lt.zeros({ 9000, 64 }))
+    local _, grad = lt.value_and_grad(function(table_)
+      return table_:embedding(many):sum()
+    end)(lt.zeros({ 9000, 64 }))
     local counts = lt.zeros({ 9000 }):totable()
     for _, id in ipairs(many:totable()) do
       counts[id + 1] = counts[id + 1] + 1

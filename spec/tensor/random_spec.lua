@@ -8,9 +8,13 @@ local tables = require("lunatensor.util.tables")
 local ones = lt.ones
 local random = require("lunatensor.tensor.ops.random")
 
-local function key(first_row) return random.new_stream(11, 3, first_row) end
+local function key(first_row)
+  return random.new_stream(11, 3, first_row)
+end
 
-local function drop(x, first_row) return ops.dropout(x, key(first_row), { rate = 0.3 }) end
+local function drop(x, first_row)
+  return ops.dropout(x, key(first_row), { rate = 0.3 })
+end
 
 describe("random numbers", function()
   it("repeat after the same seed, and differ between draws and seeds", function()
@@ -52,7 +56,9 @@ describe("random numbers", function()
   end)
 
   it("are drawn anew by each call of a compiled function, as by eager code", function()
-    local function noisy(x) return x:dropout(0.5) + lt.randn({ x:axis(1) }) end
+    local function noisy(x)
+      return x:dropout(0.5) + lt.randn({ x:axis(1) })
+    end
     local function three_calls(f)
       lt.seed(3)
       return { f(ones({ 8 })):totable(), f(ones({ 8 })):totable(), f(ones({ 5 })):totable(), lt.rand({}):item() }
@@ -77,11 +83,9 @@ describe("dropout", function()
   it("gives ranks with several ranges the masks of the whole", function()
     local x, group = ones({ 12, 12, 12 }), placement.threads(2)
     for axis = 1, 3 do
-      local where = placement.moved(
-        placement.even(group, 1, 4),
-        axis,
-        function(ranges) return placement.repeated(ranges, 4, 3) end
-      )
+      local where = placement.moved(placement.even(group, 1, 4), axis, function(ranges)
+        return placement.repeated(ranges, 4, 3)
+      end)
       local y = drop(sharding.place(x, where), 5)
       assert.is_true(placement.same(where, y._placement))
       assert.same(drop(x, 5):totable(), y:totable())
@@ -91,10 +95,14 @@ end)
 
 describe("sample", function()
   local fixture = json.read("spec/fixtures/sampling.json")
-  local values = tables.map(fixture.logits, function(value) return value == "-inf" and -math.huge or value end)
+  local values = tables.map(fixture.logits, function(value)
+    return value == "-inf" and -math.huge or value
+  end)
   local logits = lt.tensor({ values })
 
-  local function sample(scores, settings) return ops.sample(scores, lt.tensor(settings), key()):totable() end
+  local function sample(scores, settings)
+    return ops.sample(scores, lt.tensor(settings), key()):totable()
+  end
 
   --- The ids of the tokens with those logits, in order. Of equal ones it takes the last.
   local function ids_of(kept)
@@ -122,14 +130,19 @@ describe("sample", function()
     end
   end)
 
-  it(
-    "takes the first largest logit at temperature 0",
-    function() assert.same({ 1, 0 }, sample(lt.tensor({ { 1, 3, 3 }, { 0, -1, -2 } }), { 0, 0, 1, 0 })) end
-  )
+  it("takes the first largest logit at temperature 0", function()
+    assert.same({ 1, 0 }, sample(lt.tensor({ { 1, 3, 3 }, { 0, -1, -2 } }), { 0, 0, 1, 0 }))
+  end)
 
   it("refuses logits that give no distribution, and settings out of range", function()
-    assert.error_matches(function() sample(lt.tensor({ { 1, 2 }, { 1, 0 / 0 } }), { 1, 0, 1, 0 }) end, "row 2 .* NaN")
-    assert.error_matches(function() sample(lt.full({ 1, 2 }, -math.huge), { 1, 0, 1, 0 }) end, "no finite value")
-    assert.error_matches(function() sample(logits, { 1, 0, 1.5, 0 }) end, "from 0 to 1")
+    assert.error_matches(function()
+      sample(lt.tensor({ { 1, 2 }, { 1, 0 / 0 } }), { 1, 0, 1, 0 })
+    end, "row 2 .* NaN")
+    assert.error_matches(function()
+      sample(lt.full({ 1, 2 }, -math.huge), { 1, 0, 1, 0 })
+    end, "no finite value")
+    assert.error_matches(function()
+      sample(logits, { 1, 0, 1.5, 0 })
+    end, "from 0 to 1")
   end)
 end)

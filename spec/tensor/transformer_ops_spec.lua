@@ -22,7 +22,9 @@ local function wave(shape, seed)
   return lt.tensor(values):reshape(shape)
 end
 
-local function flat(x) return sharding.replicate(x):reshape({ shapes.count(x:shape()) }):totable() end
+local function flat(x)
+  return sharding.replicate(x):reshape({ shapes.count(x:shape()) }):totable()
+end
 
 local function assert_near(expected, x, tolerance)
   local values = flat(x)
@@ -33,12 +35,18 @@ local function assert_near(expected, x, tolerance)
   end
 end
 
-local function integers(list) return list and lt.tensor(list, "int64") end
+local function integers(list)
+  return list and lt.tensor(list, "int64")
+end
 
 --- The fixture's ops, from a list of float inputs and a case's options.
 local CALL = {
-  layer_norm = function(x, options) return ops.layer_norm(x[1], x[2], x[3], options) end,
-  rms_norm = function(x, options) return ops.rms_norm(x[1], x[2], options) end,
+  layer_norm = function(x, options)
+    return ops.layer_norm(x[1], x[2], x[3], options)
+  end,
+  rms_norm = function(x, options)
+    return ops.rms_norm(x[1], x[2], options)
+  end,
   rope = function(x, options)
     local angles = wave(options.angles, 9)
     return ops.rope(x[1], angles:cos(), angles:sin(), { interleaved = options.interleaved })
@@ -62,7 +70,9 @@ end
 
 describe("against PyTorch,", function()
   for _, case in ipairs(FIXTURE.cases) do
-    local function f(inputs) return CALL[case.op](inputs, case.options) end
+    local function f(inputs)
+      return CALL[case.op](inputs, case.options)
+    end
 
     it(("%s %s has the same result and gradients"):format(case.op, case.name), function()
       local result, grads = result_and_gradients(f, tables.map(case.shapes, wave))
@@ -102,8 +112,12 @@ describe("attention", function()
   end)
 
   it("takes half floats, views and a mask of any integer dtype", function()
-    local x = tables.map(heads(2, 2, 2, 4, 4), function(y) return y:to("bfloat16"):transpose(3, 4) end)
-    local plain = tables.map(x, function(y) return y:to("float32") end)
+    local x = tables.map(heads(2, 2, 2, 4, 4), function(y)
+      return y:to("bfloat16"):transpose(3, 4)
+    end)
+    local plain = tables.map(x, function(y)
+      return y:to("float32")
+    end)
     local mask = integers({ { 1, 0 }, { 0, 1 }, { 1, 1 }, { 1, 0 } }):transpose(1, 2)
     local expected = lt.attention(plain[1], plain[2], plain[3], { mask = mask:clone() })
     for _, dtype in ipairs({ "int32", "uint8", "bool" }) do
@@ -124,14 +138,15 @@ describe("attention", function()
     end
   end)
 
-  it(
-    "differentiates through the weights that dropout kept",
-    function() gradients.check(dropped_attention, tables.extend(heads(2, 2, 1, 5, 3), { wave({ 2, 5, 5 }, 4) })) end
-  )
+  it("differentiates through the weights that dropout kept", function()
+    gradients.check(dropped_attention, tables.extend(heads(2, 2, 1, 5, 3), { wave({ 2, 5, 5 }, 4) }))
+  end)
 
   it("drops the same weights of a row in any batch", function()
     local function rows_from(first)
-      local x = tables.map(heads(3, 2, 2, 6, 4), function(y) return y:slice(1, first, 3) end)
+      local x = tables.map(heads(3, 2, 2, 6, 4), function(y)
+        return y:slice(1, first, 3)
+      end)
       return random.with_stream(random.new_stream(5, 0, first - 1), lt.attention, x[1], x[2], x[3], { dropout = 0.5 })
     end
     assert_near(rows_from(1):slice(1, 2, 3), rows_from(2), 0)
@@ -139,12 +154,16 @@ describe("attention", function()
 
   it("drops other weights at each call", function()
     local x = heads(1, 1, 1, 6, 2)
-    local function draw() return flat(lt.attention(x[1], x[2], x[3], { dropout = 0.5 })) end
+    local function draw()
+      return flat(lt.attention(x[1], x[2], x[3], { dropout = 0.5 }))
+    end
     assert.not_same(draw(), draw())
   end)
 
   it("is traced once for a prompt and for the tokens after it", function()
-    local function attend(q, k, mask, bias) return lt.attention(q, k, k, { mask = mask, bias = bias, causal = true }) end
+    local function attend(q, k, mask, bias)
+      return lt.attention(q, k, k, { mask = mask, bias = bias, causal = true })
+    end
     local graph = lt.trace(
       attend,
       lt.input({ "batch", 4, "queries", 3 }),
@@ -166,7 +185,9 @@ describe("attention", function()
     collectgarbage()
     core.reset_peak()
     local before = lt.memory().used
-    lt.value_and_grad(function(q) return lt.attention(q, q, q, { causal = true }):sum() end)(x)
+    lt.value_and_grad(function(q)
+      return lt.attention(q, q, q, { causal = true }):sum()
+    end)(x)
     assert.is_true(lt.memory().peak - before < length * length)
   end)
 
@@ -181,7 +202,9 @@ describe("attention", function()
       ["did you mean 'causal'"] = { q, k, v, { is_causal = true } },
       ["expected a tensor, not nil"] = { q, k },
     }) do
-      assert.error_matches(function() lt.attention(table.unpack(arguments)) end, message, 1, true)
+      assert.error_matches(function()
+        lt.attention(table.unpack(arguments))
+      end, message, 1, true)
     end
   end)
 end)
@@ -189,7 +212,9 @@ end)
 describe("cross_entropy", function()
   it("names a label that is out of range", function()
     for _, label in ipairs({ 5, -1 }) do
-      local function loss() return lt.cross_entropy(wave({ 2, 5 }, 1), integers({ 0, label })) end
+      local function loss()
+        return lt.cross_entropy(wave({ 2, 5 }, 1), integers({ 0, label }))
+      end
       assert.error_matches(loss, "the label " .. label .. " is out of range: with 5 classes", 1, true)
     end
   end)
@@ -206,16 +231,22 @@ describe("cross_entropy", function()
   end)
 
   it("refuses labels of another shape", function()
-    local function loss() return lt.cross_entropy(wave({ 2, 5 }, 1), integers({ 0 })) end
+    local function loss()
+      return lt.cross_entropy(wave({ 2, 5 }, 1), integers({ 0 }))
+    end
     assert.error_matches(loss, "logits of [2, 5] need integer labels of [2], not int64 [1]", 1, true)
   end)
 end)
 
 describe("the norms", function()
   it("give a bias its gradient without a gain, and zeros without rows", function()
-    local function norm(x) return ops.layer_norm(x[1], nil, x[2], { epsilon = 1e-5 }) end
+    local function norm(x)
+      return ops.layer_norm(x[1], nil, x[2], { epsilon = 1e-5 })
+    end
     gradients.check(norm, { wave({ 3, 5 }, 1), wave({ 5 }, 2) })
-    local _, grads = lt.value_and_grad(function(x) return norm(x):sum() end)({ lt.ones({ 0, 5 }), lt.ones({ 5 }) })
+    local _, grads = lt.value_and_grad(function(x)
+      return norm(x):sum()
+    end)({ lt.ones({ 0, 5 }), lt.ones({ 5 }) })
     assert_near(lt.zeros({ 5 }), grads[2], 0)
   end)
 
@@ -249,7 +280,9 @@ end)
 describe("sum_of_squares", function()
   it("sums a view, and has a gradient", function()
     assert.equal(30, ops.sum_of_squares(lt.tensor({ { 1, 2 }, { 3, 4 } }):transpose(1, 2)):item())
-    gradients.check(function(x) return ops.sum_of_squares(x[1]) end, { wave({ 5 }, 1) })
+    gradients.check(function(x)
+      return ops.sum_of_squares(x[1])
+    end, { wave({ 5 }, 1) })
   end)
 end)
 
@@ -288,7 +321,9 @@ describe("on sharded operands,", function()
     end
   end
 
-  local function none() return {} end
+  local function none()
+    return {}
+  end
 
   it("attention drops the same weights, and gathers nothing", function()
     for _, bias_heads in ipairs({ 6, 1 }) do
@@ -304,27 +339,43 @@ describe("on sharded operands,", function()
     local x = heads(1, 3, 3, 5, 4)
     local ranges = { { { offset = 0, count = 1 }, { offset = 2, count = 1 } }, { { offset = 1, count = 1 } } }
     local where = { group = placement.threads(2), axis = 2, ranges = ranges }
-    local sharded = tables.map(x, function(y) return sharding.place(y, where) end)
+    local sharded = tables.map(x, function(y)
+      return sharding.place(y, where)
+    end)
     assert_near(dropped_attention(x), dropped_attention(sharded), 0)
   end)
 
   it("a norm of each head and rope gather nothing", function()
     local x = { wave({ 2, 3, 3, 4 }, 1), wave({ 4 }, 2) }
-    local function f(given) return CALL.rope({ CALL.rms_norm(given, { epsilon = 1e-6 }) }, { angles = { 1, 3, 2 } }) end
-    assert_as_unsharded(f, x, function(ranks) return { split(x[1], ranks, 3), x[2] } end, none)
+    local function f(given)
+      return CALL.rope({ CALL.rms_norm(given, { epsilon = 1e-6 }) }, { angles = { 1, 3, 2 } })
+    end
+    assert_as_unsharded(f, x, function(ranks)
+      return { split(x[1], ranks, 3), x[2] }
+    end, none)
   end)
 
   it("a norm gathers the axis that it works along", function()
     local x = tables.map({ { 3, 7 }, { 7 }, { 7 } }, wave)
-    local function f(given) return CALL.layer_norm(given, { epsilon = 1e-5 }) end
-    assert_as_unsharded(f, x, function(ranks) return { split(x[1], ranks, 2), x[2], x[3] } end)
+    local function f(given)
+      return CALL.layer_norm(given, { epsilon = 1e-5 })
+    end
+    assert_as_unsharded(f, x, function(ranks)
+      return { split(x[1], ranks, 2), x[2], x[3] }
+    end)
   end)
 
   it("cross_entropy exchanges three numbers a row and rank", function()
     local x, labels = { wave({ 4, 33 }, 1) }, integers({ 0, 32, -100, 16 })
-    local function f(given) return lt.cross_entropy(given[1], labels) end
-    local function shard(ranks) return { split(x[1], ranks, 2, 16) } end
-    assert_as_unsharded(f, x, shard, function(ranks) return { 4 * 3 * ranks } end)
+    local function f(given)
+      return lt.cross_entropy(given[1], labels)
+    end
+    local function shard(ranks)
+      return { split(x[1], ranks, 2, 16) }
+    end
+    assert_as_unsharded(f, x, shard, function(ranks)
+      return { 4 * 3 * ranks }
+    end)
   end)
 
   it("the optimizer's ops gather nothing", function()
@@ -336,7 +387,12 @@ describe("on sharded operands,", function()
     end
     for _, ranks in ipairs(RANKS) do
       local stepped
-      assert.same({}, gathered(function() stepped = step(split(x[1], ranks, 1), split(x[2], ranks, 1)) end))
+      assert.same(
+        {},
+        gathered(function()
+          stepped = step(split(x[1], ranks, 1), split(x[2], ranks, 1))
+        end)
+      )
       assert_near(step(x[1], x[2]), stepped)
     end
   end)

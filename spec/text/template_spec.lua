@@ -6,17 +6,26 @@ local template = require("lunatensor.text.template")
 
 local CASES = os.getenv("LUNATENSOR_TEMPLATE_CASES") or "spec/fixtures/templates.json"
 
-local function render(source, variables) return template.compile(source):render(variables) end
+local function render(source, variables)
+  return template.compile(source):render(variables)
+end
 
 local function refuses(source, message, variables)
-  assert.error_matches(function() render(source, variables) end, message, 1, true)
+  assert.error_matches(function()
+    render(source, variables)
+  end, message, 1, true)
 end
 
 local function assert_renders(expected, source, variables)
   if not expected.text then return refuses(source, "chat template, line", variables) end
   local text, generated = render(source, variables)
   assert.equal(expected.text, text, source)
-  assert.same(expected.generated or {}, tables.map(generated, function(range) return { range.first, range.last } end))
+  assert.same(
+    expected.generated or {},
+    tables.map(generated, function(range)
+      return { range.first, range.last }
+    end)
+  )
 end
 
 describe("a chat template", function()
@@ -52,10 +61,9 @@ describe("a chat template", function()
     assert.is_true(text == before or text == os.date("%d %b %Y, %A"))
   end)
 
-  it(
-    "passes bytes that are not UTF-8 through",
-    function() assert.equal("\255A\128", (render("{{ s[:] | trim | upper }}", { s = " \255a\128 " }))) end
-  )
+  it("passes bytes that are not UTF-8 through", function()
+    assert.equal("\255A\128", (render("{{ s[:] | trim | upper }}", { s = " \255a\128 " })))
+  end)
 
   it("names the line of what it does not support", function()
     refuses("a\n{% include 'other' %}", "line 2: the tag 'include' is not supported")
@@ -124,7 +132,9 @@ describe("a chat template", function()
 
   it("pauses inside a job", function()
     local compiled, steps = template.compile("{% for i in range(2000) %}a{% endfor %}"), 1
-    local job = jobs.new(function() return compiled:render() end)
+    local job = jobs.new(function()
+      return compiled:render()
+    end)
     while not job:step(0) do
       steps = steps + 1
     end

@@ -7,7 +7,9 @@ local tensorizers = require("lunatensor.text.tensorizer")
 
 local XLM_CONFIG = { model_type = "xlm", lang2id = { de = 0, en = 1, fr = 2 }, n_langs = 3, pad_index = 2 }
 
-local function load(family, options) return lt.tensorizer(fixtures.FOLDER .. family, options) end
+local function load(family, options)
+  return lt.tensorizer(fixtures.FOLDER .. family, options)
+end
 
 local function with_config(family, config, others)
   return lt.tensorizer(fixtures.varied(family, nil, tables.merge({ ["config.json"] = config }, others)))
@@ -22,7 +24,9 @@ local function lists(batch)
   return found
 end
 
-local function letters(count, letter) return ((letter or "a") .. " "):rep(count) end
+local function letters(count, letter)
+  return ((letter or "a") .. " "):rep(count)
+end
 
 local function count(list, wanted)
   local total = 0
@@ -53,22 +57,20 @@ describe("a batch", function()
     assert.same({ 0, 0, 0, 0, 0, 0 }, batch.token_type_ids[2])
   end)
 
-  it(
-    "counts positions as the model does, whatever its tokenizer",
-    function()
-      assert.same({ { 0, 1, 2 } }, lists(with_config("roberta", { model_type = "bert" })({ "a" })).position_ids)
-    end
-  )
+  it("counts positions as the model does, whatever its tokenizer", function()
+    assert.same({ { 0, 1, 2 } }, lists(with_config("roberta", { model_type = "bert" })({ "a" })).position_ids)
+  end)
 
   it("has XLM's languages, and refuses an unknown one", function()
     local tensorizer = with_config("xlm", XLM_CONFIG)
     assert.same({ { 1, 1 }, { 2, 2 } }, lists(tensorizer({ "a a", { text = "a", language = "fr" } })).langs)
     assert.same({ { 0 } }, lists(tensorizer({ "a" }, { language = "de" })).langs)
-    assert.error_matches(
-      function() tensorizer({ { text = "a", language = "xx" } }) end,
-      "'xx'; the model has de, en, fr"
-    )
-    assert.error_matches(function() load("bert", { language = "en" }) end, "this one has none")
+    assert.error_matches(function()
+      tensorizer({ { text = "a", language = "xx" } })
+    end, "'xx'; the model has de, en, fr")
+    assert.error_matches(function()
+      load("bert", { language = "en" })
+    end, "this one has none")
   end)
 
   it("pads GPT-2 with its end token, on either side", function()
@@ -94,7 +96,9 @@ describe("a batch", function()
 
   it("is what the three steps give", function()
     local tensorizer, rows = load("bert"), { "one text", { text = "first", pair = "second" }, { words = { "split" } } }
-    local numberized = tables.map(rows, function(row) return tensorizer:numberize(row) end)
+    local numberized = tables.map(rows, function(row)
+      return tensorizer:numberize(row)
+    end)
     assert.same(lists(tensorizer(rows)), lists(tensorizer:tensorize(numberized)))
   end)
 
@@ -103,7 +107,9 @@ describe("a batch", function()
     local batch =
       lists(tensorizer({ { input_ids = { 4 }, labels = { 4 } }, { input_ids = { 5, 6 }, labels = { -100, 6 } } }))
     assert.same({ { { 4, 9 }, { 5, 6 } }, { { 4, -100 }, { -100, 6 } } }, { batch.input_ids, batch.labels })
-    assert.error_matches(function() tensorizer({ "a" }) end, "no tokenizer files")
+    assert.error_matches(function()
+      tensorizer({ "a" })
+    end, "no tokenizer files")
   end)
 
   it("is refused for rows that make no sense", function()
@@ -118,9 +124,13 @@ describe("a batch", function()
       ["2 labels for 1 words"] = { { words = { "a" }, labels = { 1, 2 } } },
       ["only one has labels"] = { "a", { words = { "a" }, labels = { 1 } } },
     }) do
-      assert.error_matches(function() tensorizer(rows) end, cause)
+      assert.error_matches(function()
+        tensorizer(rows)
+      end, cause)
     end
-    assert.error_matches(function() tensorizer:with({ buckets = { 8, 4 } }) end, "rising")
+    assert.error_matches(function()
+      tensorizer:with({ buckets = { 8, 4 } })
+    end, "rising")
   end)
 end)
 
@@ -134,22 +144,23 @@ describe("a row's budget", function()
     return { count(found.sequences, 1), count(found.sequences, 2) }
   end
 
-  it(
-    "is shared longest first",
-    function()
-      assert.same(
-        { { 2, 3 }, { 3, 2 }, { 1, 4 }, { 4, 1 }, { 2, 2 } },
-        { kept(6, 6), kept(7, 6), kept(1, 9), kept(9, 1), kept(2, 2) }
-      )
-    end
-  )
+  it("is shared longest first", function()
+    assert.same(
+      { { 2, 3 }, { 3, 2 }, { 1, 4 }, { 4, 1 }, { 2, 2 } },
+      { kept(6, 6), kept(7, 6), kept(1, 9), kept(9, 1), kept(2, 2) }
+    )
+  end)
 
   it("can spare one text, or both", function()
     assert.same({ 4, 1 }, kept(4, 6, { truncation = "only_second" }))
     assert.same({ 1, 4 }, kept(6, 4, { truncation = "only_first" }))
     assert.same({ 9, 9 }, kept(9, 9, { truncation = false }))
-    assert.error_matches(function() kept(5, 6, { truncation = "only_second" }) end, "leaves none for the other")
-    assert.error_matches(function() kept(1, 1, { max_length = 3 }) end, "leaves no room")
+    assert.error_matches(function()
+      kept(5, 6, { truncation = "only_second" })
+    end, "leaves none for the other")
+    assert.error_matches(function()
+      kept(1, 1, { max_length = 3 })
+    end, "leaves no room")
   end)
 
   it("can keep the end", function()
@@ -170,20 +181,23 @@ describe("a row's budget", function()
 
   it("gives overlapping windows that hold all of a long text", function()
     local windows = tensorizer:windows({ text = "a", pair = "a b c d e f g h" }, { stride = 1 })
-    local texts = tables.map(windows, function(row) return tensorizer.tokenizer:decode(row.input_ids) end)
+    local texts = tables.map(windows, function(row)
+      return tensorizer.tokenizer:decode(row.input_ids)
+    end)
     assert.same({ "[CLS] a [SEP] a b c d [SEP]", "[CLS] a [SEP] d e f g [SEP]", "[CLS] a [SEP] g h [SEP]" }, texts)
     assert.equal(1, #tensorizer:windows("", { stride = 1 }))
-    assert.error_matches(function() tensorizer:windows(letters(9), { stride = 6 }) end, "more than the stride")
+    assert.error_matches(function()
+      tensorizer:windows(letters(9), { stride = 6 })
+    end, "more than the stride")
   end)
 end)
 
 describe("alignment", function()
   it("gives offsets that string.sub takes", function()
     local text = "THE  你 ä"
-    local found = tables.map(
-      load("bert"):tokenize(text),
-      function(t) return { t.token, text:sub(t.first, t.last), t.word } end
-    )
+    local found = tables.map(load("bert"):tokenize(text), function(t)
+      return { t.token, text:sub(t.first, t.last), t.word }
+    end)
     assert.same({ { "the", "THE", 1 }, { "你", "你", 2 }, { "a", "ä", 3 } }, found)
   end)
 
@@ -219,7 +233,9 @@ describe("alignment", function()
       return tensorizer.tokenizer:decode(ids)
     end
 
-    it("labels the assistant's turns", function() assert.equal("Me<|im_end|>\nSo<|im_end|>\n", labelled()) end)
+    it("labels the assistant's turns", function()
+      assert.equal("Me<|im_end|>\nSo<|im_end|>\n", labelled())
+    end)
 
     it("copes with a template that writes the last turn differently", function()
       local template = "{% for m in messages %}{{ m.role }}\n{% if loop.last and m.role == 'assistant' %}#{% endif %}"
@@ -259,9 +275,8 @@ describe("saved settings", function()
   end)
 
   it("of a later version are refused", function()
-    assert.error_matches(
-      function() with_config("bert", {}, { ["tensorizer.json"] = { version = 2 } }) end,
-      "has version 2"
-    )
+    assert.error_matches(function()
+      with_config("bert", {}, { ["tensorizer.json"] = { version = 2 } })
+    end, "has version 2")
   end)
 end)

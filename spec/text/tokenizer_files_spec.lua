@@ -27,7 +27,9 @@ end
 
 local function old_bpe(family, others, line_end)
   local model = fixtures.definition(family).model
-  local lines = tables.map(model.merges, function(pair) return table.concat(pair, " ") .. (line_end or "\n") end)
+  local lines = tables.map(model.merges, function(pair)
+    return table.concat(pair, " ") .. (line_end or "\n")
+  end)
   local merges = "#version: 0.2\n" .. table.concat(lines)
   return fixtures.files(tables.merge({ ["vocab.json"] = model.vocab, ["merges.txt"] = merges }, others))
 end
@@ -58,7 +60,9 @@ describe("tokenizer.json", function()
   end)
 
   it("is refused by name for what is unsupported or damaged", function()
-    local function split(regex) return { type = "Split", behavior = "Isolated", pattern = { Regex = regex } } end
+    local function split(regex)
+      return { type = "Split", behavior = "Isolated", pattern = { Regex = regex } }
+    end
     for cause, changes in pairs({
       ["normalizer 'Nmt' is not supported"] = { normalizer = { type = "Sequence", normalizers = { { type = "Nmt" } } } },
       ["pre_tokenizer 'UnicodeScripts' is not"] = { pre_tokenizer = { type = "UnicodeScripts" } },
@@ -88,7 +92,9 @@ describe("tokenizer.json", function()
       vocab["t" .. id] = id
     end
     local contents = fixtures.files({ ["tokenizer.json"] = { model = { vocab = vocab } } })
-    local job, steps = lt.job(function() return lt.tokenizer(contents) end), 0
+    local job, steps = lt.job(function()
+      return lt.tokenizer(contents)
+    end), 0
     while not job:step(0) do
       steps = steps + 1
     end

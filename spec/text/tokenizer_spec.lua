@@ -7,11 +7,15 @@ local tables = require("lunatensor.util.tables")
 
 local BARE = { add_special_tokens = false }
 
-local function load(family) return lt.tokenizer(fixtures.FOLDER .. family) end
+local function load(family)
+  return lt.tokenizer(fixtures.FOLDER .. family)
+end
 
 local function spelling(tokenizer, text, options)
   local ids = tokenizer:encode(text, options or BARE)
-  return tables.map(ids, function(id) return tokenizer:id_to_token(id) end)
+  return tables.map(ids, function(id)
+    return tokenizer:id_to_token(id)
+  end)
 end
 
 local function of_model(model, components)
@@ -30,7 +34,13 @@ describe("a tokenizer gives the ids, text and offsets of the tokenizers library"
   local expected = json.read(fixtures.FOLDER .. "expected.json", { keep_null = true })
 
   local function checksum(found, aspect)
-    local text, total = table.concat(tables.map(found, function(result) return result[aspect] end), "\n"), 0
+    local text, total =
+      table.concat(
+        tables.map(found, function(result)
+          return result[aspect]
+        end),
+        "\n"
+      ), 0
     for i = 1, #text do
       total = (total * 257 + text:byte(i)) % 1000000007
     end
@@ -40,7 +50,9 @@ describe("a tokenizer gives the ids, text and offsets of the tokenizers library"
   for name, case in tables.sorted_pairs(expected.cases) do
     it("for " .. name, function()
       local tensorizer = lt.tensorizer(fixtures.varied(case.family, case.changes))
-      local function run(text) return results(tensorizer, text) end
+      local function run(text)
+        return results(tensorizer, text)
+      end
       local found, sums = tables.map(expected.texts, run), {}
       for _, aspect in ipairs({ "ids", "decoded", "skipped" }) do
         sums[aspect] = checksum(found, aspect)
@@ -64,17 +76,13 @@ describe("encoding", function()
     assert.equal(7, #lt.tokenizer(fixtures.varied("bert", baked)):encode("a a a a a"))
   end)
 
-  it(
-    "merges by rank and not from the left (ztxz16/fastllm#715)",
-    function() assert.same({ "a", "bc" }, spelling(bpe({ "a", "b", "c", "bc", "ab" }, { "b c", "a b" }), "abc")) end
-  )
+  it("merges by rank and not from the left (ztxz16/fastllm#715)", function()
+    assert.same({ "a", "bc" }, spelling(bpe({ "a", "b", "c", "bc", "ab" }, { "b c", "a b" }), "abc"))
+  end)
 
-  it(
-    "reads merges written as pairs (huggingface/transformers.js#950, JustVugg/colibri#1319)",
-    function()
-      assert.same({ "a b" }, spelling(bpe({ "a", " ", "b", "a ", "a b" }, { { "a", " " }, { "a ", "b" } }), "a b"))
-    end
-  )
+  it("reads merges written as pairs (huggingface/transformers.js#950, JustVugg/colibri#1319)", function()
+    assert.same({ "a b" }, spelling(bpe({ "a", " ", "b", "a ", "a b" }, { { "a", " " }, { "a ", "b" } }), "a b"))
+  end)
 
   it("takes a known word whole under ignore_merges (ggml-org/llama.cpp#7193)", function()
     local tokens, merges = { "a", "b", "c", "ab", "abc" }, { "a b" }
@@ -102,7 +110,9 @@ describe("encoding", function()
         ranks[left .. " " .. right] = math.random()
       end
     end
-    table.sort(merges, function(a, b) return ranks[a] < ranks[b] end)
+    table.sort(merges, function(a, b)
+      return ranks[a] < ranks[b]
+    end)
     local parts = {}
     for i = 1, 700 do
       parts[i] = tokens[math.random(i < 400 and 2 or 3)]
@@ -127,10 +137,9 @@ describe("encoding", function()
     assert.same({ 1, 0 }, of_model({ vocab = vocab, unk_id = 0 }):encode("a🦙🦙"))
   end)
 
-  it(
-    "falls back on bytes after a leading mark in Llama 2 (ggml-org/llama.cpp#167)",
-    function() assert.same({ "▁", "<0xF0>", "<0x9F>", "<0xA6>", "<0x99>" }, spelling(load("llama2"), "🦙")) end
-  )
+  it("falls back on bytes after a leading mark in Llama 2 (ggml-org/llama.cpp#167)", function()
+    assert.same({ "▁", "<0xF0>", "<0x9F>", "<0xA6>", "<0x99>" }, spelling(load("llama2"), "🦙"))
+  end)
 
   it("prepends Metaspace's mark without add_prefix_space (huggingface/swift-transformers#318)", function()
     local metaspace = { type = "Metaspace", replacement = "▁", prepend_scheme = "always" }
@@ -165,7 +174,9 @@ describe("encoding", function()
   it("stops a pattern that backtracks without end", function()
     local split = { type = "Split", pattern = { Regex = "(a|aa)+(?=b|c)" }, behavior = "Isolated" }
     local tokenizer = lt.tokenizer(fixtures.varied("gpt2", { pre_tokenizer = split }))
-    assert.error_matches(function() tokenizer:encode(("a"):rep(60)) end, "match limit")
+    assert.error_matches(function()
+      tokenizer:encode(("a"):rep(60))
+    end, "match limit")
   end)
 
   it("reads each broken character as U+FFFD", function()
@@ -193,7 +204,9 @@ end)
 describe("decoding", function()
   local function streamed(tokenizer, ids, options)
     local decoder = tokenizer:decoder(options)
-    local pieces = tables.map(ids, function(id) return decoder:push(id) end)
+    local pieces = tables.map(ids, function(id)
+      return decoder:push(id)
+    end)
     return tables.extend(pieces, { decoder:finish() })
   end
 
@@ -230,17 +243,26 @@ end)
 describe("a tokenizer", function()
   it("checks its arguments", function()
     local tokenizer = load("bert")
-    assert.error_matches(function() tokenizer:encode(3) end, "encode: the text must be a string")
-    assert.error_matches(function() tokenizer.encode("a") end, "with a colon")
-    assert.error_matches(function() tokenizer:encode("a", { pairs = "b" }) end, "did you mean 'pair'")
-    assert.error_matches(
-      function() tokenizer:decode({ 1, -100 }) end,
-      "item 2 of the ids must be an integer, 0 or more"
-    )
-    assert.error_matches(function() tokenizer:decode({ input_ids = {} }) end, "a list of ids")
+    assert.error_matches(function()
+      tokenizer:encode(3)
+    end, "encode: the text must be a string")
+    assert.error_matches(function()
+      tokenizer.encode("a")
+    end, "with a colon")
+    assert.error_matches(function()
+      tokenizer:encode("a", { pairs = "b" })
+    end, "did you mean 'pair'")
+    assert.error_matches(function()
+      tokenizer:decode({ 1, -100 })
+    end, "item 2 of the ids must be an integer, 0 or more")
+    assert.error_matches(function()
+      tokenizer:decode({ input_ids = {} })
+    end, "a list of ids")
     assert.matches("^tokenizer .*bert %(WordPiece, %d+ tokens%)$", tostring(tokenizer))
     tokenizer:close()
-    assert.error_matches(function() tokenizer:encode("a") end, "closed")
+    assert.error_matches(function()
+      tokenizer:encode("a")
+    end, "closed")
   end)
 
   it("survives the failure of each allocation in turn", function()
@@ -288,6 +310,8 @@ describe("apply_chat_template", function()
   end)
 
   it("says when there is no template", function()
-    assert.error_matches(function() load("gpt2"):apply_chat_template(messages) end, "has no chat template")
+    assert.error_matches(function()
+      load("gpt2"):apply_chat_template(messages)
+    end, "has no chat template")
   end)
 end)

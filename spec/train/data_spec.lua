@@ -15,7 +15,13 @@ end
 
 local function batch_of(model, rows, given, epoch)
   local data = data_of(model, rows, given)
-  return data:batch(tables.map(data.examples, function(_, position) return position end), 0, epoch or 0)
+  return data:batch(
+    tables.map(data.examples, function(_, position)
+      return position
+    end),
+    0,
+    epoch or 0
+  )
 end
 
 local function counted(labels)
@@ -40,7 +46,9 @@ local function tokens_seen(model, work)
     return batch
   end
   for _, method in ipairs({ "tensorize", "pack" }) do
-    tensorizer[method] = function(...) return note(getmetatable(tensorizer)[method](...)) end
+    tensorizer[method] = function(...)
+      return note(getmetatable(tensorizer)[method](...))
+    end
   end
   work(model)
   tensorizer.tensorize, tensorizer.pack = nil, nil
@@ -59,13 +67,22 @@ describe("a trainer's batch", function()
         { text = "a b", pair = "b", language = config and "fr" },
         { text = "a" },
       }
-      local labelled = tables.map(rows, function(row) return tables.merge(row, { label = "buy" }) end)
-      local function train(each) lt.trainer({ model = each, train = labelled, max_steps = 1, shuffle = false }):train() end
+      local labelled = tables.map(rows, function(row)
+        return tables.merge(row, { label = "buy" })
+      end)
+      local function train(each)
+        lt.trainer({ model = each, train = labelled, max_steps = 1, shuffle = false }):train()
+      end
       local expected = tokens_seen(model, train)
       assert.same({ 12, family == "xlm" }, { #model.tensorizer:numberize(rows[1]).input_ids, expected.langs ~= nil })
       for _, each in ipairs({ model, lt.load(folder) }) do
         assert.same(expected, tokens_seen(each, train))
-        assert.same(expected, tokens_seen(each, function() each:classify(rows) end))
+        assert.same(
+          expected,
+          tokens_seen(each, function()
+            each:classify(rows)
+          end)
+        )
       end
     end)
   end
@@ -130,7 +147,9 @@ describe("a trainer's batch", function()
   it("is refused before training, with the row and the cause", function()
     local model = training.reader("bert", CLASSIFIER)
     local function refuses(of, rows, ...)
-      tensors.assert_raises(function() lt.trainer({ model = of, train = rows }) end, ...)
+      tensors.assert_raises(function()
+        lt.trainer({ model = of, train = rows })
+      end, ...)
     end
     local good = { text = "a", label = "buy" }
     refuses(model, { good, { text = "b", label = "sell" } }, "row 2 of train", "'sell'", "buy, greet, leave")

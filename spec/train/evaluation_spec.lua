@@ -5,11 +5,17 @@ local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 local training = require("spec.support.training")
 
-local function pair(first, second) return { first, second } end
+local function pair(first, second)
+  return { first, second }
+end
 
-local function labelled(first, second) return pair({ text = "the king", label = first }, { text = "a long road", label = second }) end
+local function labelled(first, second)
+  return pair({ text = "the king", label = first }, { text = "a long road", label = second })
+end
 
-local function classifier(head, labels) return { head = head, labels = labels } end
+local function classifier(head, labels)
+  return { head = head, labels = labels }
+end
 
 local CHOICES = { "north", "south" }
 local TASKS = {
@@ -23,13 +29,21 @@ local TASKS = {
     pair({ words = { "ask", "Merlin" }, labels = { "O", "PER" } }, { words = { "go" }, labels = { 0 } }),
   },
   { "next tokens", "gpt2", {}, pair("the king sat", "a long road north") },
-  { "masked tokens", "bert", { head = "masked_lm" }, pair({ input_ids = { 9, 4, 7 }, labels = { -100, 8, -100 } }, { input_ids = { 4, 5 }, labels = { 6, -100 } }) },
+  {
+    "masked tokens",
+    "bert",
+    { head = "masked_lm" },
+    pair({ input_ids = { 9, 4, 7 }, labels = { -100, 8, -100 } }, { input_ids = { 4, 5 }, labels = { 6, -100 } }),
+  },
   { "targets", "t5", {}, pair({ text = "king", target = "the" }, { text = "a long road", target = "go north" }) },
   {
     "answers",
     "bert",
     { head = "question_answering" },
-    pair({ text = "who", pair = "the king sat", answer = "king" }, { text = "where", pair = "north", answer = "north" }),
+    pair(
+      { text = "who", pair = "the king sat", answer = "king" },
+      { text = "where", pair = "north", answer = "north" }
+    ),
   },
   {
     "choices",
@@ -66,12 +80,21 @@ describe("evaluation", function()
       given = predictions
       return { count = #predictions.labels }
     end
-    local function loss(m, batch) return m(batch).loss * 2 end
+    local function loss(m, batch)
+      return m(batch).loss * 2
+    end
     local found = lt.trainer({ model = model, eval = rows, compute_metrics = compute_metrics, loss = loss }):evaluate()
-    local logits = model(model.tensorizer(tables.map(rows, function(row) return { input_ids = row.input_ids } end))).logits
-    local labels = tables.map(rows, function(row) return row.labels end)
+    local logits = model(model.tensorizer(tables.map(rows, function(row)
+      return { input_ids = row.input_ids }
+    end))).logits
+    local labels = tables.map(rows, function(row)
+      return row.labels
+    end)
     tensors.assert_close(given, { logits = logits, predictions = logits:argmax(-1), labels = labels })
-    tensors.assert_close({ found.count, found.loss }, { 22, 2 * lt.cross_entropy(logits, lt.tensor(labels, "int64")):item() })
+    tensors.assert_close(
+      { found.count, found.loss },
+      { 22, 2 * lt.cross_entropy(logits, lt.tensor(labels, "int64")):item() }
+    )
   end)
 
   it("saves that a classifier was trained on several labels a row", function()
@@ -83,7 +106,11 @@ describe("evaluation", function()
 
   it("scores as scikit-learn does", function()
     local expected = training.stored("metrics")
-    tensors.assert_close(metrics.classes(expected.predictions, expected.labels, { "a", "b", "c", "d" }), expected.classes, 1e-12)
+    tensors.assert_close(
+      metrics.classes(expected.predictions, expected.labels, { "a", "b", "c", "d" }),
+      expected.classes,
+      1e-12
+    )
     tensors.assert_close(metrics.scores(expected.predictions, expected.labels), expected.scores, 1e-12)
   end)
 end)

@@ -10,7 +10,9 @@ local OPTIONS = {
 local function ten_steps(variant, algorithm, way)
   local model, case = training.checkpoint(variant, 0, { shard = way == "on two ranks" and 2 or nil })
   local optimizer, losses = lt.optim[algorithm](model, OPTIONS[algorithm]), {}
-  local differentiate = lt.value_and_grad(function(m, batch) return m(batch).loss end)
+  local differentiate = lt.value_and_grad(function(m, batch)
+    return m(batch).loss
+  end)
   local function step(batch)
     local loss, grads = differentiate(model, batch)
     optimizer:step(grads, { max_grad_norm = 2 })
@@ -26,10 +28,9 @@ end
 describe("an optimizer", function()
   for _, way in ipairs({ "eagerly", "compiled", "on two ranks" }) do
     for _, run in ipairs({ { "bert", "adamw" }, { "gpt2", "adamw" }, { "llama", "adamw" }, { "llama", "sgd" } }) do
-      it(
-        ("takes PyTorch's ten steps of %s with %s, %s"):format(run[1], run[2], way),
-        function() tensors.assert_close(ten_steps(run[1], run[2], way), training.expected(run[1], run[2]), 2e-5) end
-      )
+      it(("takes PyTorch's ten steps of %s with %s, %s"):format(run[1], run[2], way), function()
+        tensors.assert_close(ten_steps(run[1], run[2], way), training.expected(run[1], run[2]), 2e-5)
+      end)
     end
   end
 
@@ -52,15 +53,25 @@ describe("an optimizer", function()
   it("refuses gradients that are missing, misshapen or not finite, and changes nothing", function()
     local weights = { a = lt.ones({ 2 }), b = lt.ones({ 1 }) }
     local optimizer = lt.optim.adamw(weights)
-    tensors.assert_raises(function() optimizer:step({ a = lt.ones({ 2 }) }) end, "no gradient for 'b'")
-    tensors.assert_raises(function() optimizer:step({ a = lt.ones({ 3 }), b = lt.ones({ 1 }) }) end, "'a'", "[3]")
-    tensors.assert_raises(function() optimizer:step({ a = lt.ones({ 2 }), b = lt.tensor({ 0 / 0 }) }) end, "not finite")
+    tensors.assert_raises(function()
+      optimizer:step({ a = lt.ones({ 2 }) })
+    end, "no gradient for 'b'")
+    tensors.assert_raises(function()
+      optimizer:step({ a = lt.ones({ 3 }), b = lt.ones({ 1 }) })
+    end, "'a'", "[3]")
+    tensors.assert_raises(function()
+      optimizer:step({ a = lt.ones({ 2 }), b = lt.tensor({ 0 / 0 }) })
+    end, "not finite")
     tensors.assert_close(weights, { a = { 1, 1 }, b = { 1 } }, 0)
   end)
 
   it("checks its arguments, and prints", function()
-    tensors.assert_raises(function() lt.optim.adamw({}) end, "expected a float tensor")
-    tensors.assert_raises(function() lt.optim.adamw(lt.ones({ 1 }), { learning_rat = 1 }) end, "'learning_rate'")
+    tensors.assert_raises(function()
+      lt.optim.adamw({})
+    end, "expected a float tensor")
+    tensors.assert_raises(function()
+      lt.optim.adamw(lt.ones({ 1 }), { learning_rat = 1 })
+    end, "'learning_rate'")
     assert.equal("sgd optimizer of 1 tensor, learning_rate 0.001", tostring(lt.optim.sgd(lt.ones({ 1 }))))
   end)
 end)

@@ -68,7 +68,9 @@ describe("training on replicas", function()
     )
     for i, count in ipairs({ 96, 97, 99 }) do
       local rows = training.points(count)
-      local labels = tables.map(rows, function(row) return row.label == "below" and 1 or 0 end)
+      local labels = tables.map(rows, function(row)
+        return row.label == "below" and 1 or 0
+      end)
       tensors.assert_close(result[i], tables.merge(training.net_trainer():evaluate(rows), { labels = labels }))
     end
   end)
@@ -102,7 +104,9 @@ describe("training on replicas", function()
 
   it("sweeps over accumulation steps with the same settings on each process (transformers#34642)", function()
     local function objectives(best)
-      return tables.map(best.trials, function(trial) return { trial.settings, trial.objective } end)
+      return tables.map(best.trials, function(trial)
+        return { trial.settings, trial.objective }
+      end)
     end
     local space = { gradient_accumulation_steps = { min = 1, max = 4, integer = true } }
     local result = on_processes(

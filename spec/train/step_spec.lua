@@ -12,16 +12,13 @@ end
 
 describe("training steps", function()
   for _, variant in ipairs({ "bert", "gpt2", "llama" }) do
-    it(
-      "follow transformers' Trainer for twenty steps of " .. variant,
-      function()
-        tensors.assert_close(
-          outcome(training.trainer(variant, { shuffle = false })),
-          training.expected(variant, "trainer"),
-          2e-5
-        )
-      end
-    )
+    it("follow transformers' Trainer for twenty steps of " .. variant, function()
+      tensors.assert_close(
+        outcome(training.trainer(variant, { shuffle = false })),
+        training.expected(variant, "trainer"),
+        2e-5
+      )
+    end)
   end
 
   describe("with dropout", function()
@@ -107,7 +104,11 @@ describe("training steps", function()
     local model = training.checkpoint("llama", 0, { precision = "int8" })
     local frozen, trained = model.model.layers[1].mlp.up_proj.weight, model.model.layers[2].mlp.up_proj.weight
     local before, last = frozen:to_bytes(), nil
-    local callbacks = { { on_step_end = function() last = trained:to_bytes() end } }
+    local callbacks = { {
+      on_step_end = function()
+        last = trained:to_bytes()
+      end,
+    } }
     training
       .trainer("llama", { model = model, freeze = { "layers%.0%." }, max_steps = 3, callbacks = callbacks })
       :train()
@@ -126,8 +127,12 @@ describe("training steps", function()
   end)
 
   for what, poison in pairs({
-    ["the loss"] = function(loss, gap) return loss / gap end,
-    ["the gradient"] = function(loss, gap) return loss + (loss * gap):sqrt() end,
+    ["the loss"] = function(loss, gap)
+      return loss / gap
+    end,
+    ["the gradient"] = function(loss, gap)
+      return loss + (loss * gap):sqrt()
+    end,
   }) do
     it("stop before " .. what .. ", if it is not finite, reaches the weights", function()
       local gap, before = lt.tensor(1), nil
@@ -136,10 +141,14 @@ describe("training steps", function()
         before = training.weights(trainer.model)
       end
       local trainer = training.net_trainer({
-        loss = function(model, batch) return poison(model(batch).loss, gap) end,
+        loss = function(model, batch)
+          return poison(model(batch).loss, gap)
+        end,
         callbacks = { { on_step_begin = on_step_begin } },
       })
-      tensors.assert_raises(function() trainer:train() end, what .. " is not finite at step 3")
+      tensors.assert_raises(function()
+        trainer:train()
+      end, what .. " is not finite at step 3")
       tensors.assert_close(training.weights(trainer.model), before, 0)
     end)
   end

@@ -22,7 +22,11 @@ local function sweep(options, shared)
   return lt.sweep(tables.merge({ model = new_model, trainer = tables.merge(SHARED, { loss = loss }, shared) }, options))
 end
 
-local function each(trials, field) return tables.map(trials, function(trial) return trial[field] end) end
+local function each(trials, field)
+  return tables.map(trials, function(trial)
+    return trial[field]
+  end)
+end
 
 describe("a sweep", function()
   after_each(lt.state.reset)
@@ -33,20 +37,28 @@ describe("a sweep", function()
     local best = sweep(options, { use_configured_state = true, output_dir = folder })
     assert.same({ learning_rate = 0, width = 8 }, best.trials[2].settings)
     assert.same({ "trial-1", "trial-2", "trial-3", "trial-4" }, files.list(folder))
-    assert.same({ 0.2, math.min(table.unpack(each(best.trials, "objective"))) }, { best.settings.learning_rate, best.objective })
+    assert.same(
+      { 0.2, math.min(table.unpack(each(best.trials, "objective"))) },
+      { best.settings.learning_rate, best.objective }
+    )
     assert.equal(best.objective, lt.trainer({ model = best.model, eval = SHARED.eval, loss = loss }):evaluate().loss)
     assert.matches("^trial %d %(learning_rate = 0.2, width = %d%): 0%.%d+$", tostring(best))
     assert.equal(state, lt.state.configured())
   end)
 
   it("draws the same settings from the same seed, within their ranges", function()
-    local space = { learning_rate = { min = 1e-3, max = 0.1, log = true }, batch_size = { min = 7, max = 8, integer = true } }
-    local function drawn(seed) return each(sweep({ space = space, trials = 4, metric = "accuracy" }, { seed = seed }).trials, "settings") end
+    local space =
+      { learning_rate = { min = 1e-3, max = 0.1, log = true }, batch_size = { min = 7, max = 8, integer = true } }
+    local function drawn(seed)
+      return each(sweep({ space = space, trials = 4, metric = "accuracy" }, { seed = seed }).trials, "settings")
+    end
     local settings = drawn(1)
     assert.same(settings, drawn(1))
     assert.not_same(settings, drawn(2))
     for _, one in ipairs(settings) do
-      assert.is_true(one.learning_rate >= 1e-3 and one.learning_rate <= 0.1 and (one.batch_size == 7 or one.batch_size == 8))
+      assert.is_true(
+        one.learning_rate >= 1e-3 and one.learning_rate <= 0.1 and (one.batch_size == 7 or one.batch_size == 8)
+      )
     end
   end)
 
@@ -69,7 +81,9 @@ describe("a sweep", function()
 
   it("refuses a bad space before the first trial", function()
     local function refuses(options, ...)
-      tensors.assert_raises(function() sweep(tables.merge({ model = error }, options)) end, ...)
+      tensors.assert_raises(function()
+        sweep(tables.merge({ model = error }, options))
+      end, ...)
     end
     refuses({ space = { learning_rat = { 1 } } }, "did you mean 'learning_rate'")
     refuses({ space = { batch_size = { 4, 0 } } }, "'batch_size' must be")

@@ -8,7 +8,9 @@ local tensors = require("spec.support.tensors")
 local training = require("spec.support.training")
 
 local function refuses(options, ...)
-  tensors.assert_raises(function() training.net_trainer(options):train() end, ...)
+  tensors.assert_raises(function()
+    training.net_trainer(options):train()
+  end, ...)
 end
 
 describe("a trainer", function()
@@ -28,7 +30,9 @@ describe("a trainer", function()
     local expected = "init_end train_begin epoch_begin step_begin substep_end pre_optimizer_step optimizer_step "
       .. "step_end log log evaluate epoch_end save train_end"
     for event in expected:gmatch("%S+") do
-      callback["on_" .. event] = function() events[#events + 1] = event end
+      callback["on_" .. event] = function()
+        events[#events + 1] = event
+      end
     end
     local options = { max_steps = 1, gradient_accumulation_steps = 2, eval = training.points(3), eval_steps = 1 }
     training.net_trainer(tables.merge(options, { output_dir = scratch.path(), callbacks = { callback } })):train()
@@ -36,7 +40,9 @@ describe("a trainer", function()
   end)
 
   it("logs the mean of the loss, and of a loss function's scalars, since the last entry", function()
-    local function loss(model, batch) return model(batch).loss, { rows = lt.tensor(batch.x:axis(1)) } end
+    local function loss(model, batch)
+      return model(batch).loss, { rows = lt.tensor(batch.x:axis(1)) }
+    end
     local each = training.logged(training.net_trainer({ epochs = 1, logging_steps = 1 }):train(), "loss")
     local progress = training.net_trainer({ epochs = 1, logging_steps = 0.75, loss = loss }):train()
     assert.same({ { 3, 4 }, { 4, 2 } }, { training.logged(progress, "step"), training.logged(progress, "rows") })
@@ -60,7 +66,9 @@ describe("a trainer", function()
     local teacher, seen = training.net():eval(), {}
     local function loss(model, batch)
       seen =
-        { model.dropout.training, teacher.dropout.training, coroutine.wrap(function() return model.training end)() }
+        { model.dropout.training, teacher.dropout.training, coroutine.wrap(function()
+          return model.training
+        end)() }
       return model(batch).loss
     end
     training.net_trainer({ loss = loss, max_steps = 1 }):train()
@@ -77,13 +85,17 @@ describe("a trainer", function()
 
   it("runs as a job, and leaves whole updates wherever it is cancelled", function()
     local whole = training.net_trainer({ max_steps = 3, gradient_accumulation_steps = 2 })
-    local job, pauses = lt.job(function() return whole:train() end), 0
+    local job, pauses = lt.job(function()
+      return whole:train()
+    end), 0
     while not job:step(0) do
       pauses = pauses + 1
     end
     for cut = 1, pauses, math.ceil(pauses / 12) do
       local trainer = training.net_trainer({ max_steps = 3, gradient_accumulation_steps = 2 })
-      job = lt.job(function() return trainer:train() end)
+      job = lt.job(function()
+        return trainer:train()
+      end)
       for _ = 1, cut do
         job:step(0)
       end
@@ -94,13 +106,22 @@ describe("a trainer", function()
   end)
 
   it("refuses to train a model that is being trained", function()
-    refuses({ callbacks = { { on_step_end = function(trainer) trainer:train() end } } }, "being trained already")
+    refuses(
+      { callbacks = { {
+        on_step_end = function(trainer)
+          trainer:train()
+        end,
+      } } },
+      "being trained already"
+    )
   end)
 
   describe("with a metric to watch", function()
     local function scripted(values, options)
       local trainer
-      local function compute_metrics() return { score = values[trainer.progress.global_step] } end
+      local function compute_metrics()
+        return { score = values[trainer.progress.global_step] }
+      end
       local given = { eval = training.points(4), eval_steps = 1, metric_for_best_model = "eval_score" }
       trainer = training.net_trainer(tables.merge(given, { compute_metrics = compute_metrics }, options))
       return trainer
@@ -110,7 +131,11 @@ describe("a trainer", function()
     for _, place in ipairs({ "memory", "a checkpoint" }) do
       it("stops early, and takes the best weights back from " .. place, function()
         local history = {}
-        local callbacks = { { on_step_end = function(t) history[#history + 1] = training.weights(t.model) end } }
+        local callbacks = { {
+          on_step_end = function(t)
+            history[#history + 1] = training.weights(t.model)
+          end,
+        } }
         local options = { early_stopping_patience = 3, load_best_model_at_end = true, callbacks = callbacks }
         local trainer =
           scripted(SCORES, tables.merge(options, { output_dir = place ~= "memory" and scratch.path() or nil }))
@@ -143,7 +168,9 @@ describe("a trainer", function()
     end)
 
     it("lists the metrics that there are if that one is missing", function()
-      tensors.assert_raises(function() scripted({}):train() end, "'score'", "accuracy, f1, loss")
+      tensors.assert_raises(function()
+        scripted({}):train()
+      end, "'score'", "accuracy, f1, loss")
     end)
   end)
 
@@ -173,7 +200,9 @@ describe("a trainer", function()
       refuses({ use_configured_state = true, state = lt.state.new() }, "another state")
       local trainer = training.net_trainer({ use_configured_state = true })
       lt.state.reset()
-      tensors.assert_raises(function() trainer:train() end, "lt.state.reset()")
+      tensors.assert_raises(function()
+        trainer:train()
+      end, "lt.state.reset()")
     end)
   end)
 
@@ -187,8 +216,16 @@ describe("a trainer", function()
     refuses({ freeze = { "upp" } }, "matches no parameter")
     refuses({ freeze = { "" } }, "no parameter to train")
     refuses({ callbacks = { { on_step_ends = print } } }, "did you mean 'on_step_end'")
-    refuses({ schedule = function() return -1 end }, "the schedule must return")
-    refuses({ loss = function(_, batch) return batch.x end }, "float tensor of one element", "[4, 2]")
+    refuses({
+      schedule = function()
+        return -1
+      end,
+    }, "the schedule must return")
+    refuses({
+      loss = function(_, batch)
+        return batch.x
+      end,
+    }, "float tensor of one element", "[4, 2]")
     refuses({ model = training.reader("bert") }, "has no head")
   end)
 end)

@@ -1,7 +1,9 @@
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
 
-local function refusal(text, options) return select(2, pcall(json.decode, text, "a.json", options)) end
+local function refusal(text, options)
+  return select(2, pcall(json.decode, text, "a.json", options))
+end
 
 describe("json.decode", function()
   it("keeps integers and floats apart", function()
@@ -25,10 +27,9 @@ describe("json.decode", function()
     assert.equal(json.null, json.decode("[null, 1]")[1])
   end)
 
-  it(
-    "reads escapes",
-    function() assert.equal('\0é😀\\ud800"', json.decode([["\u0000\u00e9\ud83d\uDE00\\ud800\""]])) end
-  )
+  it("reads escapes", function()
+    assert.equal('\0é😀\\ud800"', json.decode([["\u0000\u00e9\ud83d\uDE00\\ud800\""]]))
+  end)
 
   it("names the file, the line and the cause", function()
     assert.matches("a.json, line 3: not valid JSON: ", refusal('{\n"a": 1,\n}'), 1, true)
@@ -46,7 +47,9 @@ describe("json.decode", function()
 
   it("pauses inside a job", function()
     local text = '{"list": [' .. ('{"a": [1, "two"]},'):rep(20000) .. "3]}"
-    local job, steps = lt.job(function() return json.decode(text) end), 0
+    local job, steps = lt.job(function()
+      return json.decode(text)
+    end), 0
     while not job:step(0) do
       steps = steps + 1
     end
@@ -66,12 +69,9 @@ describe("json.encode", function()
     assert.equal(text, json.encode(json.decode(text, "", { ordered = true }), { spaces = true }))
   end)
 
-  it(
-    "indents as Python does",
-    function()
-      assert.equal('{\n  "a": [\n    1\n  ],\n  "b": {}\n}', json.encode({ a = { 1 }, b = {} }, { indent = 2 }))
-    end
-  )
+  it("indents as Python does", function()
+    assert.equal('{\n  "a": [\n    1\n  ],\n  "b": {}\n}', json.encode({ a = { 1 }, b = {} }, { indent = 2 }))
+  end)
 
   it("writes floats as Python does", function()
     local floats = { 1.0, 0.1, 1e-5, 1e16, 100.0, -0.0, 5e-324, 1 / 3, math.huge }
@@ -92,7 +92,9 @@ describe("json.encode", function()
     local cycle = {}
     cycle[1] = cycle
     for _, value in ipairs({ cycle, print, "\255", { [true] = 1 } }) do
-      assert.error_matches(function() json.encode(value) end, "cannot write .* as JSON")
+      assert.error_matches(function()
+        json.encode(value)
+      end, "cannot write .* as JSON")
     end
   end)
 end)

@@ -15,15 +15,9 @@ describe("a progress bar", function()
     assert.equal("rows  0", progress.bar("rows", 0):line(0, 0))
   end)
 
-  it(
-    "scales bytes",
-    function()
-      assert.same(
-        { "999 B", "1.0 kB", "1.0 MB" },
-        { progress.bytes(999), progress.bytes(1000), progress.bytes(999999) }
-      )
-    end
-  )
+  it("scales bytes", function()
+    assert.same({ "999 B", "1.0 kB", "1.0 MB" }, { progress.bytes(999), progress.bytes(1000), progress.bytes(999999) })
+  end)
 
   it("prints nothing unless standard error is a terminal", function()
     local output = process.run([[

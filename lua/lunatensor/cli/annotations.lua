@@ -45,9 +45,13 @@ end
 
 local TAGS = {}
 
-function TAGS.param(comment, text) table.insert(comment.params, named(text)) end
+function TAGS.param(comment, text)
+  table.insert(comment.params, named(text))
+end
 
-TAGS["return"] = function(comment, text) table.insert(comment.returns, { type = text, text = "" }) end
+TAGS["return"] = function(comment, text)
+  table.insert(comment.returns, { type = text, text = "" })
+end
 
 function TAGS.field(comment, text)
   local first = text:match("^%S+")
@@ -61,7 +65,9 @@ function TAGS.class(comment, text)
   end
 end
 
-local function new_comment(file) return { text = "", params = {}, returns = {}, fields = {}, file = file } end
+local function new_comment(file)
+  return { text = "", params = {}, returns = {}, fields = {}, file = file }
+end
 
 --- The comments of a file. A function without one gets an empty one.
 ---@param path string

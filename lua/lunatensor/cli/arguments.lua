@@ -26,7 +26,9 @@ function arguments.add_number(parser, name, kind, help)
 end
 
 ---@param parser table
-function arguments.add_json(parser) parser:flag("--json", "Print JSON, one value a line.") end
+function arguments.add_json(parser)
+  parser:flag("--json", "Print JSON, one value a line.")
+end
 
 ---@param parser table
 function arguments.add_source(parser)
@@ -70,7 +72,9 @@ end
 
 ---@param given table
 ---@return lt.SourceOptions
-function arguments.source(given) return { revision = given.revision, local_files_only = given.offline } end
+function arguments.source(given)
+  return { revision = given.revision, local_files_only = given.offline }
+end
 
 --- Loads the model that `add_model`'s arguments name.
 ---@param given table

@@ -42,5 +42,7 @@ end
 return function(environment, text)
   local before, word = text:match("^(.-)([A-Za-z0-9_.:]*)$")
   local ok, found = pcall(matches, environment, word)
-  return tables.map(ok and found or {}, function(match) return before .. match end)
+  return tables.map(ok and found or {}, function(match)
+    return before .. match
+  end)
 end

@@ -29,7 +29,9 @@ local function entry_text(entry)
 end
 
 local function names_of(entries)
-  return tables.map(entries, function(entry) return entry.name end)
+  return tables.map(entries, function(entry)
+    return entry.name
+  end)
 end
 
 local function section_text(section)
@@ -38,7 +40,9 @@ local function section_text(section)
 end
 
 local function overview()
-  local classes = tables.map(tables.slice(sections, 2), function(section) return section.entries[1] end)
+  local classes = tables.map(tables.slice(sections, 2), function(section)
+    return section.entries[1]
+  end)
   return table.concat({
     'help(lt.load), help("generate"), help("chat:say") and help(an_object) tell more. Functions:',
     wrapped(table.concat(names_of(sections[1].entries), " ")),
@@ -47,7 +51,9 @@ local function overview()
   }, "\n")
 end
 
-local function is_called(name, wanted) return name == wanted or name:sub(-#wanted - 1):gsub("^:", ".") == "." .. wanted end
+local function is_called(name, wanted)
+  return name == wanted or name:sub(-#wanted - 1):gsub("^:", ".") == "." .. wanted
+end
 
 local function about_name(wanted)
   local texts, names = {}, {}

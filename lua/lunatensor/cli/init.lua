@@ -6,7 +6,9 @@ local cli = {}
 local COMMANDS = { "repl", "generate", "chat", "embed", "classify", "train", "trace", "download", "info" }
 local FAILURE, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
-local function command(name) return require("lunatensor.cli.commands." .. name) end
+local function command(name)
+  return require("lunatensor.cli.commands." .. name)
+end
 
 local function new_parser()
   local parser = require("argparse")("lunatensor", "Runs, traces and fine-tunes Hugging Face transformers.")
@@ -22,7 +24,9 @@ local function new_parser()
   return parser
 end
 
-local function complain(message) io.stderr:write("lunatensor: ", (message:gsub("%s*\n%s*", " ")), "\n") end
+local function complain(message)
+  io.stderr:write("lunatensor: ", (message:gsub("%s*\n%s*", " ")), "\n")
+end
 
 local function run(words)
   require("lunatensor.terminal").catch_interrupts()

@@ -7,7 +7,9 @@ local WIDTH, MOST_FIELDS, MOST_LEVELS = 100, 100, 4
 local function quoted(text)
   local escaped = ("%q"):format(text):gsub("\\\n", "\\n")
   if utf8.len(text) then return escaped end
-  return (escaped:gsub("[\128-\255]", function(byte) return "\\" .. byte:byte() end))
+  return (escaped:gsub("[\128-\255]", function(byte)
+    return "\\" .. byte:byte()
+  end))
 end
 
 local function has_own_text(value)
@@ -52,4 +54,6 @@ end
 
 ---@param value any
 ---@return string
-return function(value) return show(value, {}) end
+return function(value)
+  return show(value, {})
+end

@@ -105,7 +105,12 @@ local function function_entry(index, name, comment, skipped)
       rows[#rows + 1] = tables.merge(option, { name = label:gsub("%?", "") .. "." .. option.name })
     end
   end
-  local returns = table.concat(tables.map(comment.returns, function(result) return result.type end), ", ")
+  local returns = table.concat(
+    tables.map(comment.returns, function(result)
+      return result.type
+    end),
+    ", "
+  )
   local signature = ("%s(%s)"):format(name, table.concat(names, ", "))
   return { name = name, signature = signature, text = comment.text, rows = rows, returns = returns }
 end
@@ -131,7 +136,9 @@ local function add_functions(index, entries, prefix, holder)
 end
 
 local function class_entries(index, noun, class, internal)
-  local function is_public(name) return not (" " .. internal .. " "):find(" " .. name:match("[%w_]+") .. " ") end
+  local function is_public(name)
+    return not (" " .. internal .. " "):find(" " .. name:match("[%w_]+") .. " ")
+  end
   local methods, fields = {}, {}
   for name, comment in pairs(index.methods[class] or {}) do
     methods[name] = function_entry(index, noun .. ":" .. name, comment)

@@ -52,7 +52,9 @@ end
 
 --- All of standard input, without its last line break.
 ---@return string
-function streams.read_all() return (read("a"):gsub("\r?\n$", "")) end
+function streams.read_all()
+  return (read("a"):gsub("\r?\n$", ""))
+end
 
 --- Calls `consume` with the texts of the command line; or, if there are none, with standard input's lines in batches.
 ---@param texts string[]

@@ -78,7 +78,9 @@ function call.program(graph, inputs)
 end
 
 ---@param graph lt.Graph
-function call.forget(graph) callables[graph] = nil end
+function call.forget(graph)
+  callables[graph] = nil
+end
 
 --- Whether a program can use the tensor's memory as it is.
 local function is_direct(x, written)
@@ -110,7 +112,9 @@ local function run(graph, callable, binding)
   local program = call.program(graph, inputs)
   if #graph.writes == 0 then return program:run(inputs, binding) end
   -- A run that fails or is cancelled may have written too.
-  local outputs = errors.finally(program.run, function() note_writes(callable, binding) end, program, inputs, binding)
+  local outputs = errors.finally(program.run, function()
+    note_writes(callable, binding)
+  end, program, inputs, binding)
   for i, x in ipairs(binding.inputs) do
     if callable.written[i] and inputs[i] ~= x then views.write("graph", x, inputs[i]) end
   end
@@ -124,8 +128,12 @@ local function inline(graph, binding)
     tensors[input], targets[input] = x._strides and ops.copy(x) or x, binding.inputs[i]
   end
   replay.nodes(graph.nodes, tensors, binding.value_of)
-  local outputs = tables.map(graph.outputs, function(value) return ops.copy(tensors[value]) end)
-  local values = tables.map(graph.writes, function(write) return ops.copy(tensors[write.value]) end)
+  local outputs = tables.map(graph.outputs, function(value)
+    return ops.copy(tensors[value])
+  end)
+  local values = tables.map(graph.writes, function(write)
+    return ops.copy(tensors[write.value])
+  end)
   for i, write in ipairs(graph.writes) do
     views.write("graph", targets[write.target] or write.target.node.tensor, values[i])
   end

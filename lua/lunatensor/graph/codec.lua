@@ -26,7 +26,9 @@ end
 ---@param list any[]
 ---@param transform function
 ---@return any[]
-function codec.array(list, transform) return json.array(tables.map(list, transform)) end
+function codec.array(list, transform)
+  return json.array(tables.map(list, transform))
+end
 
 --- Returns the function that encodes a value. Symbols are numbered as they are met, and appended to `symbols`.
 ---@param symbols lt.Atom[]

@@ -76,10 +76,9 @@ local function sizes_of(joint)
 end
 
 local function leaves_of(signature, values, first, last, find)
-  return tables.map(
-    tables.slice(signature.leaves, first, last),
-    function(leaf) return leaf.position and find(values[leaf.position]) or size.wrap(leaf.dim) end
-  )
+  return tables.map(tables.slice(signature.leaves, first, last), function(leaf)
+    return leaf.position and find(values[leaf.position]) or size.wrap(leaf.dim)
+  end)
 end
 
 local function new_input(trace, tensors, value)
@@ -90,28 +89,19 @@ end
 local function forward_graph(trace, joint, saved)
   local graph, tensors, nodes, written = joint.graph, {}, {}, written_nodes(joint.graph)
   replay.guards(trace, graph.guards)
-  local inputs = leaves_of(
-    graph._arguments,
-    graph.inputs,
-    1,
-    joint.input_count,
-    function(value) return new_input(trace, tensors, value) end
-  )
+  local inputs = leaves_of(graph._arguments, graph.inputs, 1, joint.input_count, function(value)
+    return new_input(trace, tensors, value)
+  end)
   for _, node in ipairs(graph.nodes) do
     if joint.in_forward[node] then nodes[#nodes + 1] = node end
   end
   replay.nodes(nodes, tensors)
-  local outputs = leaves_of(
-    graph._results,
-    graph.outputs,
-    1,
-    joint.output_count,
-    function(value) return tensors[value] end
-  )
-  local kept = tables.map(
-    saved,
-    function(value) return written[value.node] and ops.copy(tensors[value]) or tensors[value] end
-  )
+  local outputs = leaves_of(graph._results, graph.outputs, 1, joint.output_count, function(value)
+    return tensors[value]
+  end)
+  local kept = tables.map(saved, function(value)
+    return written[value.node] and ops.copy(tensors[value]) or tensors[value]
+  end)
   local values, results = record.results(trace, table.pack(outputs, kept, sizes_of(joint)))
   local arguments = record.arguments(trace, table.pack(inputs))
   replay.writes(trace, graph.writes, tensors)
@@ -152,22 +142,24 @@ end
 local function backward_graph(trace, joint, saved)
   local graph, tensors, is_saved = joint.graph, {}, {}
   replay.guards(trace, graph.guards)
-  local function input(value) return new_input(trace, tensors, value) end
+  local function input(value)
+    return new_input(trace, tensors, value)
+  end
   local kept = tables.map(saved, input)
   local seeds = leaves_of(graph._arguments, graph.inputs, joint.input_count + 1, nil, input)
-  local gradients = leaves_of(
-    graph._results,
-    graph.outputs,
-    joint.output_count + 1,
-    nil,
-    function(value) return value end
-  )
+  local gradients = leaves_of(graph._results, graph.outputs, joint.output_count + 1, nil, function(value)
+    return value
+  end)
   for _, value in ipairs(saved) do
     is_saved[value] = true
   end
   replay.nodes(backward_nodes(joint, gradients, is_saved), tensors, nil, with_stand_ins)
-  local values, results =
-    record.results(trace, table.pack(tables.map(gradients, function(value) return tensors[value] end)))
+  local values, results = record.results(
+    trace,
+    table.pack(tables.map(gradients, function(value)
+      return tensors[value]
+    end))
+  )
   local arguments = record.arguments(trace, table.pack(sizes_of(joint), kept, seeds))
   return trace:finish({ outputs = values, _arguments = arguments, _results = results })
 end
@@ -177,7 +169,9 @@ local function build(make, joint, saved)
   return remove_dead_code(trace:recording(make, trace, joint, saved))
 end
 
-local function writes_to(x) return (x._base or x)._writes or 0 end
+local function writes_to(x)
+  return (x._base or x)._writes or 0
+end
 
 --- What each call's saved values go with: the sizes, and how often each tensor that the backward reads had been written.
 local contexts = setmetatable({}, { __mode = "k" })
@@ -221,9 +215,15 @@ function cut.at(joint, saved)
   local split = { fused = joint.graph, _joint = joint, _saved = saved }
   split.graphs = { forward = build(forward_graph, joint, saved), backward = build(backward_graph, joint, saved) }
   split.descriptor =
-    tables.merge(joint.descriptor, { saved = tables.map(saved, function(value) return value.name end) })
-  split.forward = function(inputs) return run_forward(split, inputs) end
-  split.backward = function(kept, output_gradients) return run_backward(split, kept, output_gradients) end
+    tables.merge(joint.descriptor, { saved = tables.map(saved, function(value)
+      return value.name
+    end) })
+  split.forward = function(inputs)
+    return run_forward(split, inputs)
+  end
+  split.backward = function(kept, output_gradients)
+    return run_backward(split, kept, output_gradients)
+  end
   return setmetatable(split, Split)
 end
 

@@ -31,18 +31,21 @@ local function sources_of(graph)
 end
 
 local function listed(signature, values, tensors)
-  return tables.map(
-    signature.leaves,
-    function(leaf) return leaf.position and tensors[values[leaf.position]] or size.wrap(leaf.dim) end
-  )
+  return tables.map(signature.leaves, function(leaf)
+    return leaf.position and tensors[values[leaf.position]] or size.wrap(leaf.dim)
+  end)
 end
 
-local function path_of(leaf) return leaf.path end
+local function path_of(leaf)
+  return leaf.path
+end
 
 local function add_backward(trace, graph, tape)
   local tensors, sources = replay.inputs(trace, graph), sources_of(graph)
   local watched = tape:recording(function()
-    local watched = tables.map(sources, function(value) return tape:watch(tensors[value] or value.node.tensor) end)
+    local watched = tables.map(sources, function(value)
+      return tape:watch(tensors[value] or value.node.tensor)
+    end)
     replay.nodes(graph.nodes, tensors)
     return watched
   end)
@@ -53,16 +56,15 @@ local function add_backward(trace, graph, tape)
   for i, output in ipairs(outputs) do
     if tape:tracks(output) then positions[#positions + 1] = i end
   end
-  local roots = tables.map(positions, function(i) return outputs[i] end)
-  local seeds = tables.map(
-    positions,
-    function(i)
-      return trace:input(
-        "gradient_of_" .. graph._results.leaves[i].path,
-        { _shape = outputs[i]._shape, _dtype = "float32" }
-      )
-    end
-  )
+  local roots = tables.map(positions, function(i)
+    return outputs[i]
+  end)
+  local seeds = tables.map(positions, function(i)
+    return trace:input(
+      "gradient_of_" .. graph._results.leaves[i].path,
+      { _shape = outputs[i]._shape, _dtype = "float32" }
+    )
+  end)
   local grads = tape:gradients(roots, seeds, watched)
   local arguments = record.arguments(trace, table.pack(listed(graph._arguments, graph.inputs, tensors), seeds))
   local values, results = record.results(trace, table.pack(outputs, grads))
@@ -73,7 +75,9 @@ local function add_backward(trace, graph, tape)
       inputs = tables.map(graph._arguments.leaves, path_of),
       outputs = tables.map(graph._results.leaves, path_of),
       output_gradients = positions,
-      input_gradients = tables.map(sources, function(value) return value.name end),
+      input_gradients = tables.map(sources, function(value)
+        return value.name
+      end),
     }
 end
 

@@ -5,9 +5,13 @@ local text = require("lunatensor.graph.text")
 
 local COLOURS = { input = "#d8ecd3", parameter = "#eeeeee", constant = "#eeeeee", update = "#fbe3c8" }
 
-local function quoted(label) return '"' .. label:gsub('["\\]', "\\%0"):gsub("\n", "\\n") .. '"' end
+local function quoted(label)
+  return '"' .. label:gsub('["\\]', "\\%0"):gsub("\n", "\\n") .. '"'
+end
 
-local function new_box() return { nodes = {}, boxes = {}, order = {} } end
+local function new_box()
+  return { nodes = {}, boxes = {}, order = {} }
+end
 
 local function box_for(root, node)
   local box = root

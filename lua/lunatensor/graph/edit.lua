@@ -21,7 +21,9 @@ local function select_outputs(graph, wanted)
       values[value.name] = value
     end
   end
-  local names, skeleton, paths = tree.flatten(table.pack(wanted), function(leaf) return type(leaf) == "string" end)
+  local names, skeleton, paths = tree.flatten(table.pack(wanted), function(leaf)
+    return type(leaf) == "string"
+  end)
   local outputs = tables.map(names, function(name)
     if values[name] then return values[name] end
     errors.raise(
@@ -30,7 +32,9 @@ local function select_outputs(graph, wanted)
       check.suggest(name, tables.sorted_keys(values))
     )
   end)
-  local positions = tables.map(paths, function(path, i) return { path = path:gsub("^%[1%]%.?", ""), position = i } end)
+  local positions = tables.map(paths, function(path, i)
+    return { path = path:gsub("^%[1%]%.?", ""), position = i }
+  end)
   return remove_dead_code(
     graph_class.new({ outputs = outputs, _results = { skeleton = skeleton, leaves = positions } }, graph)
   )
@@ -43,7 +47,9 @@ function edit.with_outputs(graph, wanted)
   for key, name in pairs(check.argument("with_outputs", "its argument", wanted, check.table)) do
     check.argument("with_outputs", "the node for " .. errors.describe(key), name, check.string)
   end
-  return leaves.through(graph, function(plain) return select_outputs(plain, wanted) end)
+  return leaves.through(graph, function(plain)
+    return select_outputs(plain, wanted)
+  end)
 end
 
 local function check_replacement(node, value, x)

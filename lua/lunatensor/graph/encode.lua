@@ -19,7 +19,9 @@ function Encoder:append(list, record)
   return math.floor(#self.lists[list] / #record) - 1
 end
 
-function Encoder:entry(kind, left, right) return self:append("sizes", { SIZE_KINDS[kind], left, right or 0 }) end
+function Encoder:entry(kind, left, right)
+  return self:append("sizes", { SIZE_KINDS[kind], left, right or 0 })
+end
 
 function Encoder:atom(atom)
   if not self.sizes[atom] then

@@ -22,9 +22,13 @@ local guards = {}
 
 local HOLDS = {
   ["=="] = dims.require_equal,
-  ["~="] = function(a, b) return not dims.equal(a, b) end,
+  ["~="] = function(a, b)
+    return not dims.equal(a, b)
+  end,
   ["<="] = dims.require_at_most,
-  [">"] = function(a, b) return not dims.at_most(a, b) end,
+  [">"] = function(a, b)
+    return not dims.at_most(a, b)
+  end,
 }
 
 guards.relations = HOLDS

@@ -84,17 +84,23 @@ end
 
 --- The graph after all the passes.
 ---@return lt.Graph
-function Graph:optimize() return passes.fuse(Program.clean(expect("optimize", self))) end
+function Graph:optimize()
+  return passes.fuse(Program.clean(expect("optimize", self)))
+end
 
 --- A graph that returns a table of these nodes' values, and computes no more than they and its writes need.
 ---@param names table<string|integer, string> for each key of that table, a node's name
 ---@return lt.Graph
-function Graph:with_outputs(names) return edit.with_outputs(expect("with_outputs", self), names) end
+function Graph:with_outputs(names)
+  return edit.with_outputs(expect("with_outputs", self), names)
+end
 
 --- A new graph. `replace` gets each node and tensors for its inputs, and returns what takes its place, or nil.
 ---@param replace fun(node: lt.Node, inputs: (lt.Tensor|false)[]): lt.Tensor?, ...
 ---@return lt.Graph
-function Graph:rewrite(replace) return edit.rewrite(expect("rewrite", self), replace) end
+function Graph:rewrite(replace)
+  return edit.rewrite(expect("rewrite", self), replace)
+end
 
 ---@class lt.DifferentiateOptions
 ---@field recompute? boolean save only each block's inputs, and compute the rest again in the backward
@@ -113,11 +119,15 @@ end
 --- Its ops and parameters, and the FLOPs and memory of a call.
 ---@param sizes? table<string, integer> for each dynamic axis, by name
 ---@return lt.Summary
-function Graph:summary(sizes) return require("lunatensor.graph.summary")(expect("summary", self), sizes) end
+function Graph:summary(sizes)
+  return require("lunatensor.graph.summary")(expect("summary", self), sizes)
+end
 
 --- A drawing of it, for Graphviz's `dot`.
 ---@return string
-function Graph:dot() return require("lunatensor.graph.dot")(expect("dot", self)) end
+function Graph:dot()
+  return require("lunatensor.graph.dot")(expect("dot", self))
+end
 
 --- Writes it and its tensors into a folder, all or none, for `lt.load_graph`.
 ---@param folder string

@@ -26,7 +26,9 @@ local tables = require("lunatensor.util.tables")
 local expect = codec.expect
 
 ---@return any
-local function refuse(format, ...) error(format:format(...), 0) end
+local function refuse(format, ...)
+  error(format:format(...), 0)
+end
 
 local Loader = {}
 Loader.__index = Loader
@@ -40,9 +42,13 @@ function Loader:each(list, what, transform)
   end)
 end
 
-function Loader:size(data) return check.argument("a size", "it", self.decode(data), size.kind) end
+function Loader:size(data)
+  return check.argument("a size", "it", self.decode(data), size.kind)
+end
 
-function Loader:tensor(name) return self.tensors[name] or refuse("no earlier node is called %s", errors.describe(name)) end
+function Loader:tensor(name)
+  return self.tensors[name] or refuse("no earlier node is called %s", errors.describe(name))
+end
 
 local function symbol(_, entry)
   return expression.symbol(
@@ -83,7 +89,9 @@ function Loader:outputs_of(entry)
   return apply(
     op,
     attributes,
-    tables.map(expect(entry.inputs, "list", "'inputs'"), function(name) return name and self:tensor(name) end)
+    tables.map(expect(entry.inputs, "list", "'inputs'"), function(name)
+      return name and self:tensor(name)
+    end)
   )
 end
 
@@ -122,10 +130,9 @@ function Loader:skeleton(data, seen)
     self.decode(data.keys),
     check.list_of(check.either(check.string, check.number))
   )
-  local children = tables.map(
-    keys,
-    function(_, i) return self:skeleton(expect(data.children, "list", "'children'")[i], seen) end
-  )
+  local children = tables.map(keys, function(_, i)
+    return self:skeleton(expect(data.children, "list", "'children'")[i], seen)
+  end)
   return { keys = keys, children = children, metatable = false }
 end
 
@@ -153,10 +160,9 @@ function Loader:graph(document)
   self:each(document.nodes, "node", self.node)
   local writes = self:each(document.writes, "write", self.write)
   self.place = "the outputs"
-  local outputs = tables.map(
-    expect(document.outputs, "list", "they"),
-    function(name) return self:tensor(name)._value end
-  )
+  local outputs = tables.map(expect(document.outputs, "list", "they"), function(name)
+    return self:tensor(name)._value
+  end)
   local arguments, results =
     self:signature(document.arguments, "argument", trace.inputs), self:signature(document.results, "result", outputs)
   self.place = nil
@@ -169,7 +175,9 @@ local function build(loader, document)
   local graph = loader.trace:recording(loader.graph, loader, document)
   call.program(
     graph,
-    tables.map(graph.inputs, function(input) return { _shape = input.shape, _dtype = input.dtype } end)
+    tables.map(graph.inputs, function(input)
+      return { _shape = input.shape, _dtype = input.dtype }
+    end)
   )
   return graph
 end

@@ -48,7 +48,9 @@ function ProgramMachine:run(name, instruction)
   self.instructions[#self.instructions + 1] = tables.merge(instruction, { name = name, node = self.node })
 end
 
-local function layout_of(value) return { _shape = value.shape, _dtype = value.dtype } end
+local function layout_of(value)
+  return { _shape = value.shape, _dtype = value.dtype }
+end
 
 local function external(machine, value)
   local operand = machine:allocate(value.shape, value.dtype)
@@ -62,7 +64,9 @@ local function lower_nodes(machine, graph, listing)
     machine.node, current.origin = node, node
     local outputs
     if ops[node.op] then
-      local inputs = tables.map(node.inputs, function(value) return value and operands[value] end)
+      local inputs = tables.map(node.inputs, function(value)
+        return value and operands[value]
+      end)
       outputs = machine:lower(ops[node.op], node.attributes, inputs, tables.map(node.outputs, layout_of))
     else
       outputs = { external(machine, node.outputs[1]) }
@@ -102,7 +106,9 @@ return function(graph)
   local machine = setmetatable({ instructions = {} }, ProgramMachine)
   local listing = { instructions = machine.instructions, held = {} }
   local operands = lower_nodes(machine, graph, listing)
-  listing.inputs = tables.map(graph.inputs, function(value) return operands[value]._buffer end)
+  listing.inputs = tables.map(graph.inputs, function(value)
+    return operands[value]._buffer
+  end)
   listing.results = tables.map(graph.outputs, function(value)
     local result = own_copy(machine, value, operands[value])
     result._buffer.external, result._buffer.is_result = true, true

@@ -89,7 +89,9 @@ end
 local function last_uses(listing)
   local last_use = {}
   for position, instruction in jobs.ipairs(listing.instructions) do
-    each_operand(instruction, function(operand) last_use[operand._buffer] = position end)
+    each_operand(instruction, function(operand)
+      last_use[operand._buffer] = position
+    end)
   end
   for _, write in ipairs(listing.write_backs) do
     last_use[write.from._buffer] = math.huge

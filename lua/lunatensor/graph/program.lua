@@ -88,12 +88,21 @@ function Program:assemble(graph, source)
   replay.guards(trace, graph.guards)
   local listing = trace:recording(lower, graph)
   local instructions, regions = plan(listing)
-  local externals = tables.map(listing.held, function(held) return held.buffer end)
+  local externals = tables.map(listing.held, function(held)
+    return held.buffer
+  end)
   tables.extend(externals, listing.inputs)
-  tables.extend(externals, tables.map(listing.results, function(result) return result._buffer end))
+  tables.extend(
+    externals,
+    tables.map(listing.results, function(result)
+      return result._buffer
+    end)
+  )
   self.native, self.symbols = encode(instructions, regions, externals)
   self.guards, self.results = guards_beyond(source, trace.guards), listing.results
-  self.held = tables.map(listing.held, function(held) return held.tensor end)
+  self.held = tables.map(listing.held, function(held)
+    return held.tensor
+  end)
   self.labels = tables.map(instructions, function(instruction)
     local node = instruction.node
     return { op = instruction.name, module = node.module, where = node.where }
@@ -166,7 +175,9 @@ end
 --- The arena's bytes at these sizes, and the most of them that are live at once.
 ---@param binding lt.Binding
 ---@return integer, integer
-function Program:measure(binding) return self.native:measure(tables.map(self.symbols, binding.value_of)) end
+function Program:measure(binding)
+  return self.native:measure(tables.map(self.symbols, binding.value_of))
+end
 
 ---@private
 function Program:gather_results(pieces, binding)

@@ -26,7 +26,9 @@ function Input:__tostring()
   return "input " .. self.dtype .. " [" .. table.concat(self.shape, ", ") .. "]"
 end
 
-local NAME = check.kind("a name", function(value) return type(value) == "string" and value:find("^[A-Za-z_]") end)
+local NAME = check.kind("a name", function(value)
+  return type(value) == "string" and value:find("^[A-Za-z_]")
+end)
 local SHAPE = check.list_of(check.either(check.count, NAME))
 
 --- An argument for `lt.trace`: a tensor of that shape, in which a name is a dynamic axis; or, given just a name, a size.
@@ -65,10 +67,9 @@ local function stand_in(trace, leaf, name, named)
     if leaf.size then return size.wrap(named(leaf.size)) end
     return trace:input(name, { _shape = tables.map(leaf.shape, named), _dtype = leaf.dtype })
   end
-  local shape = tables.map(
-    leaf._shape,
-    function(dim, axis) return expression.symbol(name .. ":axis(" .. axis .. ")", type(dim) == "number" and dim or 2) end
-  )
+  local shape = tables.map(leaf._shape, function(dim, axis)
+    return expression.symbol(name .. ":axis(" .. axis .. ")", type(dim) == "number" and dim or 2)
+  end)
   return trace:input(name, { _shape = shape, _dtype = leaf._dtype })
 end
 
@@ -77,7 +78,9 @@ end
 ---@param arguments table
 ---@return lt.Signature
 function record.arguments(trace, arguments)
-  local function is_leaf(value) return size.is(value) or (class.is(value) and value._trace == trace) end
+  local function is_leaf(value)
+    return size.is(value) or (class.is(value) and value._trace == trace)
+  end
   local leaves, skeleton, paths = tree.flatten(arguments, is_leaf)
   local position = 0
   leaves = tables.map(leaves, function(leaf, i)
@@ -124,18 +127,14 @@ end
 ---@param options lt.RecordOptions
 ---@return lt.Graph
 function record.call(f, arguments, options)
-  local leaves, skeleton, paths = tree.flatten(
-    arguments,
-    function(value)
-      return getmetatable(value) == Input or (tree.is_leaf(value) and not (options.held and options.held[value]))
-    end
-  )
+  local leaves, skeleton, paths = tree.flatten(arguments, function(value)
+    return getmetatable(value) == Input or (tree.is_leaf(value) and not (options.held and options.held[value]))
+  end)
   local trace, named = Trace.new(), named_symbols()
   return trace:recording(function()
-    local stand_ins = tables.map(
-      leaves,
-      function(leaf, i) return stand_in(trace, leaf, argument_name(paths[i], arguments.n), named) end
-    )
+    local stand_ins = tables.map(leaves, function(leaf, i)
+      return stand_in(trace, leaf, argument_name(paths[i], arguments.n), named)
+    end)
     local given = tree.build(skeleton, stand_ins)
     local signature = tables.merge(record.arguments(trace, given), { loose = options.loose })
     for i = 1, given.n do

@@ -36,7 +36,9 @@ end
 
 local function replay_body(leaf, tensors, value_of)
   replay.nodes(leaf.body, tensors, value_of)
-  return tables.map(leaf.outputs, function(value) return tensors[value] end)
+  return tables.map(leaf.outputs, function(value)
+    return tensors[value]
+  end)
 end
 
 local function replay_nodes(nodes, tensors, value_of, visit)
@@ -70,13 +72,17 @@ end
 --- Whether a value is an input, a parameter or a constant, so that a visitor can have it at any time.
 ---@param value lt.Value
 ---@return boolean
-function replay.is_source(value) return value.node.op == "input" or value.node.tensor ~= nil end
+function replay.is_source(value)
+  return value.node.op == "input" or value.node.tensor ~= nil
+end
 
 --- For a visitor: what stands for an earlier value, or for a source whose node is still to come.
 ---@param value lt.Value
 ---@param tensors table<lt.Value, lt.Tensor>
 ---@return lt.Tensor
-function replay.early(value, tensors) return tensors[value] or views.read(scope.current(), value.node.tensor) end
+function replay.early(value, tensors)
+  return tensors[value] or views.read(scope.current(), value.node.tensor)
+end
 
 --- Gives a trace the guards of a graph, but for those that the substitution has settled.
 ---@param trace lt.Trace
@@ -140,7 +146,9 @@ function replay.rebuild(graph, visit, value_of)
     replay.guards(trace, graph.guards, value_of)
     local tensors = replay.inputs(trace, graph, value_of)
     replay.nodes(graph.nodes, tensors, value_of, visit)
-    local outputs = tables.map(graph.outputs, function(value) return trace:value_of(tensors[value]) end)
+    local outputs = tables.map(graph.outputs, function(value)
+      return trace:value_of(tensors[value])
+    end)
     replay.writes(trace, graph.writes, tensors)
     local arguments, results = with_sizes(graph._arguments, value_of), with_sizes(graph._results, value_of)
     return trace:finish({ outputs = outputs, _arguments = arguments, _results = results })

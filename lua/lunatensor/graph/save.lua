@@ -12,7 +12,9 @@ local save = { FORMAT = "lunatensor.graph", VERSION = 1, GRAPH = "graph.json", T
 
 local PRECISIONS = { bfloat16_dot = "bfloat16", int8 = "int8", int4 = "int4" }
 
-local function name_of(value) return value and value.name end
+local function name_of(value)
+  return value and value.name
+end
 
 local function encode_node(node, encode)
   if ops[node.op] and ops[node.op].private then
@@ -35,15 +37,16 @@ end
 local function encode_skeleton(skeleton, encode)
   if skeleton.leaf then return { leaf = skeleton.leaf } end
   if not skeleton.keys then return { value = skeleton.value ~= nil and encode(skeleton.value) or skeleton.value } end
-  local children = codec.array(skeleton.children, function(child) return encode_skeleton(child, encode) end)
+  local children = codec.array(skeleton.children, function(child)
+    return encode_skeleton(child, encode)
+  end)
   return { keys = encode(skeleton.keys), children = children }
 end
 
 local function encode_signature(signature, encode)
-  local leaves = codec.array(
-    signature.leaves,
-    function(leaf) return { path = leaf.path, position = leaf.position, size = leaf.dim and encode(leaf.dim) } end
-  )
+  local leaves = codec.array(signature.leaves, function(leaf)
+    return { path = leaf.path, position = leaf.position, size = leaf.dim and encode(leaf.dim) }
+  end)
   return { skeleton = encode_skeleton(signature.skeleton, encode), leaves = leaves, loose = signature.loose }
 end
 
@@ -52,23 +55,20 @@ local function document(graph)
   local encode = codec.encoder(symbols)
   local fields = { format = save.FORMAT, version = save.VERSION, uses_identity = graph._uses_identity }
   fields.arguments = encode_signature(graph._arguments, encode)
-  fields.nodes = codec.array(graph.nodes, function(node) return encode_node(node, encode) end)
+  fields.nodes = codec.array(graph.nodes, function(node)
+    return encode_node(node, encode)
+  end)
   fields.results = encode_signature(graph._results, encode)
   fields.outputs = codec.array(graph.outputs, name_of)
-  fields.writes = codec.array(
-    graph.writes,
-    function(write) return { target = write.target.name, value = write.value.name } end
-  )
-  fields.guards = codec.array(
-    graph.guards,
-    function(guard)
-      return { left = encode(guard.left), relation = guard.relation, right = encode(guard.right), where = guard.where }
-    end
-  )
-  fields.symbols = codec.array(
-    symbols,
-    function(symbol) return { name = symbol.name, example = symbol.example, named = symbol.named } end
-  )
+  fields.writes = codec.array(graph.writes, function(write)
+    return { target = write.target.name, value = write.value.name }
+  end)
+  fields.guards = codec.array(graph.guards, function(guard)
+    return { left = encode(guard.left), relation = guard.relation, right = encode(guard.right), where = guard.where }
+  end)
+  fields.symbols = codec.array(symbols, function(symbol)
+    return { name = symbol.name, example = symbol.example, named = symbol.named }
+  end)
   return fields
 end
 

@@ -18,16 +18,17 @@ local function sharded_sizes(graph, inputs)
     local symbol = axis and expression.as_symbol(graph.inputs[i].shape[axis])
     if symbol then sizes[symbol] = x._shape[axis] end
   end
-  return next(sizes) and function(symbol) return sizes[symbol] end
+  return next(sizes) and function(symbol)
+    return sizes[symbol]
+  end
 end
 
 local function add_input(trace, name, shape, x)
   if not x._placement then return trace:input(name, { _shape = shape, _dtype = x._dtype, _packing = x._packing }) end
   local axis = x._placement.axis
-  local pieces = tables.map(
-    x._pieces,
-    function(piece) return add_input(trace, name, shapes.replace(shape, axis, piece._shape[axis]), piece) end
-  )
+  local pieces = tables.map(x._pieces, function(piece)
+    return add_input(trace, name, shapes.replace(shape, axis, piece._shape[axis]), piece)
+  end)
   return sharding.wrap(pieces, x._placement, shape)
 end
 
@@ -69,7 +70,12 @@ return function(graph, inputs)
       local is_gradient = value.node.op == "copy_like" or value.node.op == "zeros_like"
       local x = is_gradient and tensors[value] or sharding.replicate(tensors[value])
       forms[i] = { shape = x._shape, placement = x._placement }
-      tables.extend(outputs, tables.map(x._pieces or { x }, function(piece) return piece._value end))
+      tables.extend(
+        outputs,
+        tables.map(x._pieces or { x }, function(piece)
+          return piece._value
+        end)
+      )
     end
     replay.writes(trace, graph.writes, tensors)
     return trace:finish({ outputs = outputs }), forms

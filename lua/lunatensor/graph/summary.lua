@@ -32,7 +32,9 @@ end
 
 local function listing(counts, form)
   return table.concat(
-    tables.map(tables.sorted_keys(counts), function(name) return form:format(name, counts[name]) end),
+    tables.map(tables.sorted_keys(counts), function(name)
+      return form:format(name, counts[name])
+    end),
     ", "
   )
 end
@@ -54,7 +56,9 @@ end
 local function bind(graph, given)
   local symbols, schema = {}, {}
   replay.substitute(
-    { graph._arguments.leaves, tables.map(graph.inputs, function(x) return x.shape end) },
+    { graph._arguments.leaves, tables.map(graph.inputs, function(x)
+      return x.shape
+    end) },
     function(symbol)
       symbols[symbol] = true
       schema[symbol.name] = symbol.named and check.required(check.count) or check.default(check.count, symbol.example)
@@ -70,7 +74,9 @@ local function bind(graph, given)
   return binding, by_name
 end
 
-local function layout_of(value) return value and { _shape = value.shape, _dtype = value.dtype } end
+local function layout_of(value)
+  return value and { _shape = value.shape, _dtype = value.dtype }
+end
 
 local function bytes_held(x)
   local bytes = 0 ---@type lt.Dim

@@ -19,18 +19,21 @@ end
 ---@param attributes table
 ---@return string[]
 function text.attributes(attributes)
-  return tables.map(
-    tables.sorted_keys(attributes),
-    function(name) return name .. "=" .. data_text(attributes[name]) end
-  )
+  return tables.map(tables.sorted_keys(attributes), function(name)
+    return name .. "=" .. data_text(attributes[name])
+  end)
 end
 
 --- "float32[batch, 768]"
 ---@param value lt.Value
 ---@return string
-function text.type(value) return value.dtype .. "[" .. table.concat(tables.map(value.shape, tostring), ", ") .. "]" end
+function text.type(value)
+  return value.dtype .. "[" .. table.concat(tables.map(value.shape, tostring), ", ") .. "]"
+end
 
-local function name_of(value) return value and value.name or "_" end
+local function name_of(value)
+  return value and value.name or "_"
+end
 
 local function node_line(node)
   local operands = table.concat(tables.extend(tables.map(node.inputs, name_of), text.attributes(node.attributes)), ", ")
@@ -44,7 +47,12 @@ end
 ---@return string
 function text.graph(graph)
   local lines =
-    { "graph(" .. table.concat(tables.map(graph._arguments.leaves, function(leaf) return leaf.path end), ", ") .. ")" }
+    { "graph(" .. table.concat(
+      tables.map(graph._arguments.leaves, function(leaf)
+        return leaf.path
+      end),
+      ", "
+    ) .. ")" }
   for _, guard in ipairs(graph.guards) do
     lines[#lines + 1] = ("  guard %s %s %s"):format(tostring(guard.left), guard.relation, tostring(guard.right))
   end

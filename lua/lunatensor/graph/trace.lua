@@ -147,7 +147,13 @@ end
 function Trace:reference(x)
   if x._placement and x._placement.partial then class.rebind(x, scope.outside(sharding.replicate, x)) end
   if x._placement and self.expands then
-    return sharding.wrap(tables.map(x._pieces, function(piece) return self:capture(piece) end), x._placement, x._shape)
+    return sharding.wrap(
+      tables.map(x._pieces, function(piece)
+        return self:capture(piece)
+      end),
+      x._placement,
+      x._shape
+    )
   end
   local origin = self.source_nodes[x] or scope.current().origin
   local known = origin and origin.tensor == x and origin or nil
@@ -179,7 +185,9 @@ end
 ---@param relation string
 ---@param right lt.Dim
 ---@return boolean
-function Trace:has_guard(left, relation, right) return self.known[guard_key(left, relation, right)] ~= nil end
+function Trace:has_guard(left, relation, right)
+  return self.known[guard_key(left, relation, right)] ~= nil
+end
 
 ---@param left lt.Dim
 ---@param relation "=="|"~="|"<="|">"
@@ -240,7 +248,9 @@ end
 --- The value that a tensor has now.
 ---@param x lt.Tensor
 ---@return lt.Value
-function Trace:value_of(x) return views.read(scope.current(), x)._value end
+function Trace:value_of(x)
+  return views.read(scope.current(), x)._value
+end
 
 --- The inputs and parameters that were written, with their last values.
 ---@private

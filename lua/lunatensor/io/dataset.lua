@@ -36,10 +36,18 @@ local function read_plain(_, whole)
 end
 
 local READERS = {
-  csv = function(path, whole, options) return delimited.read(path, whole, options, ",") end,
-  tsv = function(path, whole, options) return delimited.read(path, whole, options, "\t") end,
-  json = function(path, whole, options) return objects.read(path, whole, options, false) end,
-  jsonl = function(path, whole, options) return objects.read(path, whole, options, true) end,
+  csv = function(path, whole, options)
+    return delimited.read(path, whole, options, ",")
+  end,
+  tsv = function(path, whole, options)
+    return delimited.read(path, whole, options, "\t")
+  end,
+  json = function(path, whole, options)
+    return objects.read(path, whole, options, false)
+  end,
+  jsonl = function(path, whole, options)
+    return objects.read(path, whole, options, true)
+  end,
   text = read_plain,
 }
 local FORMATS =
@@ -70,20 +78,18 @@ local LIST_OPTIONS = {
 }
 local DELIMITED_OPTIONS = {
   header = check.boolean,
-  delimiter = check.kind(
-    "a tab or a punctuation mark other than a quote",
-    function(value) return type(value) == "string" and value:find("^[\t!#-/:-@[-`{-~]$") end
-  ),
+  delimiter = check.kind("a tab or a punctuation mark other than a quote", function(value)
+    return type(value) == "string" and value:find("^[\t!#-/:-@[-`{-~]$")
+  end),
   quotes = check.boolean,
   numbers = check.list_of(check.string),
   decimal = check.one_of({ ".", "," }),
 }
 local FILE_OPTIONS = tables.merge(LIST_OPTIONS, DELIMITED_OPTIONS, {
   format = check.one_of(tables.sorted_keys(READERS)),
-  encoding = check.kind(
-    "an encoding's name",
-    function(name) return type(name) == "string" and name:find("^[-A-Za-z0-9_.:]+$") end
-  ),
+  encoding = check.kind("an encoding's name", function(name)
+    return type(name) == "string" and name:find("^[-A-Za-z0-9_.:]+$")
+  end),
 })
 
 --- The first option given that only a file with columns can use.
@@ -130,7 +136,9 @@ function dataset.new(source, options)
   check.argument("dataset", "the source", source, check.either(check.path, check.list))
   if type(source) == "string" then return read(source, check.options("dataset", options, FILE_OPTIONS)) end
   options = check.options("dataset", options, LIST_OPTIONS)
-  return wrap(objects.to_rows(source, options.columns, function(i) return "dataset: row " .. i end))
+  return wrap(objects.to_rows(source, options.columns, function(i)
+    return "dataset: row " .. i
+  end))
 end
 
 local function field_names(rows)
@@ -191,7 +199,9 @@ function Dataset:split(fraction, options)
     if #self < 2 then errors.raise("split: it takes 2 rows or more, not %d", #self) end
     count = math.max(1, math.min(count, #self - 1))
   end
-  local rows = tables.map(shuffle.permutation(#self, options.seed), function(position) return self[position] end)
+  local rows = tables.map(shuffle.permutation(#self, options.seed), function(position)
+    return self[position]
+  end)
   return wrap(tables.slice(rows, 1, count), origins[self]), wrap(tables.slice(rows, count + 1), origins[self])
 end
 

@@ -53,7 +53,9 @@ end
 ---@param is_stale? fun(name: string): any accepts the old files that should go
 function folder.write(caller, path, all, is_stale)
   local group, gathered = groups.world, {}
-  local function fill(staging) write_files(staging, all, gathered) end
+  local function fill(staging)
+    write_files(staging, all, gathered)
+  end
   if not group.transport or scope.current().alone then return files.write_folder(path, fill, is_stale) end
   local written, problem = true, nil
   groups.exchange(caller, group)

@@ -54,7 +54,9 @@ end
 
 -- Takes in a file's tensors, but for those that `belongs` refuses.
 local function add_file(reader, file, belongs)
-  local entries, metadata = header.parse(file.label, file.size, function(...) return read_bytes(file, ...) end)
+  local entries, metadata = header.parse(file.label, file.size, function(...)
+    return read_bytes(file, ...)
+  end)
   for _, entry in ipairs(entries) do
     if not belongs or belongs(entry.name) then
       reader.entries[entry.name], reader.file_of[entry.name] = entry, file
@@ -83,7 +85,9 @@ end
 local function add_shards(reader, origin, index)
   local weight_map, shards = read_weight_map(origin, index)
   for _, shard in ipairs(shards) do
-    add_file(reader, open_member(reader, origin, shard), function(name) return (weight_map[name] or shard) == shard end)
+    add_file(reader, open_member(reader, origin, shard), function(name)
+      return (weight_map[name] or shard) == shard
+    end)
   end
   for name, shard in pairs(weight_map) do
     if not reader.entries[name] then
@@ -117,7 +121,9 @@ end
 ---@return lt.TensorReader
 function safetensors.open(path)
   if not (path:find("%.json$") and files.is_file(path)) then
-    return new_reader(path, function(reader) add_file(reader, open_file(reader, path, path)) end)
+    return new_reader(path, function(reader)
+      add_file(reader, open_file(reader, path, path))
+    end)
   end
   local folder, name = files.split(path)
   return safetensors.open_in(source.open(folder), name)
@@ -173,7 +179,9 @@ end
 
 Reader.__close = Reader.close
 
-function Reader:__tostring() return ("%s (%d tensors)"):format(self.label, #self.names) end
+function Reader:__tostring()
+  return ("%s (%d tensors)"):format(self.label, #self.names)
+end
 
 --- The tensors of a file, or of the files that a "model.safetensors.index.json" lists, by name.
 ---@param path string
@@ -186,7 +194,9 @@ function safetensors.load(path)
       tensors[name] = reader:tensor(name)
       jobs.pause()
     end
-  end, function() reader:close() end)
+  end, function()
+    reader:close()
+  end)
   return tensors, reader.metadata
 end
 
@@ -212,7 +222,9 @@ function safetensors.stream(tensors, metadata, write)
   end
 end
 
-local TENSORS = check.kind("a table of tensors by name", function(v) return type(v) == "table" and not class.is(v) end)
+local TENSORS = check.kind("a table of tensors by name", function(v)
+  return type(v) == "table" and not class.is(v)
+end)
 
 ---@class lt.SafetensorsOptions
 ---@field metadata? table<string, string>
@@ -226,7 +238,9 @@ function safetensors.save(path, tensors, options)
   check_map("the tensors", check.argument("safetensors.save", "the second argument", tensors, TENSORS), class.kind)
   local metadata = check.options("safetensors.save", options, { metadata = check.table }).metadata
   check_map("the metadata", metadata or {}, check.string)
-  files.write(path, function(write) safetensors.stream(tensors, metadata, write) end)
+  files.write(path, function(write)
+    safetensors.stream(tensors, metadata, write)
+  end)
 end
 
 --- `lt.safetensors`.

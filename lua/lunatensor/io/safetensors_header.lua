@@ -41,7 +41,9 @@ end
 ---@field offset integer of its first byte, from the start of the file
 ---@field bytes integer
 
-local function refuse(label, format, ...) errors.raise("%s is not a valid safetensors file: " .. format, label, ...) end
+local function refuse(label, format, ...)
+  errors.raise("%s is not a valid safetensors file: " .. format, label, ...)
+end
 
 local function are_counts(list)
   if not json.is_array(list) then return false end
@@ -74,7 +76,9 @@ local function parse_entry(label, name, fields, data_start)
   return { name = name, stored_as = fields.dtype, dtype = dtype, shape = shape, offset = offset, bytes = bytes }
 end
 
-local function by_place(a, b) return a.offset < b.offset or (a.offset == b.offset and a.bytes < b.bytes) end
+local function by_place(a, b)
+  return a.offset < b.offset or (a.offset == b.offset and a.bytes < b.bytes)
+end
 
 local function check_coverage(label, entries, position, size)
   table.sort(entries, by_place)

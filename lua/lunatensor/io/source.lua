@@ -37,8 +37,12 @@ local function folder_store(folder)
     errors.raise(files.exists(folder) and "'%s' is a file: give its folder" or "there is no folder '%s'", folder)
   end
   local store = {}
-  function store:has(file) return files.is_file(files.join(folder, file)) end
-  function store:fetch(file) return self:has(file) and files.join(folder, file) or nil end
+  function store:has(file)
+    return files.is_file(files.join(folder, file))
+  end
+  function store:fetch(file)
+    return self:has(file) and files.join(folder, file) or nil
+  end
   return store
 end
 
@@ -54,8 +58,12 @@ local function buffer_store(buffers)
     end
   end
   local store = {}
-  function store:has(file) return buffers[file] ~= nil end
-  function store:fetch(file) return nil, buffers[file] end
+  function store:has(file)
+    return buffers[file] ~= nil
+  end
+  function store:fetch(file)
+    return nil, buffers[file]
+  end
   return store
 end
 
@@ -87,12 +95,16 @@ end
 --- A file's name, for messages.
 ---@param file string
 ---@return string
-function Source:label(file) return files.join(self.name, file) end
+function Source:label(file)
+  return files.join(self.name, file)
+end
 
 --- Whether it has that file. This downloads nothing.
 ---@param file string
 ---@return boolean
-function Source:has(file) return self.store:has(checked(self, file)) end
+function Source:has(file)
+  return self.store:has(checked(self, file))
+end
 
 --- Raises unless it has that file.
 ---@param file string
@@ -103,7 +115,9 @@ end
 --- Where the file is on disk, after downloading it if need be. Nil if there is none, and for a host's buffers.
 ---@param file string
 ---@return string?
-function Source:path(file) return (self.store:fetch(checked(self, file))) end
+function Source:path(file)
+  return (self.store:fetch(checked(self, file)))
+end
 
 --- The tensor that holds a file's bytes, if the host gave one.
 ---@param file string
@@ -137,6 +151,8 @@ function Source:json(file, options)
   return value
 end
 
-function Source:__tostring() return "source " .. self.name end
+function Source:__tostring()
+  return "source " .. self.name
+end
 
 return source

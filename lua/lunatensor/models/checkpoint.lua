@@ -31,7 +31,9 @@ local function checked_read(reader, name, shape)
   if entry.dtype and not dtypes.is_float[entry.dtype] then
     errors.raise("%s: '%s' must hold floats, not %s", reader.label, name, entry.dtype)
   end
-  return function() return reader:tensor(name) end
+  return function()
+    return reader:tensor(name)
+  end
 end
 
 local function same_values(a, b)

@@ -38,7 +38,9 @@ local MOST_LAYERS, MOST_LABELS = 4096, 2 ^ 20
 ---@param kind lt.Kind
 ---@param default? any
 ---@return lt.Kind
-function configs.optional(kind, default) return tables.merge(kind, { default = default, nullable = true }) end
+function configs.optional(kind, default)
+  return tables.merge(kind, { default = default, nullable = true })
+end
 
 --- A special token's id.
 ---@param default? integer
@@ -75,7 +77,9 @@ local function kind_of(field)
   return check.default(type(field) == "number" and number or check[type(field)], field)
 end
 
-local function is_unset(value) return value == nil or value == json.null or type(value) == "table" and not next(value) end
+local function is_unset(value)
+  return value == nil or value == json.null or type(value) == "table" and not next(value)
+end
 
 --- Raises for a value that would change the arithmetic in a way that isn't written.
 ---@param label string
@@ -118,12 +122,16 @@ end
 
 ---@param config lt.Config
 ---@return string[]
-function configs.labels(config) return label_names(config, "config") end
+function configs.labels(config)
+  return label_names(config, "config")
+end
 
 ---@param config table
 ---@param names string[]
 function configs.set_labels(config, names)
-  local ids = tables.map(names, function(_, i) return tostring(i - 1) end)
+  local ids = tables.map(names, function(_, i)
+    return tostring(i - 1)
+  end)
   local id2label, label2id = {}, {}
   for i, name in ipairs(names) do
     id2label[ids[i]], label2id[name] = name, i - 1
@@ -162,8 +170,12 @@ local function new_config(aliases, derived, unread)
     if value == nil then return derived[name] end
     return value
   end
-  function Config:__newindex(name, value) rawset(self, aliases[name] or name, value) end
-  function Config:__tostring() return json.encode(configs.to_table(self), { indent = 2 }) end
+  function Config:__newindex(name, value)
+    rawset(self, aliases[name] or name, value)
+  end
+  function Config:__tostring()
+    return json.encode(configs.to_table(self), { indent = 2 })
+  end
   return setmetatable({}, Config)
 end
 

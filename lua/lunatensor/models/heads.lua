@@ -48,20 +48,34 @@ local function class_labels(given, name, logits)
   return labels and labels:rank() == logits:rank() and labels:squeeze(2) or labels
 end
 
-local function with_loss(logits, labels) return { logits = logits, loss = labels and cross_entropy(logits, labels) } end
+local function with_loss(logits, labels)
+  return { logits = logits, loss = labels and cross_entropy(logits, labels) }
+end
 
-local function given_labels(given, name) return check.argument("count_labels", name, given[name], class.kind) end
+local function given_labels(given, name)
+  return check.argument("count_labels", name, given[name], class.kind)
+end
 
-local function count_not_ignored(labels) return labels:ne(IGNORED):sum():item() end
+local function count_not_ignored(labels)
+  return labels:ne(IGNORED):sum():item()
+end
 
-local function count_labels(given) return count_not_ignored(given_labels(given, "labels")) end
+local function count_labels(given)
+  return count_not_ignored(given_labels(given, "labels"))
+end
 
-local function number_of_labels(config) return config.num_labels end
+local function number_of_labels(config)
+  return config.num_labels
+end
 
 heads.base = {
   class = "Model",
-  forward = function(model, given) return model:run_backbone(given) end,
-  count_labels = function() return errors.raise("count_labels: a model without a head has no loss: load it with one") end,
+  forward = function(model, given)
+    return model:run_backbone(given)
+  end,
+  count_labels = function()
+    return errors.raise("count_labels: a model without a head has no loss: load it with one")
+  end,
 }
 
 --- The hidden states for which logits are wanted. As in transformers, keeping 0 keeps all.
@@ -89,19 +103,17 @@ local function by_token(shifts)
 end
 
 local function language_model(name, forward, count)
-  local function words(config) return config.vocab_size end
+  local function words(config)
+    return config.vocab_size
+  end
   return { class = name, logits = words, over_vocabulary = true, forward = forward, count_labels = count }
 end
 
 heads.masked_lm = language_model("ForMaskedLM", by_token(false), count_labels)
 heads.seq2seq_lm = language_model("ForConditionalGeneration", by_token(false), count_labels)
-heads.causal_lm = language_model(
-  "ForCausalLM",
-  by_token(true),
-  function(given, _, layout)
-    return count_not_ignored(given_labels(given, "labels"):slice(2, layout.aligned_labels and 1 or 2))
-  end
-)
+heads.causal_lm = language_model("ForCausalLM", by_token(true), function(given, _, layout)
+  return count_not_ignored(given_labels(given, "labels"):slice(2, layout.aligned_labels and 1 or 2))
+end)
 
 heads.token_classification = {
   class = "ForTokenClassification",
@@ -163,7 +175,9 @@ end
 
 heads.multiple_choice = {
   class = "ForMultipleChoice",
-  logits = function() return 1 end,
+  logits = function()
+    return 1
+  end,
   forward = function(model, given, layout)
     local rows, shape = choices_as_rows(given)
     local logits = pooled_logits(model, rows, layout):view(shape)
@@ -181,7 +195,9 @@ end
 
 heads.question_answering = {
   class = "ForQuestionAnswering",
-  logits = function() return 2 end,
+  logits = function()
+    return 2
+  end,
   forward = function(model, given)
     local logits = model:read_out(model:run_backbone(given).last_hidden_state)
     local starts, ends = logits:select(3, 1):clone(), logits:select(3, 2):clone()

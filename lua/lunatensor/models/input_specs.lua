@@ -7,7 +7,9 @@ local input = require("lunatensor.graph.record").input
 local inputs = require("lunatensor.models.inputs")
 local tables = require("lunatensor.util.tables")
 
-local function integers(...) return input({ ... }, "int64") end
+local function integers(...)
+  return input({ ... }, "int64")
+end
 
 local function label_spec(model, length)
   local config = model.config

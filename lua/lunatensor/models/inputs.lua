@@ -52,7 +52,9 @@ function inputs.check(given)
   end
 end
 
-local function text(x) return x._dtype .. " " .. shapes.text(x._shape) end
+local function text(x)
+  return x._dtype .. " " .. shapes.text(x._shape)
+end
 
 --- The input of that name, or nil. It must be a tensor of that shape, in which a string is a size that may be any.
 ---@param given table

@@ -30,7 +30,9 @@ function keys.finder(reader, family)
   for _, name in ipairs(reader.names) do
     stored[normalized(name)] = name
   end
-  return function(name) return reader.entries[name] and name or stored[normalized(name)] end
+  return function(name)
+    return reader.entries[name] and name or stored[normalized(name)]
+  end
 end
 
 --- The first stored weight that lies inside a part of the backbone but has no place there: the config cannot be the

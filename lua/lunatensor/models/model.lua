@@ -44,7 +44,9 @@ local model = { Model = Model }
 
 ---@param value any
 ---@return boolean
-function model.is(value) return assemblies[value] ~= nil end
+function model.is(value)
+  return assemblies[value] ~= nil
+end
 
 --- Raises unless it is a model.
 ---@param caller string
@@ -59,7 +61,9 @@ end
 ---@param family lt.Family
 ---@param head string
 ---@return lt.HeadLayout?
-function model.layout(family, head) return family.heads[head] or head == "base" and {} or nil end
+function model.layout(family, head)
+  return family.heads[head] or head == "base" and {} or nil
+end
 
 --- The name of the class in transformers.
 ---@param family lt.Family
@@ -194,12 +198,18 @@ end
 
 ---@param names string[]
 ---@return table
-function Model:input_specs(names) return input_specs(self, names) end
+function Model:input_specs(names)
+  return input_specs(self, names)
+end
 
 ---@return string[]
-function Model:usual_inputs() return { "input_ids", "attention_mask", self.decoder and "decoder_input_ids" or nil } end
+function Model:usual_inputs()
+  return { "input_ids", "attention_mask", self.decoder and "decoder_input_ids" or nil }
+end
 
-local function starts_with(path) return "^" .. path:gsub("%.", "%%.") .. "%." end
+local function starts_with(path)
+  return "^" .. path:gsub("%.", "%%.") .. "%."
+end
 
 --- The table of words, and a head that predicts them, are split by vocabulary in every family.
 local function vocabulary_rules(self, assembly)

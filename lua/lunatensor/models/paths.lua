@@ -2,7 +2,9 @@
 
 local paths = {}
 
-local function key_of(part) return part:find("^%d+$") and tonumber(part) + 1 or part end
+local function key_of(part)
+  return part:find("^%d+$") and tonumber(part) + 1 or part
+end
 
 --- The table that holds the last part of the path, and that part's key. Plain tables are made where there are none.
 ---@param root table

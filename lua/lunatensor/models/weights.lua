@@ -29,7 +29,9 @@ local function fresh(model, assembly, entry, role)
 end
 
 --- Vectors are small, and ops want them in float32, so they are widened once.
-local function widened(x) return x:rank() == 1 and x:dtype() ~= "float32" and x:to("float32") or x end
+local function widened(x)
+  return x:rank() == 1 and x:dtype() ~= "float32" and x:to("float32") or x
+end
 
 --- Calls `change`, which gives `x` other memory, and frees the old without waiting for the collector.
 local function replace_memory(x, change, ...)

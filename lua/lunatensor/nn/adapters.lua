@@ -35,10 +35,9 @@ local Registry = { __name = "adapter registry" }
 ---@type table<lt.Module, lt.AdapterRegistry>
 local registries = setmetatable({}, { __mode = "k" })
 
-local NAME = check.kind(
-  "a name of letters, digits, - and _",
-  function(name) return type(name) == "string" and name:find("^[-A-Za-z0-9_]+$") end
-)
+local NAME = check.kind("a name of letters, digits, - and _", function(name)
+  return type(name) == "string" and name:find("^[-A-Za-z0-9_]+$")
+end)
 
 local OPTIONS = {
   rank = check.default(check.positive_integer, 8),
@@ -54,11 +53,15 @@ local CLASSIFIERS = { "classifier", "pre_classifier", "score", "qa_outputs", "se
 
 ---@param model lt.Module
 ---@return lt.AdapterRegistry?
-function adapters.registry(model) return registries[model] end
+function adapters.registry(model)
+  return registries[model]
+end
 
 ---@param model lt.Module
 ---@return string|false
-function adapters.active(model) return registries[model] and registries[model].active_adapter or false end
+function adapters.active(model)
+  return registries[model] and registries[model].active_adapter or false
+end
 
 --- The adapter of that name, which the model must have.
 ---@param caller string
@@ -138,7 +141,9 @@ local function select_layers(linears, option, names, inside)
       end
     end
     if not used then
-      local ends = tables.map(tables.sorted_keys(linears), function(path) return path:match("[^.]*$") end)
+      local ends = tables.map(tables.sorted_keys(linears), function(path)
+        return path:match("[^.]*$")
+      end)
       errors.raise("add_adapter: %s: no linear layer is named '%s'%s", option, name, check.suggest(name, ends))
     end
   end

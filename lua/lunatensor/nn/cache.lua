@@ -43,13 +43,19 @@ Cache.__index = Cache
 local cache = {}
 
 --- The kind, for `check`.
-cache.kind = check.kind("a cache from model:new_cache", function(value) return getmetatable(value) == Cache end)
+cache.kind = check.kind("a cache from model:new_cache", function(value)
+  return getmetatable(value) == Cache
+end)
 
 --- Zeros, of which each rank makes only its own heads.
 local function zeros(shape, where)
-  local function full(part) return ops.full({ shape = part, value = 0, dtype = "float32" }) end
+  local function full(part)
+    return ops.full({ shape = part, value = 0, dtype = "float32" })
+  end
   if not where then return full(shape) end
-  local function piece(rank) return full(shapes.replace(shape, HEADS, placement.count(where.ranges[rank + 1]))) end
+  local function piece(rank)
+    return full(shapes.replace(shape, HEADS, placement.count(where.ranges[rank + 1])))
+  end
   return sharding.wrap(tables.map(where.group.ranks, piece), where, shape)
 end
 
@@ -76,16 +82,24 @@ end
 --- A cache of other things than tensors: the inputs of a trace.
 ---@param parts { entries: any, past: any, cross: any }
 ---@return lt.Cache
-function cache.of(parts) return setmetatable(parts, Cache) end
+function cache.of(parts)
+  return setmetatable(parts, Cache)
+end
 
 ---@return integer
-function Cache:length() return self.past:value() end
+function Cache:length()
+  return self.past:value()
+end
 
 ---@return integer
-function Cache:capacity() return self.entries:size(POSITIONS) end
+function Cache:capacity()
+  return self.entries:size(POSITIONS)
+end
 
 ---@return integer
-function Cache:rows() return self.entries:size(ROWS) end
+function Cache:rows()
+  return self.entries:size(ROWS)
+end
 
 local function set_length(caller, self, length, most)
   if length > most then errors.raise("%s: the cache has %d positions, not %d", caller, most, length) end
@@ -107,7 +121,9 @@ function Cache:truncate(length)
   set_length("truncate", self, check.argument("truncate", "the length", length, check.count), self:length())
 end
 
-local function filled(self, entries) return entries:slice(POSITIONS, 1, self.past) end
+local function filled(self, entries)
+  return entries:slice(POSITIONS, 1, self.past)
+end
 
 --- Makes room for that many positions in all. It grows by half at least, so that growing by steps takes linear time.
 ---@param capacity integer
@@ -138,7 +154,9 @@ end
 function Cache:select_rows(rows)
   check.self("select_rows", self, Cache)
   local index = row_index("select_rows", self, rows)
-  local function selected(x) return x:index_select(ROWS, index) end
+  local function selected(x)
+    return x:index_select(ROWS, index)
+  end
   local cross = self.cross and selected(self.cross)
   return setmetatable({ entries = selected(self.entries), past = self.past, cross = cross }, Cache)
 end

@@ -20,11 +20,15 @@ end
 
 ---@param value any
 ---@return boolean
-function fields.is_module(value) return records[value] ~= nil end
+function fields.is_module(value)
+  return records[value] ~= nil
+end
 
 ---@param module lt.Module
 ---@return table
-function fields.watched(module) return records[module].watched end
+function fields.watched(module)
+  return records[module].watched
+end
 
 --- Assigns a field that is not a raw one yet.
 ---@param module lt.Module
@@ -62,7 +66,9 @@ end
 --- Whether a walk looks inside it. Objects of other classes, such as a tokenizer or a graph, keep their own tensors.
 ---@param value any
 ---@return boolean
-function fields.is_container(value) return type(value) == "table" and (records[value] ~= nil or not getmetatable(value)) end
+function fields.is_container(value)
+  return type(value) == "table" and (records[value] ~= nil or not getmetatable(value))
+end
 
 --- The fields of a module or a plain table, in a fixed order, under their names in a path: item 1 of a list is "0".
 ---@param container table

@@ -11,7 +11,9 @@ local tables = require("lunatensor.util.tables")
 
 local ON = check.default(check.boolean, true)
 
-local function width(caller, name, value) return check.argument(caller, name, value, check.positive_integer) end
+local function width(caller, name, value)
+  return check.argument(caller, name, value, check.positive_integer)
+end
 
 ---@class lt.Linear: lt.Module
 ---@field weight lt.Tensor [out_features, in_features], or the reverse if it is `transposed`
@@ -45,7 +47,9 @@ function Linear:forward(x)
   return self.adapter and self.adapter(x, y) or y
 end
 
-function Linear:describe() return self.in_features .. ", " .. self.out_features .. (self.bias and "" or ", no bias") end
+function Linear:describe()
+  return self.in_features .. ", " .. self.out_features .. (self.bias and "" or ", no bias")
+end
 
 ---@class lt.Embedding: lt.Module
 ---@field weight lt.Tensor [count, width]
@@ -57,7 +61,9 @@ local Embedding = module.class("Embedding")
 ---@param options? { padding_idx?: integer }
 function Embedding:init(count, features, options)
   local shape = { width("Embedding", "the number of rows", count), width("Embedding", "the width", features) }
-  local function is_row(id) return check.count.accept(id) and id < count end
+  local function is_row(id)
+    return check.count.accept(id) and id < count
+  end
   local row = check.kind("an id from 0 to " .. shape[1] - 1, is_row)
   self.padding_idx = check.to_integer(check.options("Embedding", options, { padding_idx = row }).padding_idx)
   self.weight = parameters.new(shape, "weight", function()
@@ -71,9 +77,13 @@ function Embedding:forward(ids)
   return ops.embedding(self.weight, class.expect("Embedding", ids), { padding = self.padding_idx })
 end
 
-function Embedding:describe() return table.concat(self.weight._shape, ", ") end
+function Embedding:describe()
+  return table.concat(self.weight._shape, ", ")
+end
 
-local function describe_norm(self) return tostring(self.weight._shape[1]) end
+local function describe_norm(self)
+  return tostring(self.weight._shape[1])
+end
 
 ---@class lt.LayerNorm: lt.Module
 ---@field weight lt.Tensor
@@ -109,7 +119,9 @@ function RMSNorm:init(features, options)
   self.weight = parameters.new({ width("RMSNorm", "the width", features) }, "gain", create.ones)
 end
 
-function RMSNorm:forward(x) return ops.rms_norm(class.expect("RMSNorm", x), self.weight, { epsilon = self.eps }) end
+function RMSNorm:forward(x)
+  return ops.rms_norm(class.expect("RMSNorm", x), self.weight, { epsilon = self.eps })
+end
 
 RMSNorm.describe = describe_norm
 
@@ -118,11 +130,15 @@ RMSNorm.describe = describe_norm
 local Dropout = module.class("Dropout")
 
 ---@param rate? number 0.5 by default
-function Dropout:init(rate) self.rate = check.argument("Dropout", "the rate", rate, check.default(check.fraction, 0.5)) end
+function Dropout:init(rate)
+  self.rate = check.argument("Dropout", "the rate", rate, check.default(check.fraction, 0.5))
+end
 
 --- 0 in eval mode. The mode is read only if it matters, since a graph depends on what it reads.
 ---@return number
-function Dropout:active_rate() return self.rate > 0 and self.training and self.rate or 0 end
+function Dropout:active_rate()
+  return self.rate > 0 and self.training and self.rate or 0
+end
 
 function Dropout:forward(x)
   class.expect("Dropout", x)
@@ -130,7 +146,9 @@ function Dropout:forward(x)
   return rate > 0 and x:dropout(rate) or x
 end
 
-function Dropout:describe() return (("%g"):format(self.rate):gsub(",", ".")) end
+function Dropout:describe()
+  return (("%g"):format(self.rate):gsub(",", "."))
+end
 
 --- Modules or functions, each applied to the result of the one before. They are `self[1]`, `self[2]`, ...
 ---@class lt.Sequential: lt.Module
@@ -146,7 +164,9 @@ function Sequential:init(...)
   end
 end
 
-function Sequential:__len() return self.length end
+function Sequential:__len()
+  return self.length
+end
 
 function Sequential:forward(x)
   for _, step in ipairs(self) do

@@ -20,7 +20,9 @@ function LowRank:init(layer, config)
   self.scale = config.alpha / (config.use_rslora and math.sqrt(config.rank) or config.rank)
 end
 
-function LowRank:forward(x, y) return y + (self.lora_A(self.dropout(x)) * self.scale):linear(self.lora_B.weight) end
+function LowRank:forward(x, y)
+  return y + (self.lora_A(self.dropout(x)) * self.scale):linear(self.lora_B.weight)
+end
 
 --- Makes it a part of the layer's own weight, which must be plain float32.
 ---@param layer lt.Linear
@@ -40,7 +42,9 @@ function Replacement:init(layer)
   self.transposed = layer.transposed
 end
 
-function Replacement:forward(x) return ops.linear(x, self.weight, self.bias, { transposed = self.transposed or nil }) end
+function Replacement:forward(x)
+  return ops.linear(x, self.weight, self.bias, { transposed = self.transposed or nil })
+end
 
 ---@param layer lt.Linear
 function Replacement:merge_into(layer)
@@ -65,6 +69,8 @@ function Switch:forward(x, y)
 end
 
 --- Adapters are small, so every rank holds them whole, whatever the plan of their layer.
-function Switch:shard_rules() return {} end
+function Switch:shard_rules()
+  return {}
+end
 
 return { LowRank = LowRank, Replacement = Replacement, Switch = Switch }

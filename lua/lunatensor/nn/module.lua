@@ -47,7 +47,9 @@ local LAZY = {
 module.LAZY = LAZY
 
 setmetatable(Module --[[@as table]], {
-  __index = function(_, name) return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]] end,
+  __index = function(_, name)
+    return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]]
+  end,
 })
 
 local function expect(caller, self)
@@ -57,7 +59,9 @@ end
 
 --- Its float tensors, but for buffers, by name. A tied one is there once, under its first name.
 ---@return table<string, lt.Tensor>
-function Module:parameters() return parameters.of(expect("parameters", self)) end
+function Module:parameters()
+  return parameters.of(expect("parameters", self))
+end
 
 --- Copies values into its parameters, all or none. Every parameter must be there, unless `strict` is false.
 ---@param values table<string, lt.Tensor>
@@ -91,7 +95,9 @@ end
 
 --- Turns dropout off.
 ---@return lt.Module self
-function Module:eval() return Module.train(expect("eval", self), false) end
+function Module:eval()
+  return Module.train(expect("eval", self), false)
+end
 
 --- Lets go of the memory of all its tensors now.
 function Module:close()
@@ -101,7 +107,9 @@ function Module:close()
 end
 
 -- A hook is looked up in the class, so that a field of the same name is not mistaken for it.
-local function hook(self, name) return getmetatable(self)[name] end
+local function hook(self, name)
+  return getmetatable(self)[name]
+end
 
 ---@type lt.ModuleProtocol
 local PROTOCOL = {
@@ -119,7 +127,9 @@ local PROTOCOL = {
     local names = hook(self, "usual_inputs") and hook(self, "usual_inputs")(self)
     return names and { hook(self, "input_specs")(self, names) }
   end,
-  shard_rules = function(self) return hook(self, "shard_rules") and hook(self, "shard_rules")(self) end,
+  shard_rules = function(self)
+    return hook(self, "shard_rules") and hook(self, "shard_rules")(self)
+  end,
 }
 
 local function call(self, ...)
@@ -158,7 +168,9 @@ function module.class(name, parent)
     if value == nil then return Class[key] end
     return value
   end
-  local function text() return "module class " .. name end
+  local function text()
+    return "module class " .. name
+  end
   return setmetatable(
     Class,
     { __name = "module class", __index = parent or Module, __call = construct, __tostring = text }

@@ -81,7 +81,9 @@ end
 ---@return table<string, lt.Tensor>
 function parameters.tensors(module)
   local found = {}
-  fields.walk(module, function(path, x) found[path] = class.is(x) and x or nil end)
+  fields.walk(module, function(path, x)
+    found[path] = class.is(x) and x or nil
+  end)
   return found
 end
 

@@ -42,7 +42,9 @@ end
 ---@param model lt.Module
 ---@param name string
 ---@return table<string, lt.Tensor>
-function peft.tensors(model, name) return tensors_of(adapters.expect("save_adapter", model, name).parts) end
+function peft.tensors(model, name)
+  return tensors_of(adapters.expect("save_adapter", model, name).parts)
+end
 
 --- The last names of the adapted layers if no other layer has one of them, and else their paths.
 local function target_modules(parts, linears)
@@ -195,7 +197,9 @@ function peft.load_adapter(model, name, origin, options)
   adapters.expect_room("load_adapter", model, name)
   local source = sources.open(origin, options)
   local config, reader = read_config(source), safetensors.open_in(source, peft.WEIGHTS)
-  local parts = errors.finally(scope.outside, function() reader:close() end, read_parts, model, reader, config)
+  local parts = errors.finally(scope.outside, function()
+    reader:close()
+  end, read_parts, model, reader, config)
   adapters.attach(model, name, { config = config, parts = parts })
   return model
 end

@@ -91,7 +91,9 @@ function Planner:follow(graph)
   trace:recording(function()
     replay.guards(trace, graph.guards)
     local tensors = replay.inputs(trace, graph)
-    replay.nodes(graph.nodes, tensors, nil, function(node, inputs) return self:rehearse(trace, node, inputs) end)
+    replay.nodes(graph.nodes, tensors, nil, function(node, inputs)
+      return self:rehearse(trace, node, inputs)
+    end)
   end)
 end
 

@@ -44,7 +44,9 @@ function plan.place(name, shape, cut, group)
   local period = math.floor(shape[axis] / groups)
   if unit == 1 and period >= packing.BLOCK * group.size then unit = packing.BLOCK end
   local one = placement.even(group, axis, period, unit)
-  return assert(placement.moved(one, axis, function(ranges) return placement.repeated(ranges, period, groups) end))
+  return assert(placement.moved(one, axis, function(ranges)
+    return placement.repeated(ranges, period, groups)
+  end))
 end
 
 local function matches(name, pattern)

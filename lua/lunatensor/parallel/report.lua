@@ -23,7 +23,12 @@ local tables = require("lunatensor.util.tables")
 local ShardPlan = { __name = "shard plan" }
 
 local function runs_text(runs)
-  return #runs > 0 and table.concat(tables.map(runs, function(run) return table.concat(run, "-") end), " ") or "none"
+  return #runs > 0 and table.concat(
+    tables.map(runs, function(run)
+      return table.concat(run, "-")
+    end),
+    " "
+  ) or "none"
 end
 
 local function parameter_text(entry)
@@ -43,8 +48,12 @@ end
 
 local function describe(name, x)
   local where = x._placement
-  local function run(range) return { range.offset + 1, range.offset + range.count } end
-  local ranges = where and tables.map(where.ranges, function(own) return tables.map(own, run) end)
+  local function run(range)
+    return { range.offset + 1, range.offset + range.count }
+  end
+  local ranges = where and tables.map(where.ranges, function(own)
+    return tables.map(own, run)
+  end)
   return { name = name, shape = x:shape(), axis = where and where.axis, ranges = ranges }
 end
 
@@ -56,7 +65,9 @@ local function bytes_on(rank, x)
 end
 
 local function count_collectives(graph)
-  local inputs = tables.map(graph.inputs, function(value) return { _shape = value.shape, _dtype = value.dtype } end)
+  local inputs = tables.map(graph.inputs, function(value)
+    return { _shape = value.shape, _dtype = value.dtype }
+  end)
   return Program.count_collectives((shard_graph(Program.clean(graph), inputs)))
 end
 

@@ -47,7 +47,9 @@ local function parameters_of(caller, module)
   return parameters
 end
 
-local function group_of(ranks) return type(ranks) == "number" and placement.threads(ranks) or ranks._model_group end
+local function group_of(ranks)
+  return type(ranks) == "number" and placement.threads(ranks) or ranks._model_group
+end
 
 local function placements_for(module, parameters, group, options)
   local placements = options.plan and plan.resolve(module, options.plan, group, {})
@@ -66,7 +68,9 @@ local function sample(x)
   if not x._native or x._strides then return "" end
   local bytes = x._native:read_bytes(0, SAMPLED_BYTES)
   memory.release_pages(x)
-  return ", starting 0x" .. bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end)
+  return ", starting 0x" .. bytes:gsub(".", function(byte)
+    return ("%02x"):format(byte:byte())
+  end)
 end
 
 local function agree(caller, group, parameters, placements, samples)
@@ -136,7 +140,9 @@ end
 ---@param module table
 ---@return lt.ShardPlan
 function shard.shard_plan(module)
-  return report(parameters_of("shard_plan", module), function() return forward.trace(module, given_inputs[module]) end)
+  return report(parameters_of("shard_plan", module), function()
+    return forward.trace(module, given_inputs[module])
+  end)
 end
 
 --- Whole rows of a file are used where they lie, and other ranges are copied.
@@ -157,7 +163,9 @@ function shard.while_loading(model, ranks, settings, fill)
   local placements = placements_for(model, parameters, group, {})
   local function split(x)
     local where = placements[x] --[[@as lt.Placement]]
-    local function piece(rank) return stored_piece(x, where.axis, where.ranges[rank + 1]) end
+    local function piece(rank)
+      return stored_piece(x, where.axis, where.ranges[rank + 1])
+    end
     samples[x] = sample(x)
     class.rebind(x, sharding.wrap(tables.map(group.ranks, piece), where, x._shape))
   end

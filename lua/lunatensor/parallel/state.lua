@@ -47,7 +47,9 @@ state.OPTIONS = {
   seed = check.integer,
 }
 
-state.kind = check.kind("a state", function(value) return getmetatable(value) == State end)
+state.kind = check.kind("a state", function(value)
+  return getmetatable(value) == State
+end)
 
 ---@type table<lt.State, table>
 local fields_of = setmetatable({}, { __mode = "k" })
@@ -61,9 +63,13 @@ end
 ---@class lt.State
 local methods = {}
 
-function State:__index(key) return methods[key] or fields(self)[key] end
+function State:__index(key)
+  return methods[key] or fields(self)[key]
+end
 
-function State.__newindex(_, key) errors.raise("a state's %s cannot be changed: make another", errors.describe(key)) end
+function State.__newindex(_, key)
+  errors.raise("a state's %s cannot be changed: make another", errors.describe(key))
+end
 
 function State:__tostring()
   if not fields_of[self] then return "state (reset)" end
@@ -77,7 +83,9 @@ local function expect(caller, self)
 end
 
 --- Waits until every process has called it.
-function methods:barrier() groups.exchange("barrier", expect("barrier", self)._world_group) end
+function methods:barrier()
+  groups.exchange("barrier", expect("barrier", self)._world_group)
+end
 
 ---@class lt.ShareOptions
 ---@field by? "process"|"replica" the processes of a replica must give their model the same inputs
@@ -122,7 +130,9 @@ function methods:main_first(f, ...)
   local own, results = expect("main_first", self), nil
   check.argument("main_first", "its argument", f, check.callable)
   if own.world_size == 1 then return f(...) end
-  groups.on_main("main_first", own._world_group, function(...) results = table.pack(f(...)) end, ...)
+  groups.on_main("main_first", own._world_group, function(...)
+    results = table.pack(f(...))
+  end, ...)
   if results then return table.unpack(results, 1, results.n) end
   return groups.alone("main_first", f, ...)
 end
@@ -172,7 +182,9 @@ state.public = {}
 --- A state that is not registered.
 ---@param options? lt.StateOptions
 ---@return lt.State
-function state.public.new(options) return create("state.new", options) end
+function state.public.new(options)
+  return create("state.new", options)
+end
 
 --- Makes the state that `configured` gives. Asking again gives the same one, and raises if an option differs.
 ---@param options? lt.StateOptions
@@ -189,7 +201,9 @@ function state.public.configure(options)
 end
 
 ---@return lt.State?
-function state.public.configured() return configured end
+function state.public.configured()
+  return configured
+end
 
 --- Forgets the configured state. Nothing else does.
 function state.public.reset()

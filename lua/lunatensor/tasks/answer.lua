@@ -15,7 +15,9 @@ local windows = require("lunatensor.tasks.windows")
 ---@field last? integer
 local Answer = { __name = "answer" }
 
-function Answer:__tostring() return self.text end
+function Answer:__tostring()
+  return self.text
+end
 
 ---@class lt.AnswerOptions: lt.WindowOptions
 ---@field max_answer_len? integer in tokens; 15 by default
@@ -32,12 +34,9 @@ local START, END, CONTEXT = 1, 2, 2
 
 --- The probability that the answer starts, or ends, at each token. The class token stands for no answer.
 local function probabilities(window, side, class_token)
-  return scores.softmax(
-    tables.map(
-      window.sequences,
-      function(sequence, i) return (sequence == CONTEXT or i == class_token) and window.logits[i][side] or -math.huge end
-    )
-  )
+  return scores.softmax(tables.map(window.sequences, function(sequence, i)
+    return (sequence == CONTEXT or i == class_token) and window.logits[i][side] or -math.huge
+  end))
 end
 
 local function best_span(window, starts, ends, longest)
@@ -92,11 +91,12 @@ return function(model, input, context, options)
   check.argument("answer", "the context", context, check.string)
   options = check.options("answer", options, OPTIONS)
   options.max_length = options.max_length or math.min(USUAL_LENGTH, model.tensorizer.settings.max_length or math.huge)
-  local rows = tables.map(questions, function(question) return { text = question, pair = context } end)
+  local rows = tables.map(questions, function(question)
+    return { text = question, pair = context }
+  end)
   local class_id = needs.tokenizer("answer", model).cls_token_id
-  local results = tables.map(
-    windows.read("answer", model, rows, options),
-    function(row_windows) return answer_in(context, row_windows, class_id, options) end
-  )
+  local results = tables.map(windows.read("answer", model, rows, options), function(row_windows)
+    return answer_in(context, row_windows, class_id, options)
+  end)
   return is_single and results[1] or results
 end

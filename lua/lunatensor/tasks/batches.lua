@@ -74,7 +74,9 @@ local function group(rows, packed, most)
 end
 
 local function spans_of(rows)
-  local lengths, starts = tables.map(rows, function(row) return #row.input_ids end), { 0 }
+  local lengths, starts = tables.map(rows, function(row)
+    return #row.input_ids
+  end), { 0 }
   for i = 2, #rows do
     starts[i] = starts[i - 1] + lengths[i - 1]
   end
@@ -101,7 +103,9 @@ function batches.run(caller, model, rows, plan, visit)
   local program = programs.of(model, plan.forward, programs.adapter(caller, model))
   local packed = model.accepts_segments and plan.packed ~= false
   for _, numbers in ipairs(group(rows, packed, plan.batch_size)) do
-    local batch = tables.map(numbers, function(i) return rows[i] end)
+    local batch = tables.map(numbers, function(i)
+      return rows[i]
+    end)
     local inputs = packed and model.tensorizer:pack(batch) or model.tensorizer:tensorize(batch, { buckets = {} })
     visit(numbers, program(inputs, spans_of(batch), plan.argument))
   end
@@ -127,7 +131,9 @@ end
 ---@param x lt.Tensor
 ---@param places lt.Tensor
 ---@return lt.Tensor
-function batches.at(x, places) return x:reshape({ x:axis(1) * x:axis(2), x:axis(3) }):index_select(1, places) end
+function batches.at(x, places)
+  return x:reshape({ x:axis(1) * x:axis(2), x:axis(3) }):index_select(1, places)
+end
 
 --- For `forward`: the vectors of each row's tokens, [rows, longest, width]. A shorter row repeats its last.
 ---@param x lt.Tensor

@@ -18,7 +18,12 @@ local programs = require("lunatensor.tasks.programs")
 local prompts = require("lunatensor.tasks.generation.prompts")
 local tables = require("lunatensor.util.tables")
 
-local ADAPTER = check.either(check.string, check.kind("false", function(value) return value == false end))
+local ADAPTER = check.either(
+  check.string,
+  check.kind("false", function(value)
+    return value == false
+  end)
+)
 
 ---@class lt.ChatOptions
 ---@field system? string
@@ -59,7 +64,9 @@ local function exclusively(caller, self, body, ...)
   expect_idle(caller, self)
   if self.closed then errors.raise("%s: the chat is closed", caller) end
   self.worker.thread = coroutine.running() or true
-  return errors.finally(body, function() self.worker.thread = nil end, ...)
+  return errors.finally(body, function()
+    self.worker.thread = nil
+  end, ...)
 end
 
 --- Differs after any parameter was written, moved or replaced. Weak, so that it keeps none alive.
@@ -106,7 +113,9 @@ local function begin_turn(caller, self, text, given)
   local messages, ids = history.fit(
     tables.extend(tables.slice(self.history, 1), { message }),
     limit - math.max(room_for_reply(tokenizer, chosen, limit), 1),
-    function(kept) return prompts.request(tokenizer, kept, self.settings) end
+    function(kept)
+      return prompts.request(tokenizer, kept, self.settings)
+    end
   )
   if #ids >= limit then
     errors.raise(
@@ -156,7 +165,9 @@ function Chat:stream(text, given)
   end
   return new_stream(turn.draft, {
     step = while_current(generation.search(self.context, { turn.draft }, turn.chosen)),
-    commit = while_current(function(reply) commit(self, turn, reply) end),
+    commit = while_current(function(reply)
+      commit(self, turn, reply)
+    end),
   })
 end
 

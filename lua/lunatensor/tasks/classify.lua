@@ -18,9 +18,17 @@ local classify = {}
 ---@field scores table<string, number> by label
 local Classification = { __name = "classification" }
 
-function Classification:__tostring() return ("%s (%s)"):format(self.label, scores.text(self.score)) end
+function Classification:__tostring()
+  return ("%s (%s)"):format(self.label, scores.text(self.score))
+end
 
-local FUNCTIONS = { softmax = scores.softmax, sigmoid = scores.sigmoid, none = function(logits) return logits end }
+local FUNCTIONS = {
+  softmax = scores.softmax,
+  sigmoid = scores.sigmoid,
+  none = function(logits)
+    return logits
+  end,
+}
 
 ---@class lt.ClassifyOptions: lt.BatchOptions
 ---@field function_to_apply? "softmax"|"sigmoid"|"none" to the logits; by default as the config's problem needs
@@ -75,9 +83,13 @@ end
 ---@field score number the one logit, or how far the second of two is above the first
 local Ranked = { __name = "ranked document" }
 
-function Ranked:__tostring() return ("%d: %s (%s)"):format(self.index, self.text, scores.text(self.score)) end
+function Ranked:__tostring()
+  return ("%d: %s (%s)"):format(self.index, self.text, scores.text(self.score))
+end
 
-local function better(a, b) return a.score > b.score or (a.score == b.score and a.index < b.index) end
+local function better(a, b)
+  return a.score > b.score or (a.score == b.score and a.index < b.index)
+end
 
 --- The documents in the order in which a cross-encoder finds that they fit the query.
 ---@param model lt.Model
@@ -91,7 +103,9 @@ function classify.rerank(model, query, documents, options)
   documents = check.argument("rerank", "the documents", documents, check.list_of(check.string))
   options = check.options("rerank", options, RERANK_OPTIONS)
   if #model.labels > 2 then errors.raise("rerank: needs a model with one or two labels, not %d", #model.labels) end
-  local rows = tables.map(documents, function(document) return { text = query, pair = document } end)
+  local rows = tables.map(documents, function(document)
+    return { text = query, pair = document }
+  end)
   local ranked = tables.map(logits_of("rerank", model, rows, options), function(logits, index)
     local score = logits[2] and logits[2] - logits[1] or logits[1]
     return setmetatable({ index = index, text = documents[index], score = score }, Ranked)

@@ -54,6 +54,8 @@ end
 --- Whether a file of that name would mislead if it stayed behind from another model.
 ---@param name string
 ---@return boolean
-function companions.owns_file(name) return name == GENERATION or tables.find(SENTENCE_FILES, name) ~= nil end
+function companions.owns_file(name)
+  return name == GENERATION or tables.find(SENTENCE_FILES, name) ~= nil
+end
 
 return companions

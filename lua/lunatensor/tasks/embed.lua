@@ -18,20 +18,32 @@ local function weighted_sum(hidden, spans, weight_of)
   return weights:unsqueeze(2):matmul(batches.by_row(hidden, spans)):squeeze(2), weights:sum(2, { keepdim = true })
 end
 
-local function mean(sum, weight) return sum / weight end
+local function mean(sum, weight)
+  return sum / weight
+end
 
 local POOLINGS = {
-  cls = function(hidden, spans) return batches.at(hidden, spans.starts) end,
-  max = function(hidden, spans) return batches.by_row(hidden, spans):max(2) end,
-  mean = function(hidden, spans) return mean(weighted_sum(hidden, spans)) end,
+  cls = function(hidden, spans)
+    return batches.at(hidden, spans.starts)
+  end,
+  max = function(hidden, spans)
+    return batches.by_row(hidden, spans):max(2)
+  end,
+  mean = function(hidden, spans)
+    return mean(weighted_sum(hidden, spans))
+  end,
   mean_sqrt_len_tokens = function(hidden, spans)
     local sum, count = weighted_sum(hidden, spans)
     return sum / count:sqrt()
   end,
   weightedmean = function(hidden, spans)
-    return mean(weighted_sum(hidden, spans, function(places) return places end))
+    return mean(weighted_sum(hidden, spans, function(places)
+      return places
+    end))
   end,
-  lasttoken = function(hidden, spans) return batches.at(hidden, spans.starts + spans.lengths - 1) end,
+  lasttoken = function(hidden, spans)
+    return batches.at(hidden, spans.starts + spans.lengths - 1)
+  end,
 }
 
 local MODE = check.one_of(tables.sorted_keys(POOLINGS))
@@ -49,7 +61,9 @@ local OPTIONS = tables.merge(
 
 local function forward(model, inputs, spans, steps)
   local hidden = model:run_backbone(inputs).last_hidden_state
-  local parts = tables.map(steps.modes, function(mode) return POOLINGS[mode](hidden, spans) end)
+  local parts = tables.map(steps.modes, function(mode)
+    return POOLINGS[mode](hidden, spans)
+  end)
   local vectors = #parts == 1 and parts[1] or join.cat(parts, 2)
   for _, layer in ipairs(steps.layers) do
     vectors = vectors:linear(layer.weight, layer.bias)
@@ -83,7 +97,9 @@ local function prompt_of(checkpoint, options)
   return prompt
 end
 
-local function stripped(text) return text:match("^.*[^ \t-\r]", text:find("[^ \t-\r]") or #text + 1) or "" end
+local function stripped(text)
+  return text:match("^.*[^ \t-\r]", text:find("[^ \t-\r]") or #text + 1) or ""
+end
 
 local function prepared(row, prompt, checkpoint)
   jobs.pause()
@@ -128,7 +144,9 @@ return function(model, input, options)
   end
 
   local prompt, parts, order = prompt_of(checkpoint, options), {}, {}
-  rows = tables.map(rows, function(row) return prepared(row, prompt, checkpoint) end)
+  rows = tables.map(rows, function(row)
+    return prepared(row, prompt, checkpoint)
+  end)
   local plan = { forward = forward, argument = steps, batch_size = options.batch_size }
   batches.run("embed", model, batches.numberize("embed", model, rows, options.max_length), plan, function(numbers, part)
     parts[#parts + 1] = part

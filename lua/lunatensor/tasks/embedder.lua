@@ -31,13 +31,17 @@ local FLAGS = {
 -- The tensor method for each of torch's classes.
 local ACTIVATIONS = { GELU = "gelu", Identity = false, ReLU = "relu", Sigmoid = "sigmoid", Tanh = "tanh" }
 
-local function read(files, name) return files[name] and json.decode(files[name], name) end
+local function read(files, name)
+  return files[name] and json.decode(files[name], name)
+end
 
 local function need(files, name)
   return files[name] or errors.raise("embed: modules.json needs %s, which is missing", name)
 end
 
-local function class_name(path) return tostring(path):match("[^.]*$") end
+local function class_name(path)
+  return tostring(path):match("[^.]*$")
+end
 
 local function pooling_modes(config)
   local modes = config.pooling_mode
@@ -62,7 +66,9 @@ end
 
 local function add_module(found, files, module)
   local kind, folder = class_name(module.type), tostring(module.path)
-  local function config() return json.decode(need(files, folder .. "/config.json"), folder .. "/config.json") end
+  local function config()
+    return json.decode(need(files, folder .. "/config.json"), folder .. "/config.json")
+  end
   if kind == "Pooling" then
     found.modes, found.skips_prompt = pooling_modes(config()), config().include_prompt == false
     if #found.modes == 0 then errors.raise("embed: %s/config.json turns on no pooling mode", folder) end

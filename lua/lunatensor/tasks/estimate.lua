@@ -28,10 +28,9 @@ local BYTES_A_WORD, BYTES_A_THREAD, LOGIT_ROWS = 160, 18 * 2 ^ 20, 8
 local Estimate = { __name = "estimate" }
 
 function Estimate:__tostring()
-  local lines = tables.map(
-    { "weights", "cache", "working", "total", "mapped" },
-    function(name) return name .. ": " .. progress.bytes(rawget(self, name)) end
-  )
+  local lines = tables.map({ "weights", "cache", "working", "total", "mapped" }, function(name)
+    return name .. ": " .. progress.bytes(rawget(self, name))
+  end)
   return ("%d parameters, %d tokens\n%s"):format(self.parameters, self.max_length, table.concat(lines, "\n"))
 end
 
@@ -91,7 +90,9 @@ end
 return function(name, options)
   options = check.options("estimate", options, OPTIONS)
   local source, family, config = load.open(name, options)
-  local model = load.outline(source, family, config, function(weight) return weight end, options)
+  local model = load.outline(source, family, config, function(weight)
+    return weight
+  end, options)
   local named = config.dtype or config.torch_dtype
   local dtype = dtypes.is_float[named] and named or "float32"
   local length = options.max_length or math.min(config.max_position_embeddings or USUAL_LENGTH, USUAL_LENGTH)

@@ -14,7 +14,9 @@ local tables = require("lunatensor.util.tables")
 ---@field text string the whole text with it in place
 local Filling = { __name = "filling" }
 
-function Filling:__tostring() return ("%s (%s)"):format(self.text, scores.text(self.score)) end
+function Filling:__tostring()
+  return ("%s (%s)"):format(self.text, scores.text(self.score))
+end
 
 ---@class lt.FillMaskOptions: lt.BatchOptions
 ---@field top_k? integer 5 by default
@@ -69,10 +71,9 @@ return function(model, input, options)
     probabilities = probabilities:totable()
     for i, best in ipairs(ids:totable()) do
       local text, row = texts[numbers[i]], rows[numbers[i]]
-      results[numbers[i]] = tables.map(
-        best,
-        function(id, rank) return filling(tokenizer, text, row, id, probabilities[i][rank]) end
-      )
+      results[numbers[i]] = tables.map(best, function(id, rank)
+        return filling(tokenizer, text, row, id, probabilities[i][rank])
+      end)
     end
   end)
   return is_single and results[1] or results

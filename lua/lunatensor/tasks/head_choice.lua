@@ -16,7 +16,9 @@ head_choice.OPTIONS = {
   labels = check.either(check.list_of(check.string), check.list_of(check.count)),
 }
 
-local function is_language_head(head) return heads[head].over_vocabulary end
+local function is_language_head(head)
+  return heads[head].over_vocabulary
+end
 
 --- The head of the class that the config names, if it is a class that is known.
 ---@param family lt.Family

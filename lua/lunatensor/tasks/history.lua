@@ -62,7 +62,9 @@ function history.fit(messages, room, encode)
   local ids, starts = encode(messages), turn_starts(messages)
   if #ids <= room or #starts == 0 then return messages, ids end
   local function fits(share)
-    return function(dropped) return #encode(from(messages, starts[dropped])) <= share * room end
+    return function(dropped)
+      return #encode(from(messages, starts[dropped])) <= share * room
+    end
   end
   local needed = least(1, #starts, fits(1))
   local kept = from(messages, starts[least(needed, #starts - 1, fits(AFTER_DROPPING))])

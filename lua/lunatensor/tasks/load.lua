@@ -46,17 +46,12 @@ local function finish(model, roles, stored, options)
   local function settings()
     return ("the precision %s\n%s"):format(options.precision, json.document(configs.to_table(model.config)))
   end
-  shard.while_loading(
-    model,
-    options.shard or 1,
-    settings,
-    function(placements, split)
-      weights.fill(
-        model,
-        { stored = stored, roles = roles, placements = placements, split = split, precision = options.precision }
-      )
-    end
-  )
+  shard.while_loading(model, options.shard or 1, settings, function(placements, split)
+    weights.fill(
+      model,
+      { stored = stored, roles = roles, placements = placements, split = split, precision = options.precision }
+    )
+  end)
   model.precision = options.precision
   return model:eval()
 end
@@ -99,7 +94,9 @@ local function load_weights(source, reader, family, config, options)
   model.name, model.files = source.name, companions.sentence_files(source)
   model.generation_config = companions.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
-  local function free_if_failed(succeeded) return succeeded or model:close() end
+  local function free_if_failed(succeeded)
+    return succeeded or model:close()
+  end
   return errors.finally(finish, free_if_failed, model, roles, stored, options)
 end
 
@@ -141,7 +138,9 @@ function load.load(name, options)
   options.revision = nil -- It was the origin's, and means nothing to an adapter's base.
   local source, family, config = load.open(base_of(origin), options)
   local reader = safetensors.open_checkpoint(source)
-  local function close() reader:close() end
+  local function close()
+    reader:close()
+  end
   local model = errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)
   return origin:has(peft.CONFIG) and peft.load_adapter(model, "default", origin) --[[@as lt.Model]] or model
 end

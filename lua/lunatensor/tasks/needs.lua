@@ -47,10 +47,9 @@ function needs.length(caller, model, max_length)
 end
 
 --- A text, or a table of named fields for the tensorizer.
-needs.ROW = check.kind(
-  "a text or a table such as { text = ... }",
-  function(row) return type(row) == "string" or (type(row) == "table" and not getmetatable(row) and row[1] == nil) end
-)
+needs.ROW = check.kind("a text or a table such as { text = ... }", function(row)
+  return type(row) == "string" or (type(row) == "table" and not getmetatable(row) and row[1] == nil)
+end)
 
 --- Every task takes a list, and gives a list; or one item, and gives one result.
 ---@param caller string
@@ -64,7 +63,9 @@ function needs.items(caller, given, kind)
   if type(given[1]) == "number" and kind == needs.ROW then
     errors.raise("%s: token ids go in a table such as { input_ids = ids }", caller)
   end
-  return tables.map(given, function(item, i) return check.argument(caller, "item " .. i, item, kind) end), false
+  return tables.map(given, function(item, i)
+    return check.argument(caller, "item " .. i, item, kind)
+  end), false
 end
 
 return needs

@@ -44,10 +44,17 @@ return function(model, input, options)
   end
   local rows, is_single = needs.items("perplexity", input, needs.ROW)
   local context = contexts.new(model, programs.adapter("perplexity", model))
-  local results = errors.finally(tables.map, function() context:close() end, rows, function(row, number)
-    local ids = model.tensorizer:numberize(row, { truncation = false }).input_ids
-    if #ids < 2 then errors.raise("perplexity: needs 2 tokens or more, and text %d has %d", number, #ids) end
-    return math.exp(-log_likelihood(context, ids, length, options.stride or length) / (#ids - 1))
-  end)
+  local results = errors.finally(
+    tables.map,
+    function()
+      context:close()
+    end,
+    rows,
+    function(row, number)
+      local ids = model.tensorizer:numberize(row, { truncation = false }).input_ids
+      if #ids < 2 then errors.raise("perplexity: needs 2 tokens or more, and text %d has %d", number, #ids) end
+      return math.exp(-log_likelihood(context, ids, length, options.stride or length) / (#ids - 1))
+    end
+  )
   return is_single and results[1] or results
 end

@@ -22,18 +22,24 @@ function scores.softmax(logits)
   for _, logit in ipairs(logits) do
     total = total + math.exp(logit - largest)
   end
-  return tables.map(logits, function(logit) return math.exp(logit - largest) / total end)
+  return tables.map(logits, function(logit)
+    return math.exp(logit - largest) / total
+  end)
 end
 
 ---@param logits number[]
 ---@return number[]
 function scores.sigmoid(logits)
-  return tables.map(logits, function(logit) return 1 / (1 + math.exp(-logit)) end)
+  return tables.map(logits, function(logit)
+    return 1 / (1 + math.exp(-logit))
+  end)
 end
 
 --- A score for printing, the same in every locale.
 ---@param score number
 ---@return string
-function scores.text(score) return (("%.4f"):format(score):gsub(",", ".")) end
+function scores.text(score)
+  return (("%.4f"):format(score):gsub(",", "."))
+end
 
 return scores

@@ -15,7 +15,9 @@ local windows = require("lunatensor.tasks.windows")
 ---@field last integer
 local Entity = { __name = "entity" }
 
-function Entity:__tostring() return ("%s: %s (%s)"):format(self.label, self.text, scores.text(self.score)) end
+function Entity:__tostring()
+  return ("%s: %s (%s)"):format(self.label, self.text, scores.text(self.score))
+end
 
 ---@class lt.TagOptions: lt.WindowOptions
 ---@field aggregation_strategy? "first"|"simple"|"none" label words by their first token; label tokens; and don't join

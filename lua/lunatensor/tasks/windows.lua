@@ -55,6 +55,8 @@ end
 ---@param first integer
 ---@param last integer
 ---@return integer, integer
-function windows.trim(text, first, last) return math.min(text:find("[^ \t-\r]", first) or last, last), last end
+function windows.trim(text, first, last)
+  return math.min(text:find("[^ \t-\r]", first) or last, last), last
+end
 
 return windows

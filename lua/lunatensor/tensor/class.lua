@@ -47,17 +47,23 @@ local class = { Tensor = Tensor }
 
 ---@param fields table
 ---@return lt.Tensor
-function class.new(fields) return setmetatable(fields, Tensor) end
+function class.new(fields)
+  return setmetatable(fields, Tensor)
+end
 
 ---@param value any
 ---@return boolean
-function class.is(value) return getmetatable(value) == Tensor end
+function class.is(value)
+  return getmetatable(value) == Tensor
+end
 
 --- The kind, for `check`.
 ---@type lt.Kind
 class.kind = {
   expected = "a tensor",
-  accept = function(value) return getmetatable(value) == Tensor and value or nil end,
+  accept = function(value)
+    return getmetatable(value) == Tensor and value or nil
+  end,
 }
 
 --- Returns the value if it is a tensor, and raises if not.

@@ -7,7 +7,9 @@ local scope = require("lunatensor.tensor.scope")
 
 local dims = {}
 
-local function example_of(symbol) return symbol.example end
+local function example_of(symbol)
+  return symbol.example
+end
 
 ---@return integer
 local function example(size)
@@ -98,7 +100,9 @@ end
 ---@param part lt.Dim
 ---@param whole lt.Dim
 ---@return boolean
-function dims.stretches(part, whole) return part ~= whole and (part == 1 or not dims.equal(part, whole)) end
+function dims.stretches(part, whole)
+  return part ~= whole and (part == 1 or not dims.equal(part, whole))
+end
 
 --- The integer. A trace is then only good for that value, so an axis that the user named raises.
 ---@param size lt.Dim
@@ -119,18 +123,28 @@ end
 --- A size for a message: the traced call's number, or the axis's name if there is no such call.
 ---@param size lt.Dim
 ---@return string
-function dims.text(size) return tostring(type(size) ~= "number" and first_named(size) and size or example(size)) end
+function dims.text(size)
+  return tostring(type(size) ~= "number" and first_named(size) and size or example(size))
+end
 
 ---@type fun(a: lt.Dim, b: lt.Dim): lt.Dim
-function dims.floor_div(a, b) return expression.combine("div", a, b) end
+function dims.floor_div(a, b)
+  return expression.combine("div", a, b)
+end
 
 ---@type fun(a: lt.Dim, b: lt.Dim): lt.Dim
-function dims.mod(a, b) return expression.combine("mod", a, b) end
+function dims.mod(a, b)
+  return expression.combine("mod", a, b)
+end
 
 ---@type fun(a: lt.Dim, b: lt.Dim): lt.Dim
-function dims.min(a, b) return expression.combine("min", a, b) end
+function dims.min(a, b)
+  return expression.combine("min", a, b)
+end
 
 ---@type fun(a: lt.Dim, b: lt.Dim): lt.Dim
-function dims.max(a, b) return expression.combine("max", a, b) end
+function dims.max(a, b)
+  return expression.combine("max", a, b)
+end
 
 return dims

@@ -11,8 +11,12 @@ local exchange = {}
 
 --- The axes in the order in which they lie in memory, the outermost first.
 local function stored_order(strides)
-  local axes = tables.map(strides, function(_, axis) return axis end)
-  table.sort(axes, function(a, b) return strides[a] > strides[b] or (strides[a] == strides[b] and a < b) end)
+  local axes = tables.map(strides, function(_, axis)
+    return axis
+  end)
+  table.sort(axes, function(a, b)
+    return strides[a] > strides[b] or (strides[a] == strides[b] and a < b)
+  end)
   return axes
 end
 
@@ -28,7 +32,9 @@ end
 --- Only a view may have strides, so the host's memory becomes a dense base, and the result a view of that.
 local function as_view(native, dtype, shape, strides)
   local axes, order = stored_order(strides), {}
-  local stored = tables.map(axes, function(axis) return strides[axis] == 0 and 1 or shape[axis] end)
+  local stored = tables.map(axes, function(axis)
+    return strides[axis] == 0 and 1 or shape[axis]
+  end)
   if has_gaps(stored, strides, axes) then
     local message = "lunatensor_push_tensor: with the strides %s, the elements of %s have gaps or overlap: "
       .. "push the whole buffer, and slice it in Lua"
@@ -52,7 +58,9 @@ function exchange.adopt(native, dtype, shape, strides)
   if shapes.count(shape) == 0 or not shapes.unless_dense(shape, strides) then
     return class.new({ _shape = shape, _dtype = dtype, _native = native })
   end
-  return errors.finally(scope.outside, function() native:close() end, as_view, native, dtype, shape, strides)
+  return errors.finally(scope.outside, function()
+    native:close()
+  end, as_view, native, dtype, shape, strides)
 end
 
 --- The memory that holds the elements of `x`, for a host.

@@ -49,9 +49,13 @@ local function terms_of(size)
   return { { coefficient = size, atoms = {}, key = "" } }
 end
 
-local function by_key(a, b) return #a.key > #b.key or (#a.key == #b.key and a.key < b.key) end
+local function by_key(a, b)
+  return #a.key > #b.key or (#a.key == #b.key and a.key < b.key)
+end
 
-local function by_id(a, b) return a.id < b.id end
+local function by_id(a, b)
+  return a.id < b.id
+end
 
 --- Adds up like terms, and interns the result.
 local function sum_of(terms)
@@ -97,7 +101,9 @@ local function joined(first, second)
   return all
 end
 
-local function add(a, b) return sum_of(joined(terms_of(a), terms_of(b))) end
+local function add(a, b)
+  return sum_of(joined(terms_of(a), terms_of(b)))
+end
 
 local function multiply(a, b)
   local products = {}
@@ -124,11 +130,17 @@ end
 Expression.__add = remembered("sums", add)
 Expression.__mul = remembered("products", multiply)
 
-function Expression.__unm(a) return a * -1 end
+function Expression.__unm(a)
+  return a * -1
+end
 
-function Expression.__sub(a, b) return a + b * -1 end
+function Expression.__sub(a, b)
+  return a + b * -1
+end
 
-local function of_atom(atom) return sum_of({ new_term(1, { atom }) }) end
+local function of_atom(atom)
+  return sum_of({ new_term(1, { atom }) })
+end
 
 local function new_atom(atom)
   atom_count = atom_count + 1
@@ -148,7 +160,9 @@ end
 --- The symbol that a size is, if it is nothing more.
 ---@param size lt.Dim
 ---@return lt.Atom?
-function expression.as_symbol(size) return type(size) ~= "number" and size.symbol or nil end
+function expression.as_symbol(size)
+  return type(size) ~= "number" and size.symbol or nil
+end
 
 --- Whether it is 0 or more for all values of its symbols, as far as its form shows.
 ---@param size lt.Dim
@@ -192,11 +206,17 @@ function expression.quotient(a, b)
   return sum_of(quotients)
 end
 
-local function divisor_of(b) return b ~= 0 and b or errors.raise("a size is divided by zero") end
+local function divisor_of(b)
+  return b ~= 0 and b or errors.raise("a size is divided by zero")
+end
 
 local ON_INTEGERS = {
-  div = function(a, b) return math.floor((a - a % divisor_of(b)) / b) end,
-  mod = function(a, b) return a % divisor_of(b) end,
+  div = function(a, b)
+    return math.floor((a - a % divisor_of(b)) / b)
+  end,
+  mod = function(a, b)
+    return a % divisor_of(b)
+  end,
   min = math.min,
   max = math.max,
 }
@@ -208,13 +228,23 @@ end
 
 -- A symbolic divisor may be 0, and then the division must still raise: only constants cancel.
 local SIMPLIFIED = {
-  div = function(a, b) return type(divisor_of(b)) == "number" and expression.quotient(a, b) or nil end,
-  mod = function(a, b) return type(divisor_of(b)) == "number" and expression.quotient(a, b) and 0 or nil end,
-  min = function(a, b) return (ordered(a, b)) end,
-  max = function(a, b) return (select(2, ordered(a, b))) end,
+  div = function(a, b)
+    return type(divisor_of(b)) == "number" and expression.quotient(a, b) or nil
+  end,
+  mod = function(a, b)
+    return type(divisor_of(b)) == "number" and expression.quotient(a, b) and 0 or nil
+  end,
+  min = function(a, b)
+    return (ordered(a, b))
+  end,
+  max = function(a, b)
+    return (select(2, ordered(a, b)))
+  end,
 }
 
-local function key_of(size) return type(size) == "number" and size or size.key end
+local function key_of(size)
+  return type(size) == "number" and size or size.key
+end
 
 --- Floor division, modulo, min or max, with Lua's semantics.
 ---@param kind "div"|"mod"|"min"|"max"
@@ -282,7 +312,9 @@ end
 
 ---@param value any
 ---@return boolean
-function expression.is(value) return getmetatable(value) == Expression end
+function expression.is(value)
+  return getmetatable(value) == Expression
+end
 
 local FORMS = { div = "(%s // %s)", mod = "(%s %% %s)", min = "min(%s, %s)", max = "max(%s, %s)" }
 

@@ -18,7 +18,9 @@ local views = require("lunatensor.tensor.views")
 
 local gradients = {}
 
-local function is_float_tensor(value) return class.is(value) and dtypes.is_float[value._dtype] or false end
+local function is_float_tensor(value)
+  return class.is(value) and dtypes.is_float[value._dtype] or false
+end
 
 --- The subject with each module's parameters in its place, and without anything that has no gradient.
 local function differentiable(subject, depth)
@@ -37,7 +39,9 @@ end
 --- The float tensors of a tensor, a table or a module, laid out as their gradients are.
 ---@param subject any
 ---@return any
-function gradients.differentiable(subject) return differentiable(subject, 0) end
+function gradients.differentiable(subject)
+  return differentiable(subject, 0)
+end
 
 local function check_loss(loss)
   if not is_float_tensor(loss) then
@@ -57,7 +61,9 @@ local function differentiate(f, options, subject, ...)
   end
   local tape, sources, loss = Tape.new(options.recompute), nil, nil
   local results = tape:recording(function(...)
-    sources = tables.map(tensors, function(x) return tape:watch(x) end)
+    sources = tables.map(tensors, function(x)
+      return tape:watch(x)
+    end)
     local returned = table.pack(f(subject, ...))
     check_loss(returned[1])
     loss = views.read(scope.current(), returned[1])
@@ -81,7 +87,9 @@ function gradients.value_and_grad(f, options)
   return function(...)
     if scope.current().overlay then return differentiate(f, options, ...) end
     local overlay = views.new_overlay()
-    local function commit() jobs.uncancellable(views.commit, overlay) end
+    local function commit()
+      jobs.uncancellable(views.commit, overlay)
+    end
     return errors.finally(scope.with, commit, { overlay = overlay }, differentiate, f, options, ...)
   end
 end

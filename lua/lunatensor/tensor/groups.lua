@@ -31,17 +31,29 @@ local function gather_bytes(group, own, lengths)
   end
   local piece = memory.from_string(own, 0, { #own }, "uint8")
   local all = ops.all_gather(piece, { placement = where, size = total })._native --[[@as lt.Native]]
-  return tables.map(where.ranges, function(ranges) return all:read_bytes(ranges[1].offset, ranges[1].count) end)
+  return tables.map(where.ranges, function(ranges)
+    return all:read_bytes(ranges[1].offset, ranges[1].count)
+  end)
 end
 
 local function gather_strings(group, own)
-  local eights = tables.map(placement.threads(group.size).ranks, function() return 8 end)
+  local eights = tables.map(placement.threads(group.size).ranks, function()
+    return 8
+  end)
   local lengths = gather_bytes(group, string.pack("<i8", #own), eights)
-  return gather_bytes(group, own, tables.map(lengths, function(length) return (string.unpack("<i8", length)) end))
+  return gather_bytes(
+    group,
+    own,
+    tables.map(lengths, function(length)
+      return (string.unpack("<i8", length))
+    end)
+  )
 end
 
 --- The process of the member at that place in a list.
-local function process_at(group, position) return group.transport.first + (position - 1) * group.transport.stride end
+local function process_at(group, position)
+  return group.transport.first + (position - 1) * group.transport.stride
+end
 
 --- Every member's value, at its rank + 1. If one gives a `problem` instead, all raise it.
 ---@param caller string members that give different ones all raise
@@ -100,14 +112,18 @@ end
 --- Whether this process is the group's first.
 ---@param group lt.Group
 ---@return boolean
-function groups.leads(group) return group.ranks[1] == 0 end
+function groups.leads(group)
+  return group.ranks[1] == 0
+end
 
 --- Calls `body(...)` as the work of this process alone. It may save files, but raises if it would wait for others.
 ---@param caller string
 ---@param body function
 ---@param ... any
 ---@return any ...
-function groups.alone(caller, body, ...) return scope.with({ alone = caller }, body, ...) end
+function groups.alone(caller, body, ...)
+  return scope.with({ alone = caller }, body, ...)
+end
 
 --- Calls `body(...)` on the first member while the others wait. All get its results, or its error.
 ---@param caller string

@@ -31,7 +31,9 @@ end
 ---@param attributes table
 ---@param inputs (lt.Layout|false)[]
 ---@return lt.Layout[]
-function Machine.results(op, attributes, inputs) return { layouts(op.shape(attributes, table.unpack(inputs))) } end
+function Machine.results(op, attributes, inputs)
+  return { layouts(op.shape(attributes, table.unpack(inputs))) }
+end
 
 ---@param op lt.Op
 ---@param attributes table
@@ -112,7 +114,9 @@ end
 --- `x` as an operand of its own, so that `overwrites` can name this use of it and not another.
 ---@param x lt.Layout
 ---@return lt.Layout
-function Machine:alias(x) return self:view(x, x._shape, x._strides) end
+function Machine:alias(x)
+  return self:view(x, x._shape, x._strides)
+end
 
 --- A view of `x` in a shape to which it broadcasts.
 ---@param x lt.Layout

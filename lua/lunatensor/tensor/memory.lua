@@ -37,7 +37,9 @@ local function fresh(x)
   return ops.copy(x)
 end
 
-local function is_row(value) return type(value) == "table" and not class.is(value) and not size.is(value) end
+local function is_row(value)
+  return type(value) == "table" and not class.is(value) and not size.is(value)
+end
 
 local function fill(x, rows, axis, offset, path)
   local length = x._shape[axis]
@@ -115,7 +117,9 @@ end
 --- and `mapping:close()` leaves those tensors usable.
 ---@param path string
 ---@return lt.Native mapping, integer bytes
-function memory.map(path) return core.map_file(path) end
+function memory.map(path)
+  return core.map_file(path)
+end
 
 --- In parts, so that the file's pages are never all resident beside the copy.
 local function copy_mapped_bytes(mapping, offset, target, total)
@@ -204,7 +208,9 @@ end
 
 --- The elements' bytes: little-endian, in row-major order.
 ---@return string
-function Tensor:to_bytes() return memory.readable("to_bytes", self):read_bytes(0, byte_count(self._shape, self._dtype)) end
+function Tensor:to_bytes()
+  return memory.readable("to_bytes", self):read_bytes(0, byte_count(self._shape, self._dtype))
+end
 
 --- Lets go of its memory now. The tensor and its views can no longer be used.
 function Tensor:close()

@@ -87,6 +87,8 @@ end
 
 --- The records by name.
 ---@return table<string, lt.Op>
-function ops.records() return records end
+function ops.records()
+  return records
+end
 
 return ops

@@ -47,7 +47,9 @@ end
 --- How a weight, or each piece of it, is packed; nil if it is plain.
 ---@param weight lt.Tensor
 ---@return lt.Packing?
-function packing.of(weight) return (weight._pieces and weight._pieces[1] or weight)._packing end
+function packing.of(weight)
+  return (weight._pieces and weight._pieces[1] or weight)._packing
+end
 
 ---@class lt.PackOptions
 ---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]

@@ -52,11 +52,15 @@ end
 
 --- Whether any tensor can be sharded over processes.
 ---@return boolean
-function placement.has_processes() return next(process_groups) ~= nil end
+function placement.has_processes()
+  return next(process_groups) ~= nil
+end
 
 ---@param group lt.Group
 ---@return lt.Placement
-function placement.partial(group) return { group = group, partial = true } end
+function placement.partial(group)
+  return { group = group, partial = true }
+end
 
 --- Appends a range that starts at or after the end of the last one.
 ---@param ranges lt.Range[]
@@ -111,7 +115,9 @@ function placement.owners(where)
       owners[#owners + 1] = { rank = i - 1, offset = range.offset, count = range.count }
     end
   end
-  table.sort(owners, function(a, b) return a.offset < b.offset end)
+  table.sort(owners, function(a, b)
+    return a.offset < b.offset
+  end)
   return owners
 end
 
@@ -177,7 +183,9 @@ end
 ---@param ranges lt.Range[]
 ---@return string
 function placement.ranges_text(ranges)
-  local function text(range) return range.offset .. "-" .. range.offset + range.count - 1 end
+  local function text(range)
+    return range.offset .. "-" .. range.offset + range.count - 1
+  end
   return #ranges > 0 and table.concat(tables.map(ranges, text), " ") or "none"
 end
 

@@ -34,7 +34,9 @@ local function excerpt(x)
     width = #x._shape > 1 and math.max(width, #text) or 0
     return text
   end)
-  return tables.map(texts, function(text) return (" "):rep(width - #text) .. text end), x._shape, cut
+  return tables.map(texts, function(text)
+    return (" "):rep(width - #text) .. text
+  end), x._shape, cut
 end
 
 local function elements_text(x)

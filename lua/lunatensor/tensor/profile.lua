@@ -35,8 +35,12 @@ function Collector:add(run, labels)
 end
 
 local function slowest_first(rows)
-  local list = tables.map(tables.sorted_keys(rows), function(name) return rows[name] end)
-  table.sort(list, function(a, b) return a.seconds > b.seconds end)
+  local list = tables.map(tables.sorted_keys(rows), function(name)
+    return rows[name]
+  end)
+  table.sort(list, function(a, b)
+    return a.seconds > b.seconds
+  end)
   return list
 end
 
@@ -45,7 +49,9 @@ local function add_table(lines, title, rows, total)
   for _, row in ipairs(rows) do
     width = math.max(width, #row.name)
   end
-  local function padded(name) return name .. (" "):rep(width - #name) end
+  local function padded(name)
+    return name .. (" "):rep(width - #name)
+  end
   lines[#lines + 1] = "\n" .. padded(title) .. "    calls         ms  share  GFLOP/s     GB/s"
   for _, row in ipairs(rows) do
     local nanoseconds = math.max(row.seconds * 1e9, 1)

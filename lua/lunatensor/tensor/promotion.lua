@@ -40,18 +40,24 @@ end
 ---@param dtype lt.Dtype
 ---@param other lt.Dtype
 ---@return boolean
-function promotion.outranks(dtype, other) return FAMILY[dtype] > FAMILY[other] end
+function promotion.outranks(dtype, other)
+  return FAMILY[dtype] > FAMILY[other]
+end
 
 --- The dtype itself if it is a float, or else float32.
 ---@param dtype lt.Dtype
 ---@return lt.Dtype
-function promotion.float(dtype) return dtypes.is_float[dtype] and dtype or "float32" end
+function promotion.float(dtype)
+  return dtypes.is_float[dtype] and dtype or "float32"
+end
 
 --- `x` if it has that dtype, or else a copy that has.
 ---@param x lt.Tensor
 ---@param dtype lt.Dtype
 ---@return lt.Tensor
-function promotion.cast(x, dtype) return x._dtype == dtype and x or ops.copy(x, { dtype = dtype }) end
+function promotion.cast(x, dtype)
+  return x._dtype == dtype and x or ops.copy(x, { dtype = dtype })
+end
 
 --- The number or dim that a number, boolean or size object stands for, and its dtype.
 ---@param caller string

@@ -12,7 +12,9 @@ local function block_of(call)
   return value and ("." .. (value.node.module or "") .. "."):match("^.-%.%d+%.")
 end
 
-local function is_parameter(x) return (x._base or x)._value.node.tensor ~= nil end
+local function is_parameter(x)
+  return (x._base or x)._value.node.tensor ~= nil
+end
 
 --- Gives each call of the tape's last block its `again`, unless it has one.
 ---@param calls lt.Call[]

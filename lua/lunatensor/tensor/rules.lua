@@ -7,7 +7,9 @@ local rules = {}
 --- A shape rule: one output like the first input.
 ---@param x lt.Layout
 ---@return lt.Shape, lt.Dtype
-function rules.same_shape(_, x) return x._shape, x._dtype end
+function rules.same_shape(_, x)
+  return x._shape, x._dtype
+end
 
 --- The labels 1 to `rank`, for a shard rule; false in place of those in `...`.
 ---@param rank integer
@@ -29,7 +31,9 @@ end
 ---@return lt.ShardRule
 function rules.elementwise(_, ...)
   local rank, wide, inputs = 0, {}, {}
-  local all = tables.map({ ... }, function(x) return x and x._shape or {} end)
+  local all = tables.map({ ... }, function(x)
+    return x and x._shape or {}
+  end)
   for _, shape in ipairs(all) do
     rank = math.max(rank, #shape)
     for axis, size in ipairs(shape) do

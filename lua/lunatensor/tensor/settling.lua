@@ -50,7 +50,9 @@ end
 ---@param results table
 ---@param arguments table
 ---@return table
-function settling.whole(results, arguments) return is_due() and settle(results, keep(arguments, {})) or results end
+function settling.whole(results, arguments)
+  return is_due() and settle(results, keep(arguments, {})) or results
+end
 
 --- Calls `body(...)`, and makes its results whole unless an outer call will.
 ---@param body function

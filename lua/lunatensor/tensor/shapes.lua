@@ -17,7 +17,9 @@ local SIZES = check.list_of(size.kind)
 --- "[2, 3]"
 ---@param shape lt.Shape
 ---@return string
-function shapes.text(shape) return "[" .. table.concat(tables.map(shape, dims.text), ", ") .. "]" end
+function shapes.text(shape)
+  return "[" .. table.concat(tables.map(shape, dims.text), ", ") .. "]"
+end
 
 --- Raises unless a tensor can have this shape.
 ---@param caller string
@@ -38,13 +40,17 @@ end
 ---@param caller string
 ---@param list any
 ---@return lt.Shape
-function shapes.sizes(caller, list) return check.argument(caller, "the shape", list, SIZES) end
+function shapes.sizes(caller, list)
+  return check.argument(caller, "the shape", list, SIZES)
+end
 
 --- A user's shape, checked.
 ---@param caller string
 ---@param list any
 ---@return lt.Shape
-function shapes.argument(caller, list) return shapes.validate(caller, shapes.sizes(caller, list)) end
+function shapes.argument(caller, list)
+  return shapes.validate(caller, shapes.sizes(caller, list))
+end
 
 --- A user's axis, which may count from the end, as a number from 1 to `rank`.
 ---@param caller string
@@ -138,7 +144,9 @@ end
 
 ---@param x lt.Layout
 ---@return lt.Dim[]
-function shapes.strides(x) return x._strides or shapes.dense_strides(x._shape) end
+function shapes.strides(x)
+  return x._strides or shapes.dense_strides(x._shape)
+end
 
 --- nil if they are provably those of a dense tensor, else the strides: the form that `_strides` keeps.
 ---@param shape lt.Shape

@@ -37,7 +37,9 @@ end
 --- Whether reading all of `x` needs other processes.
 ---@param x lt.Tensor
 ---@return boolean
-function sharding.spans_processes(x) return x._placement ~= nil and x._placement.group.transport ~= nil end
+function sharding.spans_processes(x)
+  return x._placement ~= nil and x._placement.group.transport ~= nil
+end
 
 local function collect(x, op, attributes)
   local alone = scope.current().alone
@@ -70,12 +72,9 @@ function sharding.place(x, where)
   if placement.same(x._placement, where) then return x end
   local whole = sharding.replicate(x)
   if not where then return whole end
-  local pieces = tables.map(
-    where.group.ranks,
-    function(rank)
-      return scope.with(BELOW_THE_TAPE, ops.split, whole, { axis = where.axis, ranges = where.ranges[rank + 1] })
-    end
-  )
+  local pieces = tables.map(where.group.ranks, function(rank)
+    return scope.with(BELOW_THE_TAPE, ops.split, whole, { axis = where.axis, ranges = where.ranges[rank + 1] })
+  end)
   return sharding.wrap(pieces, where, x._shape)
 end
 
@@ -101,7 +100,9 @@ function sharding.on_ranks(op, group, inputs, attributes_for, summed)
   return pieces
 end
 
-local function is_partial(x) return x and x._placement and x._placement.partial end
+local function is_partial(x)
+  return x and x._placement and x._placement.partial
+end
 
 --- A sum of partial tensors, or of one and a replicated tensor, which rank 0 adds.
 local function add_partials(op, attributes, inputs, result)
@@ -131,8 +132,12 @@ local function keep_partial(op, attributes, inputs, results)
   end
   if not (#sharded == 1 and is_partial(inputs[position]) and op.linear and op.linear[position]) then return nil end
   local where = inputs[position]._placement
-  local pieces = sharding.on_ranks(op, where.group, inputs, function() return attributes end, true)
-  return tables.map(results, function(result, i) return sharding.wrap(pieces[i], where, result._shape) end)
+  local pieces = sharding.on_ranks(op, where.group, inputs, function()
+    return attributes
+  end, true)
+  return tables.map(results, function(result, i)
+    return sharding.wrap(pieces[i], where, result._shape)
+  end)
 end
 
 --- The placement that follows `lead` for a tensor with these labels: nil without the label, false if none fits.
@@ -141,7 +146,9 @@ local function follow(lead, label, labels, shape)
   if not axis then return nil end
   local from, to = lead._shape[lead._placement.axis], shape[axis]
   if type(to) ~= "number" then return false end
-  local function scaled(ranges) return placement.scaled(ranges, from, to) end
+  local function scaled(ranges)
+    return placement.scaled(ranges, from, to)
+  end
   return placement.moved(lead._placement, axis, from ~= to and scaled or nil) or false
 end
 
@@ -157,18 +164,15 @@ local function split_along(lead, label, rule, op, attributes, inputs, results)
     if given[i] == false then return nil end
     summed = summed or not given[i]
   end
-  local placed = tables.map(inputs, function(x, i) return x and sharding.place(x, wanted[i]) end)
-  local pieces = sharding.on_ranks(
-    op,
-    group,
-    placed,
-    function(rank) return rule.localize and rule.localize(attributes, label, first.ranges[rank + 1]) or attributes end,
-    summed
-  )
-  return tables.map(
-    results,
-    function(result, i) return sharding.wrap(pieces[i], given[i] or placement.partial(group), result._shape) end
-  )
+  local placed = tables.map(inputs, function(x, i)
+    return x and sharding.place(x, wanted[i])
+  end)
+  local pieces = sharding.on_ranks(op, group, placed, function(rank)
+    return rule.localize and rule.localize(attributes, label, first.ranges[rank + 1]) or attributes
+  end, summed)
+  return tables.map(results, function(result, i)
+    return sharding.wrap(pieces[i], given[i] or placement.partial(group), result._shape)
+  end)
 end
 
 --- The last sharded input leads, since that is where ops have their weights.
@@ -191,9 +195,13 @@ local function witness(op, inputs)
 end
 
 local function distribute(op, attributes, inputs, results)
-  inputs = tables.map(inputs, function(x) return x and x._reduced or x end)
+  inputs = tables.map(inputs, function(x)
+    return x and x._reduced or x
+  end)
   witness(op, inputs)
-  local function whole(x) return x and sharding.replicate(x) end
+  local function whole(x)
+    return x and sharding.replicate(x)
+  end
   return (op.distribute and op.distribute(attributes, inputs, results))
     or keep_partial(op, attributes, inputs, results)
     or follow_rule(op, attributes, inputs, results)

@@ -22,11 +22,15 @@ local size = {}
 
 ---@param dim lt.Dim
 ---@return lt.Size
-function size.wrap(dim) return setmetatable({ _dim = dim }, Size) end
+function size.wrap(dim)
+  return setmetatable({ _dim = dim }, Size)
+end
 
 ---@param value any
 ---@return boolean
-function size.is(value) return getmetatable(value) == Size end
+function size.is(value)
+  return getmetatable(value) == Size
+end
 
 --- The dim that an integer or a size object stands for, or nil.
 ---@param value any
@@ -60,7 +64,9 @@ function Size:scalar(dtype)
   return ops.full({ shape = {}, value = self._dim, dtype = "int64" }):to(dtype or "float32")
 end
 
-local function as_scalar(value) return size.is(value) and value:scalar() or value end
+local function as_scalar(value)
+  return size.is(value) and value:scalar() or value
+end
 
 -- Integers and sizes give a size. With a tensor the tensor's rules hold, and a fraction gives a 0-d tensor.
 local function arithmetic(event, on_numbers, on_dims)
@@ -74,49 +80,79 @@ local function arithmetic(event, on_numbers, on_dims)
   end
 end
 
-local function add(a, b) return a + b end
-local function subtract(a, b) return a - b end
-local function multiply(a, b) return a * b end
+local function add(a, b)
+  return a + b
+end
+local function subtract(a, b)
+  return a - b
+end
+local function multiply(a, b)
+  return a * b
+end
 
 arithmetic("__add", add, add)
 arithmetic("__sub", subtract, subtract)
 arithmetic("__mul", multiply, multiply)
-arithmetic("__mod", function(a, b) return a % b end, dims.mod)
-arithmetic("__idiv", function(a, b) return (a / b):floor() end, dims.floor_div)
-arithmetic("__div", function(a, b) return a / b end)
-arithmetic("__pow", function(a, b) return a ^ b end)
+arithmetic("__mod", function(a, b)
+  return a % b
+end, dims.mod)
+arithmetic("__idiv", function(a, b)
+  return (a / b):floor()
+end, dims.floor_div)
+arithmetic("__div", function(a, b)
+  return a / b
+end)
+arithmetic("__pow", function(a, b)
+  return a ^ b
+end)
 
-function Size:__unm() return size.wrap(-self._dim) end
+function Size:__unm()
+  return size.wrap(-self._dim)
+end
 
 -- A fraction is rounded towards the side that keeps the comparison's answer.
-local function rounded(value, round) return type(value) == "number" and round(value) or value end
+local function rounded(value, round)
+  return type(value) == "number" and round(value) or value
+end
 
-function Size.__le(a, b) return dims.at_most(operands("<=", rounded(a, math.ceil), rounded(b, math.floor))) end
+function Size.__le(a, b)
+  return dims.at_most(operands("<=", rounded(a, math.ceil), rounded(b, math.floor)))
+end
 
 function Size.__lt(a, b)
   local left, right = operands("<", rounded(a, math.floor), rounded(b, math.ceil))
   return not dims.at_most(right, left)
 end
 
-function Size.__eq(a, b) return size.is(a) and size.is(b) and dims.equal(a._dim, b._dim) end
+function Size.__eq(a, b)
+  return size.is(a) and size.is(b) and dims.equal(a._dim, b._dim)
+end
 
 --- Equality with a number, which Lua's `==` cannot give.
 ---@param other lt.Size|integer
 ---@return boolean
-function Size:eq(other) return dims.equal(operands("eq", self, other)) end
+function Size:eq(other)
+  return dims.equal(operands("eq", self, other))
+end
 
 ---@param other lt.Size|integer
 ---@return lt.Size
-function Size:min(other) return size.wrap(dims.min(operands("min", self, other))) end
+function Size:min(other)
+  return size.wrap(dims.min(operands("min", self, other)))
+end
 
 ---@param other lt.Size|integer
 ---@return lt.Size
-function Size:max(other) return size.wrap(dims.max(operands("max", self, other))) end
+function Size:max(other)
+  return size.wrap(dims.max(operands("max", self, other)))
+end
 
 --- The same as `//`.
 ---@param other lt.Size|integer
 ---@return lt.Size
-function Size:floor_div(other) return size.wrap(dims.floor_div(operands("floor_div", self, other))) end
+function Size:floor_div(other)
+  return size.wrap(dims.floor_div(operands("floor_div", self, other)))
+end
 
 --- The integer. Like `x:size(d)`, it ties a trace to that value.
 ---@return integer
@@ -125,8 +161,12 @@ function Size:value()
   return dims.pin(self._dim)
 end
 
-function Size:__tostring() return tostring(self:value()) end
+function Size:__tostring()
+  return tostring(self:value())
+end
 
-function Size.__concat(a, b) return tostring(a) .. tostring(b) end
+function Size.__concat(a, b)
+  return tostring(a) .. tostring(b)
+end
 
 return size

@@ -34,7 +34,9 @@ function Tape:recording(body, ...)
   if current.trace then current.trace.uses_identity = true end
   local fields = { tapes = tables.extend(tables.slice(current.tapes, 1), { self }) }
   scope.open_tapes[self] = coroutine.running()
-  return errors.finally(scope.with, function() scope.open_tapes[self] = nil end, fields, body, ...)
+  return errors.finally(scope.with, function()
+    scope.open_tapes[self] = nil
+  end, fields, body, ...)
 end
 
 --- Makes `x` a source, and returns the value that stands for it. Call it while recording.
@@ -94,7 +96,9 @@ end
 --- Whether a value depends on a source.
 ---@param value lt.Tensor
 ---@return boolean
-function Tape:tracks(value) return self.tracked[value] or false end
+function Tape:tracks(value)
+  return self.tracked[value] or false
+end
 
 --- Undoes broadcasting.
 local function sum_to(grad, shape)
@@ -149,10 +153,9 @@ function Tape:gradients(outputs, seeds, sources)
       if self.recompute then recompute_last_block(self.calls) end
       reverse(table.remove(self.calls), grads, kept)
     end
-    return tables.map(
-      sources,
-      function(source) return grads[source] and ops.copy_like(grads[source], source) or ops.zeros_like(source) end
-    )
+    return tables.map(sources, function(source)
+      return grads[source] and ops.copy_like(grads[source], source) or ops.zeros_like(source)
+    end)
   end)
 end
 

@@ -18,7 +18,9 @@ local tree = {}
 
 ---@param value any
 ---@return boolean
-function tree.is_leaf(value) return class.is(value) or size.is(value) end
+function tree.is_leaf(value)
+  return class.is(value) or size.is(value)
+end
 
 --- Modules, and objects whose class says `__opaque`, are kept as they are, like functions and numbers.
 local function is_opaque(value)
@@ -87,7 +89,9 @@ local function same_constant(a, b)
   return math.type(a) == math.type(b) and (a == b and (a ~= 0 or 1 / a == 1 / b) or (a ~= a and b ~= b))
 end
 
-local function within(key, path, problem) return path and tables.extend({ key }, path), problem end
+local function within(key, path, problem)
+  return path and tables.extend({ key }, path), problem
+end
 
 --- Puts what `value` has at the skeleton's leaves into `leaves`. If it has another form, returns the keys that lead
 --- to the difference, and what that is.

@@ -24,7 +24,9 @@ local tables = require("lunatensor.util.tables")
 local views = {}
 
 ---@return lt.Overlay
-function views.new_overlay() return { bases = {}, values = {}, derived = {} } end
+function views.new_overlay()
+  return { bases = {}, values = {}, derived = {} }
+end
 
 ---@param x lt.Tensor
 ---@param chain lt.ViewStep[]

@@ -38,7 +38,9 @@ end
 --- Metatables are code, so they are left out.
 ---@param value any
 ---@return string
-function wire.encode(value) return table.concat(encode(value, {}, 0)) end
+function wire.encode(value)
+  return table.concat(encode(value, {}, 0))
+end
 
 local decode
 
@@ -63,6 +65,8 @@ end
 
 ---@param bytes string
 ---@return any
-function wire.decode(bytes) return (decode(bytes, 1)) end
+function wire.decode(bytes)
+  return (decode(bytes, 1))
+end
 
 return wire

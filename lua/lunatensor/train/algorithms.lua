@@ -14,10 +14,9 @@ local ops = require("lunatensor.tensor.ops")
 ---@field slots fun(options: table): string[] the tensors that it keeps for each parameter, which start at zero
 ---@field update fun(options: table, x: lt.Tensor, grad: lt.Tensor, slots: table, scalars: lt.UpdateScalars) in place
 
-local BETA = check.kind(
-  "a number from 0 to below 1",
-  function(value) return check.fraction.accept(value) and value < 1 end
-)
+local BETA = check.kind("a number from 0 to below 1", function(value)
+  return check.fraction.accept(value) and value < 1
+end)
 
 ---@type table<string, lt.Algorithm>
 local algorithms = {}
@@ -28,7 +27,9 @@ algorithms.adamw = {
     beta2 = check.default(BETA, 0.999),
     epsilon = check.default(check.positive, 1e-8),
   },
-  slots = function() return { "mean", "square" } end,
+  slots = function()
+    return { "mean", "square" }
+  end,
   update = function(options, x, grad, slots, scalars)
     local attributes =
       { beta1 = options.beta1, beta2 = options.beta2, epsilon = options.epsilon, weight_decay = options.weight_decay }
@@ -42,7 +43,9 @@ algorithms.adamw = {
 
 algorithms.sgd = {
   options = { momentum = check.default(BETA, 0), nesterov = check.default(check.boolean, false) },
-  slots = function(options) return { options.momentum > 0 and "velocity" or nil } end,
+  slots = function(options)
+    return { options.momentum > 0 and "velocity" or nil }
+  end,
   update = function(options, x, grad, slots, scalars)
     local direction = grad * scalars.scale
     if options.weight_decay > 0 then direction = direction + x * options.weight_decay end

@@ -27,7 +27,9 @@ local UNFINISHED, REMOVED = ".checkpoint-unfinished", ".checkpoint-removed"
 ---@param folder string
 ---@param step integer
 ---@return string
-function checkpoints.path(folder, step) return files.join(folder, ("checkpoint-%d"):format(step)) end
+function checkpoints.path(folder, step)
+  return files.join(folder, ("checkpoint-%d"):format(step))
+end
 
 --- The steps of the checkpoints in a folder, the newest first.
 ---@param folder string
@@ -38,7 +40,9 @@ function checkpoints.steps(folder)
     local step = name:match("^checkpoint%-([1-9]%d*)$")
     if step and files.is_folder(files.join(folder, name)) then steps[#steps + 1] = tonumber(step) end
   end
-  table.sort(steps, function(a, b) return a > b end)
+  table.sort(steps, function(a, b)
+    return a > b
+  end)
   return steps
 end
 
@@ -121,7 +125,9 @@ function checkpoints.save(state, folder, model, optimizer, record)
     groups.on_main("train", state._world_group, finish, staging, folder, record)
   end
   -- A trainer on threads is on its own, even in an MPI job.
-  errors.finally(state.world_size == 1 and function() groups.alone("train", save) end or save, clear)
+  errors.finally(state.world_size == 1 and function()
+    groups.alone("train", save)
+  end or save, clear)
 end
 
 --- A checkpoint's record; or nil and what is wrong, if it was cut short while being copied.
@@ -153,7 +159,9 @@ end
 
 local function with_reader(path, body)
   local reader = safetensors.open(path)
-  errors.finally(body, function() reader:close() end, function(name, shape)
+  errors.finally(body, function()
+    reader:close()
+  end, function(name, shape)
     local x = reader:tensor(name)
     if shapes.same(x._shape, shape) then return x end
     errors.raise("%s: '%s' has the shape %s, not %s", path, name, shapes.text(x._shape), shapes.text(shape))
@@ -194,7 +202,9 @@ end
 ---@param path string
 ---@param optimizer lt.Optimizer
 function checkpoints.restore_optimizer(path, optimizer)
-  with_reader(files.join(path, OPTIMIZER), function(read) optimizers.restore(optimizer, read) end)
+  with_reader(files.join(path, OPTIMIZER), function(read)
+    optimizers.restore(optimizer, read)
+  end)
 end
 
 return checkpoints

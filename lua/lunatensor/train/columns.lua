@@ -116,7 +116,9 @@ end
 ---@param settings lt.TensorizerSettings
 ---@return lt.Tensor
 function columns.stack(name, column, examples, width, settings)
-  local values, longest = tables.map(examples, function(example) return example.fields[name] end), 1
+  local values, longest = tables.map(examples, function(example)
+    return example.fields[name]
+  end), 1
   if class.is(values[1]) then return join.stack(values, 1) end
   local filler = name == "labels" and IGNORED or 0
   for _, list in ipairs(column.ragged and values or {}) do

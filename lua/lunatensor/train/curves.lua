@@ -6,7 +6,9 @@ local WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, TICKS = 640, 360, 60, 620, 30, 32
 local SERIES = { { field = "loss", colour = "#1f77b4" }, { field = "eval_loss", colour = "#d95f02" } }
 
 --- Like `string.format`, with decimal points in every locale.
-local function format(form, ...) return (form:format(...):gsub("(%d),(%d)", "%1.%2")) end
+local function format(form, ...)
+  return (form:format(...):gsub("(%d),(%d)", "%1.%2"))
+end
 
 local function points_of(history, field)
   local points = {}
@@ -52,12 +54,16 @@ local OPENING = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" fon
 ---@param steps integer of the whole run
 ---@return string
 return function(history, steps)
-  local series = tables.map(SERIES, function(each) return points_of(history, each.field) end)
+  local series = tables.map(SERIES, function(each)
+    return points_of(history, each.field)
+  end)
   local scale = new_scale(series, steps)
   local lines = { OPENING:format(WIDTH, HEIGHT), '<rect width="100%" height="100%" fill="white"/>' }
   add_axes(lines, scale)
   for i, points in ipairs(series) do
-    local corners = tables.map(points, function(point) return format("%.1f %.1f", scale.place(point[1], point[2])) end)
+    local corners = tables.map(points, function(point)
+      return format("%.1f %.1f", scale.place(point[1], point[2]))
+    end)
     if #corners > 0 then
       corners[#corners + 1] = corners[#corners] -- So that a single point shows.
       lines[#lines + 1] = LINE:format(table.concat(corners, " "), SERIES[i].colour)

@@ -182,7 +182,9 @@ end
 
 --- How many of the model's rows an example is.
 ---@return integer
-function Data:rows_per_example() return self.examples[1].choices and #self.examples[1].choices or 1 end
+function Data:rows_per_example()
+  return self.examples[1].choices and #self.examples[1].choices or 1
+end
 
 ---@private
 function Data:tokens(positions, seed, epoch)
@@ -205,7 +207,9 @@ end
 ---@param epoch integer
 ---@return table<string, lt.Tensor>
 function Data:batch(positions, seed, epoch)
-  local examples = tables.map(positions, function(position) return self.examples[position] end)
+  local examples = tables.map(positions, function(position)
+    return self.examples[position]
+  end)
   local batch = examples[1].tokens and self:tokens(positions, seed, epoch) or {}
   for name, column in pairs(self.columns) do
     local width = batch.input_ids and batch.input_ids:size(-1)

@@ -16,7 +16,9 @@ local evaluation = {}
 
 local IGNORED = -100
 
-local function best_classes(outcome, batch) return outcome.logits:argmax(-1), batch.labels end
+local function best_classes(outcome, batch)
+  return outcome.logits:argmax(-1), batch.labels
+end
 
 local function next_tokens(outcome, batch)
   local predictions = outcome.logits:argmax(-1)
@@ -36,11 +38,15 @@ local PROBLEMS = {
   next_tokens = { read = next_tokens, score = metrics.accuracy, perplexity = true },
   spans = { read = spans, score = metrics.exact },
   marks = {
-    read = function(outcome, batch) return outcome.logits:gt(0):to("int64"), batch.labels end,
+    read = function(outcome, batch)
+      return outcome.logits:gt(0):to("int64"), batch.labels
+    end,
     score = metrics.marks,
   },
   scores = {
-    read = function(outcome, batch) return outcome.logits:reshape(batch.labels:shape()), batch.labels end,
+    read = function(outcome, batch)
+      return outcome.logits:reshape(batch.labels:shape()), batch.labels
+    end,
     score = metrics.scores,
   },
 }
@@ -97,7 +103,9 @@ local function add_rows(rows, positions, result)
 end
 
 local function predict_share(predict, data, options, state)
-  local positions = tables.map(data.examples, function(_, position) return position end)
+  local positions = tables.map(data.examples, function(_, position)
+    return position
+  end)
   local share = { sums = {}, rows = {} }
   for _, part in ipairs(replicas.shares(state, Order.longest_first(data.examples, positions), options.eval_batch_size)) do
     local batch = data:batch(part.positions, state.seed, -1)

@@ -7,7 +7,9 @@ local metrics = {}
 
 local IGNORED = -100
 
-local function ratio(part, whole) return whole > 0 and part / whole or 0 end
+local function ratio(part, whole)
+  return whole > 0 and part / whole or 0
+end
 
 --- Calls `visit` with each prediction and its label, through nested lists, but for labels that are ignored.
 local function each_pair(predictions, labels, visit)

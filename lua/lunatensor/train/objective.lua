@@ -22,7 +22,9 @@ local IGNORED = -100
 local LOGITS = { "logits", "start_logits", "end_logits" }
 local LOG_FIELDS = { "step", "epoch", "learning_rate", "grad_norm" }
 
-local function is_scalar(value) return class.is(value) and shapes.count(value._shape) == 1 end
+local function is_scalar(value)
+  return class.is(value) and shapes.count(value._shape) == 1
+end
 
 local function as_table(first, further, source)
   local results = class.is(first)
@@ -53,7 +55,9 @@ local function outcome_of(results, strict)
   return outcome
 end
 
-local function has_head(model) return models.is(model) and model.head ~= "base" end
+local function has_head(model)
+  return models.is(model) and model.head ~= "base"
+end
 
 local function compute(options, batch, training)
   local model = options.model
@@ -84,14 +88,18 @@ function objective.new(options, training)
   if registry then
     within[registry], overrides.active_adapter = true, registry.active_adapter
   end
-  return function(batch) return scope.with({ overrides = overrides }, compute, options, batch, training) end
+  return function(batch)
+    return scope.with({ overrides = overrides }, compute, options, batch, training)
+  end
 end
 
 --- `f` as a compiled function, unless the options say otherwise.
 ---@param options lt.TrainerOptions
 ---@param f function
 ---@return function|lt.Compiled
-function objective.compiled(options, f) return options.compile and compile(f) or f end
+function objective.compiled(options, f)
+  return options.compile and compile(f) or f
+end
 
 --- The weight of a batch's loss among others.
 ---@param options lt.TrainerOptions

@@ -38,7 +38,9 @@ Optimizer.__index = Optimizer
 local optimizers = {}
 
 --- What this process updates of a parameter or a gradient. Where the state is split, a process has only one rank.
-local function own_part(self, x) return self.replicas and x._pieces and x._pieces[1] or x end
+local function own_part(self, x)
+  return self.replicas and x._pieces and x._pieces[1] or x
+end
 
 local function as_slot(self, x)
   local part = own_part(self, x)
@@ -84,7 +86,9 @@ end
 ---@param norm lt.Tensor
 ---@param limit number
 ---@return lt.Tensor
-function optimizers.clipping(norm, limit) return limit > 0 and (limit / (norm + 1e-6)):clamp(0, 1) or create.ones({}) end
+function optimizers.clipping(norm, limit)
+  return limit > 0 and (limit / (norm + 1e-6)):clamp(0, 1) or create.ones({})
+end
 
 --- Takes a step along `scale` times the gradients. It can be traced.
 ---@param self lt.Optimizer
@@ -155,7 +159,9 @@ local function in_order(self, given)
   end)
 end
 
-local SCALAR = check.kind("a 0-d tensor", function(value) return class.is(value) and #value._shape == 0 end)
+local SCALAR = check.kind("a 0-d tensor", function(value)
+  return class.is(value) and #value._shape == 0
+end)
 
 ---@class lt.StepOptions
 ---@field learning_rate? number|lt.Tensor for this step
@@ -180,7 +186,9 @@ function Optimizer:step(grads, options)
   end
   rate = class.is(rate) and rate or memory.tensor(rate)
   local scale = optimizers.clipping(norm, options.max_grad_norm)
-  jobs.uncancellable(function() self.update(listed, rate, scale) end)
+  jobs.uncancellable(function()
+    self.update(listed, rate, scale)
+  end)
   return norm
 end
 
@@ -227,7 +235,9 @@ local function public(algorithm, subject, options)
   options = check.options(algorithm, options, tables.merge(OPTIONS, algorithms[algorithm].options))
   local self = optimizers.new(algorithm, distinct_parameters(algorithm, subject), options)
   self.measure = compile(optimizers.norm)
-  self.update = compile(function(...) optimizers.apply(self, ...) end)
+  self.update = compile(function(...)
+    optimizers.apply(self, ...)
+  end)
   return self
 end
 
@@ -237,12 +247,16 @@ optimizers.public = {}
 ---@param subject lt.Tensor|table a tensor, a table of them, or a module
 ---@param options? lt.OptimizerOptions|{ beta1?: number, beta2?: number, epsilon?: number }
 ---@return lt.Optimizer
-function optimizers.public.adamw(subject, options) return scope.outside(public, "adamw", subject, options) end
+function optimizers.public.adamw(subject, options)
+  return scope.outside(public, "adamw", subject, options)
+end
 
 --- Stochastic gradient descent, as in PyTorch.
 ---@param subject lt.Tensor|table a tensor, a table of them, or a module
 ---@param options? lt.OptimizerOptions|{ momentum?: number, nesterov?: boolean }
 ---@return lt.Optimizer
-function optimizers.public.sgd(subject, options) return scope.outside(public, "sgd", subject, options) end
+function optimizers.public.sgd(subject, options)
+  return scope.outside(public, "sgd", subject, options)
+end
 
 return optimizers

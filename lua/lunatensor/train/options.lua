@@ -20,10 +20,14 @@ local options = {}
 
 local OFF, ON = check.default(check.boolean, false), check.default(check.boolean, true)
 local STRATEGY = check.one_of({ "no", "steps", "epoch" })
-local ROWS = check.kind("a list of one or more rows", function(list) return tables.is_list(list) and #list > 0 end)
+local ROWS = check.kind("a list of one or more rows", function(list)
+  return tables.is_list(list) and #list > 0
+end)
 local INTERVAL = check.either(
   check.positive_integer,
-  check.kind("a fraction of the run", function(value) return check.positive.accept(value) and value < 1 end)
+  check.kind("a fraction of the run", function(value)
+    return check.positive.accept(value) and value < 1
+  end)
 )
 
 --- The options that decide the weights of a run, and so may not change when it is resumed.
@@ -120,7 +124,9 @@ end
 --- Whether more of that metric is better, going by its name.
 ---@param metric string
 ---@return boolean
-function options.is_gain(metric) return not (metric:find("loss$") or metric:find("perplexity$") or metric:find("mse$")) end
+function options.is_gain(metric)
+  return not (metric:find("loss$") or metric:find("perplexity$") or metric:find("mse$"))
+end
 
 local function settle_evaluation(chosen)
   local watches = chosen.metric_for_best_model

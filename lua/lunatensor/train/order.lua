@@ -62,7 +62,9 @@ end
 ---@private
 function Order:positions_for(epoch)
   local positions = self.options.shuffle and shuffle.permutation(#self.examples, self.seed, epoch)
-    or tables.map(self.examples, function(_, position) return position end)
+    or tables.map(self.examples, function(_, position)
+      return position
+    end)
   return self.options.group_by_length and self:grouped(positions) or positions
 end
 

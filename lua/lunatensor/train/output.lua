@@ -76,7 +76,9 @@ local function on_main(run, body)
   if run.options.output_dir then groups.on_main("train", run.state._world_group, body, run.options.output_dir) end
 end
 
-local function line(entry) return json.encode(entry) .. "\n" end
+local function line(entry)
+  return json.encode(entry) .. "\n"
+end
 
 --- Makes the folder, with a log of just the entries that the run has so far.
 ---@param run lt.TrainingRun
@@ -95,16 +97,17 @@ end
 ---@param run lt.TrainingRun
 ---@param entry table
 function output.log(run, entry)
-  on_main(run, function(folder) files.append(files.join(folder, LOG), line(entry)) end)
+  on_main(run, function(folder)
+    files.append(files.join(folder, LOG), line(entry))
+  end)
 end
 
 ---@param run lt.TrainingRun
 function output.draw(run)
   local progress = run.progress
-  on_main(
-    run,
-    function(folder) files.write(files.join(folder, CURVES), curves(progress.log_history, progress.max_steps)) end
-  )
+  on_main(run, function(folder)
+    files.write(files.join(folder, CURVES), curves(progress.log_history, progress.max_steps))
+  end)
 end
 
 --- Writes a checkpoint, and only then removes old ones.
@@ -114,12 +117,9 @@ function output.save(run)
   local options, progress = run.options, run.progress
   local record = progresses.copy(progress, { settings = settings_of(run), max_steps = progress.max_steps })
   checkpoints.save(run.state, options.output_dir, options.model, run.optimizer, record)
-  on_main(
-    run,
-    function(folder)
-      checkpoints.rotate(folder, options.save_total_limit or math.huge, progress.global_step, progress.best_global_step)
-    end
-  )
+  on_main(run, function(folder)
+    checkpoints.rotate(folder, options.save_total_limit or math.huge, progress.global_step, progress.best_global_step)
+  end)
   return checkpoints.path(options.output_dir, progress.global_step)
 end
 

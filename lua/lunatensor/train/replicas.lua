@@ -43,7 +43,9 @@ end
 ---@param state lt.State
 ---@param flag boolean
 ---@return boolean
-function replicas.any(state, flag) return #state:gather({ flag or nil }) > 0 end
+function replicas.any(state, flag)
+  return #state:gather({ flag or nil }) > 0
+end
 
 --- Gives every replica the first one's values, since each has drawn its own.
 ---@param state lt.State

@@ -48,10 +48,14 @@ function Run.new(parts)
 end
 
 ---@return boolean
-function Run:is_finished() return self.progress.global_step >= self.progress.max_steps or self.progress.stopped_early end
+function Run:is_finished()
+  return self.progress.global_step >= self.progress.max_steps or self.progress.stopped_early
+end
 
 ---@private
-function Run:ends_epoch() return self.progress.global_step % self.order.steps_per_epoch == 0 or self:is_finished() end
+function Run:ends_epoch()
+  return self.progress.global_step % self.order.steps_per_epoch == 0 or self:is_finished()
+end
 
 --- The last step is due for all that is done at all.
 ---@private
@@ -85,7 +89,9 @@ function Run:log_evaluation()
 end
 
 ---@private
-function Run:is_best() return self.progress.best_global_step == self.progress.global_step end
+function Run:is_best()
+  return self.progress.best_global_step == self.progress.global_step
+end
 
 ---@private
 function Run:save()
@@ -111,7 +117,9 @@ function Run:update()
   local progress, step = self.progress, self.step --[[@as lt.Step]]
   local window, epoch = self.order:window(progress.global_step)
   local rate = schedules.rate(self.options, progress.global_step, progress.max_steps, progress.counters.plateaus)
-  local found = step:differentiate(window, progress.global_step, epoch, function() self.notify("on_substep_end") end)
+  local found = step:differentiate(window, progress.global_step, epoch, function()
+    self.notify("on_substep_end")
+  end)
   self:refuse_unless_finite("the loss", found.scalars.loss)
   self:refuse_unless_finite("the gradient", found.norm)
   self.notify("on_pre_optimizer_step")
@@ -214,7 +222,9 @@ function Run:work(resume)
       self:loop(bar)
       self:load_best()
       output.draw(self)
-    end, function() self:release(bar) end)
+    end, function()
+      self:release(bar)
+    end)
   end)
   self.notify("on_train_end")
 end

@@ -12,25 +12,41 @@ local tables = require("lunatensor.util.tables")
 ---@field rate number the base rate
 ---@field plateaus integer how often the metric has stopped improving
 
-local function wave(turns) return (1 + math.cos(math.pi * turns)) / 2 end
+local function wave(turns)
+  return (1 + math.cos(math.pi * turns)) / 2
+end
 
-local function number(default) return check.default(check.non_negative, default) end
+local function number(default)
+  return check.default(check.non_negative, default)
+end
 
-local CONSTANT = { factor = function() return 1 end }
+local CONSTANT = {
+  factor = function()
+    return 1
+  end,
+}
 
 --- `factor` multiplies the base rate, and `options` are what `lr_scheduler_kwargs` may hold.
 ---@type table<string, { factor: (fun(at: lt.SchedulePoint, options: table): number), options: table? }>
 local SCHEDULES = {
   constant = CONSTANT,
   constant_with_warmup = CONSTANT,
-  linear = { factor = function(at) return 1 - at.part end },
+  linear = {
+    factor = function(at)
+      return 1 - at.part
+    end,
+  },
   cosine = {
     options = { num_cycles = number(0.5) },
-    factor = function(at, options) return wave(2 * options.num_cycles * at.part) end,
+    factor = function(at, options)
+      return wave(2 * options.num_cycles * at.part)
+    end,
   },
   cosine_with_restarts = {
     options = { num_cycles = number(1) },
-    factor = function(at, options) return wave(options.num_cycles * at.part % 1) end,
+    factor = function(at, options)
+      return wave(options.num_cycles * at.part % 1)
+    end,
   },
   cosine_with_min_lr = {
     options = { num_cycles = number(0.5), min_lr = check.required(check.non_negative) },
@@ -59,7 +75,9 @@ local SCHEDULES = {
       patience = check.default(check.count, 10),
       min_lr = number(0),
     },
-    factor = function(at, options) return math.max(options.factor ^ at.plateaus, options.min_lr / at.rate) end,
+    factor = function(at, options)
+      return math.max(options.factor ^ at.plateaus, options.min_lr / at.rate)
+    end,
   },
 }
 

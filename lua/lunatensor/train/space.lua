@@ -11,12 +11,18 @@ local tables = require("lunatensor.util.tables")
 ---@field log? boolean draw evenly in the logarithm
 ---@field integer? boolean
 
-local RANGE =
-  { min = check.required(check.number), max = check.required(check.number), log = check.boolean, integer = check.boolean }
+local RANGE = {
+  min = check.required(check.number),
+  max = check.required(check.number),
+  log = check.boolean,
+  integer = check.boolean,
+}
 
 local USUAL_TRIALS, MOST_IN_GRID, RESOLUTION = 20, 100000, 1073741824
 
-local function is_choice(values) return tables.is_list(values) and #values > 0 end
+local function is_choice(values)
+  return tables.is_list(values) and #values > 0
+end
 
 local function check_range(name, given)
   local label = "sweep: " .. errors.describe(name)
@@ -56,7 +62,12 @@ local function grid(space)
     if #trials * #values > MOST_IN_GRID then errors.raise("sweep: the grid has over %d points", MOST_IN_GRID) end
     local longer = {}
     for _, trial in ipairs(trials) do
-      tables.extend(longer, tables.map(values, function(value) return tables.merge(trial, { [name] = value }) end))
+      tables.extend(
+        longer,
+        tables.map(values, function(value)
+          return tables.merge(trial, { [name] = value })
+        end)
+      )
     end
     trials = longer
   end
@@ -79,7 +90,10 @@ function spaces.trials(space, options, seed)
     end
   end
   if options.search == "grid" and (ranged or options.trials) then
-    errors.raise("sweep: a grid tries all of its lists, so it cannot have %s", ranged and "a range for " .. ranged or "'trials'")
+    errors.raise(
+      "sweep: a grid tries all of its lists, so it cannot have %s",
+      ranged and "a range for " .. ranged or "'trials'"
+    )
   end
   if options.search == "random" or ranged or options.trials then
     return random_trials(space, options.trials or USUAL_TRIALS, seed)

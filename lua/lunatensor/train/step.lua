@@ -54,18 +54,21 @@ end
 ---@param optimizer lt.Optimizer
 ---@return lt.Step
 function Step.new(options, state, data, parameters, optimizer)
-  local tensors = tables.map(parameters, function(parameter) return parameter.tensor end)
+  local tensors = tables.map(parameters, function(parameter)
+    return parameter.tensor
+  end)
   local self = { options = options, state = state, data = data, adds = options.gradient_accumulation_steps > 1 }
-  self.sums = tables.map(tensors, function(x) return ops.zeros_like(x) end)
+  self.sums = tables.map(tensors, function(x)
+    return ops.zeros_like(x)
+  end)
   self.programs = {
     accumulate = objective.compiled(options, accumulator(self, tensors)),
-    measure = objective.compiled(options, function(share) return measure(self, share) end),
-    update = objective.compiled(
-      options,
-      function(rate, share, norm)
-        optimizers.apply(optimizer, self.sums, rate, share * optimizers.clipping(norm, options.max_grad_norm))
-      end
-    ),
+    measure = objective.compiled(options, function(share)
+      return measure(self, share)
+    end),
+    update = objective.compiled(options, function(rate, share, norm)
+      optimizers.apply(optimizer, self.sums, rate, share * optimizers.clipping(norm, options.max_grad_norm))
+    end),
   }
   return setmetatable(self, Step)
 end

@@ -24,7 +24,9 @@ local trainer_options = require("lunatensor.train.options")
 ---@field on_trial? fun(trial: lt.Trial) called after each
 
 local OPTIONS = {
-  model = check.required(check.kind("a function that makes a model", function(v) return type(v) == "function" end)),
+  model = check.required(check.kind("a function that makes a model", function(v)
+    return type(v) == "function"
+  end)),
   trainer = check.required(check.table),
   space = check.table,
   model_space = check.table,
@@ -43,7 +45,9 @@ local OPTIONS = {
 ---@field objective? number
 local Trial = { __name = "trial" }
 
-local function value_text(value) return type(value) == "number" and ("%.4g"):format(value):gsub(",", ".") or tostring(value) end
+local function value_text(value)
+  return type(value) == "number" and ("%.4g"):format(value):gsub(",", ".") or tostring(value)
+end
 
 function Trial:__tostring()
   local parts = {}
@@ -75,7 +79,8 @@ local function plan(options)
   if options.trainer.model then errors.raise("sweep: each trial makes its own model, so 'trainer' cannot have one") end
   local shared = check.options("sweep: trainer", options_for(options), trainer_options.SCHEMA)
   if not shared.eval then errors.raise("sweep: 'trainer' needs rows in 'eval', to judge the trials by") end
-  local all = spaces.trials(tables.merge(options.model_space, options.space), options, trainer_options.state(shared).seed)
+  local all =
+    spaces.trials(tables.merge(options.model_space, options.space), options, trainer_options.state(shared).seed)
   for _, settings in ipairs(all) do
     trainer_options.read(options_for(options, settings))
   end

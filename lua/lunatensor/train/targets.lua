@@ -39,7 +39,9 @@ local function several_labels(list, context)
     if #list ~= #context.labels then errors.raise("it has %d numbers for %d labels", #list, #context.labels) end
     return tables.map(list, score)
   end
-  local marks = tables.map(context.labels, function() return 0.0 end)
+  local marks = tables.map(context.labels, function()
+    return 0.0
+  end)
   for _, name in ipairs(list) do
     marks[class_id(name, context) + 1] = 1.0
   end
@@ -69,7 +71,9 @@ end
 
 function targets.token_classification(row, context)
   if not (row.words or row.input_ids) then errors.raise("a token classifier learns from words and their labels") end
-  local function id(label) return class_id(label, context) end
+  local function id(label)
+    return class_id(label, context)
+  end
   local labels = row.labels and tables.map(check.argument("trainer", "its labels", row.labels, check.list), id)
   return { { tokens = context.tensorizer:numberize(tables.merge(row, { labels = labels })), fields = {} } }
 end
@@ -151,7 +155,9 @@ function targets.base(row, context)
   local by_token = has_tokens and type(row.labels) == "table" and #row.labels == #(row.input_ids or row.words or {})
   if by_token then return targets.token_classification(row, context) end
   if type(label) == "string" then label = class_id(label, context) end
-  return { { tokens = has_tokens and context.tensorizer:numberize(without_labels(row)) or nil, fields = { labels = label } } }
+  return {
+    { tokens = has_tokens and context.tensorizer:numberize(without_labels(row)) or nil, fields = { labels = label } },
+  }
 end
 
 return targets

@@ -27,7 +27,9 @@ local function frozen_by_patterns(entries, patterns)
       end
     end
     if not used then
-      local names = tables.map(entries, function(entry) return entry.names[1] end)
+      local names = tables.map(entries, function(entry)
+        return entry.names[1]
+      end)
       errors.raise(
         "trainer: freeze: %s matches no parameter%s",
         errors.describe(pattern),
@@ -38,7 +40,9 @@ local function frozen_by_patterns(entries, patterns)
   return frozen
 end
 
-local function is_norm(layer) return getmetatable(layer) == layers.LayerNorm or getmetatable(layer) == layers.RMSNorm end
+local function is_norm(layer)
+  return getmetatable(layer) == layers.LayerNorm or getmetatable(layer) == layers.RMSNorm
+end
 
 --- The parameters that are neither frozen nor under an adapter. Biases and norms don't decay, as in transformers.
 ---@param model lt.Module
@@ -81,16 +85,22 @@ function weights.promoted(list, body)
       end
     end
     body()
-  end, function() jobs.uncancellable(repack, packed) end)
+  end, function()
+    jobs.uncancellable(repack, packed)
+  end)
 end
 
 --- Gives a function that brings the parameters back to the values that they have now.
 ---@param list lt.Trainable[]
 ---@return function
 function weights.snapshot(list)
-  local copies = tables.map(list, function(parameter) return parameter.tensor:clone() end)
+  local copies = tables.map(list, function(parameter)
+    return parameter.tensor:clone()
+  end)
   return function()
-    jobs.uncancellable(tables.map, list, function(parameter, i) return parameter.tensor:copy_(copies[i]) end)
+    jobs.uncancellable(tables.map, list, function(parameter, i)
+      return parameter.tensor:copy_(copies[i])
+    end)
   end
 end
 

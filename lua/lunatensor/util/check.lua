@@ -29,7 +29,9 @@ end
 --- The integer that a number equals, if any.
 ---@param value any
 ---@return integer?
-function check.to_integer(value) return type(value) == "number" and math.tointeger(value) or nil end
+function check.to_integer(value)
+  return type(value) == "number" and math.tointeger(value) or nil
+end
 
 local function integers(expected, least)
   return {
@@ -42,26 +44,42 @@ local function integers(expected, least)
 end
 
 local function numbers(expected, test)
-  return check.kind(expected, function(value) return type(value) == "number" and test(value) end)
+  return check.kind(expected, function(value)
+    return type(value) == "number" and test(value)
+  end)
 end
 
 local function of_type(expected, name)
-  return check.kind(expected, function(value) return type(value) == name end)
+  return check.kind(expected, function(value)
+    return type(value) == name
+  end)
 end
 
-check.any = check.kind("a value", function(value) return value ~= nil end)
+check.any = check.kind("a value", function(value)
+  return value ~= nil
+end)
 check.boolean = of_type("true or false", "boolean")
 check.string = of_type("a string", "string")
 check.table = of_type("a table", "table")
 check.list = check.kind("a list", tables.is_list)
-check.path = check.kind("a path", function(v) return type(v) == "string" and v ~= "" and not v:find("\0", 1, true) end)
+check.path = check.kind("a path", function(v)
+  return type(v) == "string" and v ~= "" and not v:find("\0", 1, true)
+end)
 check.integer = integers("an integer", -math.huge)
 check.count = integers("an integer, 0 or more", 0)
 check.positive_integer = integers("a positive integer", 1)
-check.number = numbers("a number", function(v) return v == v end)
-check.positive = numbers("a positive number", function(v) return v > 0 and v < math.huge end)
-check.non_negative = numbers("a number, 0 or more", function(v) return v >= 0 and v < math.huge end)
-check.fraction = numbers("a number from 0 to 1", function(v) return v >= 0 and v <= 1 end)
+check.number = numbers("a number", function(v)
+  return v == v
+end)
+check.positive = numbers("a positive number", function(v)
+  return v > 0 and v < math.huge
+end)
+check.non_negative = numbers("a number, 0 or more", function(v)
+  return v >= 0 and v < math.huge
+end)
+check.fraction = numbers("a number from 0 to 1", function(v)
+  return v >= 0 and v <= 1
+end)
 check.callable = check.kind("a function", function(value)
   local class = getmetatable(value)
   return type(value) == "function" or (type(class) == "table" and rawget(class, "__call"))
@@ -70,7 +88,9 @@ end)
 ---@param names string[]
 ---@return lt.Kind
 function check.one_of(names)
-  return check.kind("one of " .. table.concat(names, ", "), function(value) return tables.find(names, value) end)
+  return check.kind("one of " .. table.concat(names, ", "), function(value)
+    return tables.find(names, value)
+  end)
 end
 
 ---@param item lt.Kind
@@ -108,12 +128,16 @@ end
 ---@param kind lt.Kind
 ---@param value any
 ---@return lt.Kind
-function check.default(kind, value) return tables.merge(kind, { default = value }) end
+function check.default(kind, value)
+  return tables.merge(kind, { default = value })
+end
 
 --- The same kind, for an option that must be given.
 ---@param kind lt.Kind
 ---@return lt.Kind
-function check.required(kind) return tables.merge(kind, { required = true }) end
+function check.required(kind)
+  return tables.merge(kind, { required = true })
+end
 
 --- Returns the value as `kind` accepts it, or raises "`caller`: `name` must be ..., not ...".
 ---@param caller string

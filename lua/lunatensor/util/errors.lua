@@ -33,7 +33,9 @@ end
 --- A caught error's message without the "file:line: " before it, for use inside another message.
 ---@param message any
 ---@return string
-function errors.cause(message) return (tostring(message):gsub("^[^\n]-:%d+: ", "", 1)) end
+function errors.cause(message)
+  return (tostring(message):gsub("^[^\n]-:%d+: ", "", 1))
+end
 
 local function finish(cleanup, ok, ...)
   cleanup(ok)
@@ -46,6 +48,8 @@ end
 ---@param cleanup fun(succeeded: boolean)
 ---@param ... any
 ---@return any ...
-function errors.finally(body, cleanup, ...) return finish(cleanup, pcall(body, ...)) end
+function errors.finally(body, cleanup, ...)
+  return finish(cleanup, pcall(body, ...))
+end
 
 return errors

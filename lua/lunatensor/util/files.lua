@@ -11,7 +11,9 @@ local CHUNK = 256 * 1024
 
 ---@param ... string
 ---@return string
-function files.join(...) return (table.concat({ ... }, "/"):gsub("//+", "/")) end
+function files.join(...)
+  return (table.concat({ ... }, "/"):gsub("//+", "/"))
+end
 
 --- The folder that holds a path, and its last name.
 ---@param path string
@@ -35,15 +37,21 @@ end
 
 ---@param path string
 ---@return boolean
-function files.exists(path) return core.file_status(path, true) ~= nil end
+function files.exists(path)
+  return core.file_status(path, true) ~= nil
+end
 
 ---@param path string
 ---@return boolean
-function files.is_folder(path) return core.file_status(path, true) == "folder" end
+function files.is_folder(path)
+  return core.file_status(path, true) == "folder"
+end
 
 ---@param path string
 ---@return boolean
-function files.is_file(path) return core.file_status(path, true) == "file" end
+function files.is_file(path)
+  return core.file_status(path, true) == "file"
+end
 
 --- A file's size in bytes, or nil if there is no such file.
 ---@param path string
@@ -73,7 +81,12 @@ function files.list_tree(folder)
   for _, name in ipairs(files.list(folder)) do
     local path = files.join(folder, name)
     if core.file_status(path, false) == "folder" then
-      tables.extend(found, tables.map(files.list_tree(path), function(inner) return files.join(name, inner) end))
+      tables.extend(
+        found,
+        tables.map(files.list_tree(path), function(inner)
+          return files.join(name, inner)
+        end)
+      )
     else
       found[#found + 1] = name
     end
@@ -83,7 +96,9 @@ end
 
 --- Calls `body(file)` and closes the file, whatever happens.
 local function using(file, body)
-  return errors.finally(body, function() file:close() end, file)
+  return errors.finally(body, function()
+    file:close()
+  end, file)
 end
 
 --- Calls `consume` with each piece of a file in turn.
@@ -91,7 +106,11 @@ end
 ---@param consume fun(bytes: string)
 function files.read_chunks(path, consume)
   using(core.open_file(path, "read"), function(file)
-    for bytes in function() return file:read(CHUNK) end do
+    for bytes in
+      function()
+        return file:read(CHUNK)
+      end
+    do
       consume(bytes)
       if #bytes < CHUNK then return end
       jobs.pause()
@@ -105,10 +124,14 @@ end
 ---@return string
 function files.read(path, limit)
   if limit then
-    return using(core.open_file(path, "read"), function(file) return file:read(limit) end)
+    return using(core.open_file(path, "read"), function(file)
+      return file:read(limit)
+    end)
   end
   local chunks = {}
-  files.read_chunks(path, function(bytes) chunks[#chunks + 1] = bytes end)
+  files.read_chunks(path, function(bytes)
+    chunks[#chunks + 1] = bytes
+  end)
   return table.concat(chunks)
 end
 
@@ -116,13 +139,17 @@ end
 ---@param path string
 ---@param bytes string
 function files.append(path, bytes)
-  using(core.open_file(path, "append"), function(file) file:write(bytes) end)
+  using(core.open_file(path, "append"), function(file)
+    file:write(bytes)
+  end)
 end
 
 --- Returns once a file's contents are on the disk.
 ---@param path string
 function files.sync(path)
-  using(core.open_file(path, "append"), function(file) file:sync() end)
+  using(core.open_file(path, "append"), function(file)
+    file:sync()
+  end)
 end
 
 --- Makes a folder and any that are missing above it.
@@ -151,7 +178,9 @@ end
 --- `rename(from, to)` replaces a file at `to` in one step.
 files.rename = core.rename_path
 
-local function hidden_name(folder, purpose) return files.join(folder, "." .. purpose .. "-" .. core.unique_word()) end
+local function hidden_name(folder, purpose)
+  return files.join(folder, "." .. purpose .. "-" .. core.unique_word())
+end
 
 --- Makes `path` a symbolic link to `target`, in place of any file there.
 ---@param target string
@@ -159,7 +188,9 @@ local function hidden_name(folder, purpose) return files.join(folder, "." .. pur
 function files.symlink(target, path)
   local draft = hidden_name(files.split(path), "link")
   core.make_link(target, draft)
-  errors.finally(files.rename, function() core.remove_path(draft) end, draft, path)
+  errors.finally(files.rename, function()
+    core.remove_path(draft)
+  end, draft, path)
 end
 
 --- A new, empty folder that only this user can enter. The caller removes it.
@@ -256,6 +287,8 @@ function files.write_folder(folder, fill, is_stale)
 end
 
 ---@return boolean
-function files.stderr_is_terminal() return core.terminal_width() ~= nil end
+function files.stderr_is_terminal()
+  return core.terminal_width() ~= nil
+end
 
 return files

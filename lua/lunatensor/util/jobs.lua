@@ -13,7 +13,9 @@ local LONGEST_SLICE = 0.05
 -- have run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
 local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.15, 0.75, 0.9
 
-local SECONDS = check.kind("a number, 0 or more", function(value) return type(value) == "number" and value >= 0 end)
+local SECONDS = check.kind("a number, 0 or more", function(value)
+  return type(value) == "number" and value >= 0
+end)
 
 ---@class lt.Job
 ---@field package thread thread
@@ -30,7 +32,9 @@ Job.__index = Job
 ---@type table<thread, lt.Job>
 local job_of = setmetatable({}, { __mode = "k" })
 
-local function current() return coroutine.isyieldable() and job_of[coroutine.running()] or nil end
+local function current()
+  return coroutine.isyieldable() and job_of[coroutine.running()] or nil
+end
 
 local function interrupt(job)
   if job.status ~= "cancelled" then coroutine.yield() end
@@ -54,7 +58,9 @@ end
 ---@param list T[]
 ---@return fun(list: T[], position: integer): integer, T
 ---@return T[], integer
-function jobs.ipairs(list) return next_after_pause, list, 0 end
+function jobs.ipairs(list)
+  return next_after_pause, list, 0
+end
 
 --- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
 ---@return number deadline
@@ -73,7 +79,9 @@ function jobs.uncancellable(body, ...)
   local job = current()
   if not job then return body(...) end
   job.shields = job.shields + 1
-  return errors.finally(body, function() job.shields = job.shields - 1 end, ...)
+  return errors.finally(body, function()
+    job.shields = job.shields - 1
+  end, ...)
 end
 
 ---@class lt.JobOptions
@@ -88,7 +96,9 @@ function jobs.new(work, options)
   options = check.options("job", options, { background = check.default(check.boolean, false) })
   local job = setmetatable({ status = "unfinished", background = options.background, shields = 0, margin = 0 }, Job)
   -- A coroutine that died of an error would keep its stack, and all that is on it.
-  job.thread = coroutine.create(function() job.outcome = table.pack(pcall(work)) end)
+  job.thread = coroutine.create(function()
+    job.outcome = table.pack(pcall(work))
+  end)
   job_of[job.thread] = job
   return job
 end
@@ -148,6 +158,8 @@ end
 
 Job.close, Job.__close = Job.cancel, Job.cancel
 
-function Job:__tostring() return "job (" .. self.status .. ")" end
+function Job:__tostring()
+  return "job (" .. self.status .. ")"
+end
 
 return jobs

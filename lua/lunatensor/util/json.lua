@@ -10,7 +10,12 @@ local json = {}
 local MAX_DEPTH = 200
 
 --- JSON's null.
-json.null = setmetatable({}, { __name = "null", __tostring = function() return "null" end })
+json.null = setmetatable({}, {
+  __name = "null",
+  __tostring = function()
+    return "null"
+  end,
+})
 
 local Array = { __name = "list" }
 
@@ -20,15 +25,21 @@ local key_orders = setmetatable({}, { __mode = "k" })
 --- Marks a list so that it is written as `[]` when empty. An unmarked empty table is `{}`.
 ---@param list? any[]
 ---@return any[]
-function json.array(list) return setmetatable(list or {}, Array) end
+function json.array(list)
+  return setmetatable(list or {}, Array)
+end
 
 ---@param value any
 ---@return boolean
-function json.is_array(value) return tables.is_list(value) and (value[1] ~= nil or getmetatable(value) == Array) end
+function json.is_array(value)
+  return tables.is_list(value) and (value[1] ~= nil or getmetatable(value) == Array)
+end
 
 ---@param value any
 ---@return boolean
-function json.is_object(value) return type(value) == "table" and value ~= json.null and not json.is_array(value) end
+function json.is_object(value)
+  return type(value) == "table" and value ~= json.null and not json.is_array(value)
+end
 
 --- Fixes the order in which an object's keys are listed and written. Keys left out follow, sorted.
 ---@param object table
@@ -42,7 +53,9 @@ end
 --- Whether the order of its keys is fixed.
 ---@param object table
 ---@return boolean
-function json.has_order(object) return key_orders[object] ~= nil end
+function json.has_order(object)
+  return key_orders[object] ~= nil
+end
 
 --- An object's keys: sorted, unless it was decoded with `ordered` or given to `json.ordered`.
 ---@param object table
@@ -85,7 +98,9 @@ end
 local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["\b"] = "\\b", ["\f"] = "\\f" }
 ESCAPES["\n"], ESCAPES["\r"], ESCAPES["\t"] = "\\n", "\\r", "\\t"
 
-local function escape(character) return ESCAPES[character] or ("\\u%04x"):format(character:byte()) end
+local function escape(character)
+  return ESCAPES[character] or ("\\u%04x"):format(character:byte())
+end
 
 local function encode_string(text)
   if not utf8.len(text) then errors.raise("cannot write %s as JSON: it is not valid UTF-8", errors.describe(text)) end
@@ -142,7 +157,9 @@ function encode(value, options, depth)
   if not json.is_array(value) then
     return enclose("{", encode_members(value, options, depth + 1), "}", options, depth)
   end
-  local items = tables.map(value, function(item) return encode(item, options, depth + 1) end)
+  local items = tables.map(value, function(item)
+    return encode(item, options, depth + 1)
+  end)
   return enclose("[", items, "]", options, depth)
 end
 
@@ -154,20 +171,28 @@ end
 ---@param value any
 ---@param options? lt.JsonEncodeOptions
 ---@return string
-function json.encode(value, options) return encode(value, options or {}, 0) end
+function json.encode(value, options)
+  return encode(value, options or {}, 0)
+end
 
 ---@param path string
 ---@param options? lt.JsonDecodeOptions
 ---@return any
-function json.read(path, options) return json.decode(require("lunatensor.util.files").read(path), path, options) end
+function json.read(path, options)
+  return json.decode(require("lunatensor.util.files").read(path), path, options)
+end
 
 --- The contents of a JSON file: indented, with a final newline.
 ---@param value any
 ---@return string
-function json.document(value) return json.encode(value, { indent = 2 }) .. "\n" end
+function json.document(value)
+  return json.encode(value, { indent = 2 }) .. "\n"
+end
 
 ---@param path string
 ---@param value any
-function json.write(path, value) require("lunatensor.util.files").write(path, json.document(value)) end
+function json.write(path, value)
+  require("lunatensor.util.files").write(path, json.document(value))
+end
 
 return json

@@ -16,7 +16,9 @@ local REDRAW_SECONDS, BAR_COLUMNS = 0.1, 20
 local Bar = { __name = "progress bar" }
 Bar.__index = Bar
 
-local function decimal(number) return (("%.1f"):format(number):gsub(",", ".")) end
+local function decimal(number)
+  return (("%.1f"):format(number):gsub(",", "."))
+end
 
 --- "512 B", "90.9 MB".
 ---@param count number
@@ -54,7 +56,9 @@ function progress.bar(label, total, options)
   return setmetatable({ label = label, total = total, unit = unit, first = first, started = core.clock() }, Bar)
 end
 
-function Bar:amount(count) return self.unit == "bytes" and progress.bytes(count) or tostring(math.floor(count)) end
+function Bar:amount(count)
+  return self.unit == "bytes" and progress.bytes(count) or tostring(math.floor(count))
+end
 
 --- The bar's text after `elapsed` seconds.
 ---@param done number

@@ -11,7 +11,9 @@ runtime.VERSION = "0.1.0"
 local Fields = {}
 
 function Fields:__tostring()
-  local lines = tables.map(tables.sorted_keys(self), function(name) return name .. ": " .. self[name] end)
+  local lines = tables.map(tables.sorted_keys(self), function(name)
+    return name .. ": " .. self[name]
+  end)
   return table.concat(lines, "\n")
 end
 

@@ -26,9 +26,9 @@ function cases.use(given)
     core.reset_peak()
     local before = lt.memory().used
     if given.encoder then
-      lt.compile(function(ids) return model({ input_ids = ids }).last_hidden_state end)(
-        lt.tensor({ given.ids }, "int64")
-      )
+      lt.compile(function(ids)
+        return model({ input_ids = ids }).last_hidden_state
+      end)(lt.tensor({ given.ids }, "int64"))
     else
       model:generate({ input_ids = given.ids }, { max_new_tokens = 2, temperature = 0 })
     end

@@ -15,7 +15,9 @@ end
 
 function cases.generate(given)
   local model = load(given)
-  return function() return generate(model, given.ids, given.count) end
+  return function()
+    return generate(model, given.ids, given.count)
+  end
 end
 
 --- Gives the peak resident bytes of each process, from its start to the end of a reply.

@@ -3,12 +3,16 @@ local lt = require("lunatensor")
 
 local cases = {}
 
-local function trace(model) return lt.trace(model, { "input_ids", "attention_mask" }) end
+local function trace(model)
+  return lt.trace(model, { "input_ids", "attention_mask" })
+end
 
 --- A summary needs the program, so it takes the graph through every stage.
 function cases.compile(given)
   local model = lt.load(given.model, { head = "base" })
-  return function() return trace(model):summary({ batch = 2, length = 16 }).instructions end
+  return function()
+    return trace(model):summary({ batch = 2, length = 16 }).instructions
+  end
 end
 
 function cases.arena(given)
@@ -23,7 +27,9 @@ function cases.arena(given)
   end
 end
 
-local function ramp(shape) return (lt.arange(shape[1] * (shape[2] or 1)) * 0.37):sin():reshape(shape) * 0.1 end
+local function ramp(shape)
+  return (lt.arange(shape[1] * (shape[2] or 1)) * 0.37):sin():reshape(shape) * 0.1
+end
 
 function cases.mlp(given)
   local layers = {}
@@ -39,7 +45,11 @@ function cases.mlp(given)
     end
     return y
   end)
-  return function() return mlp(x) end, function(y) return y:totable() end
+  return function()
+    return mlp(x)
+  end, function(y)
+    return y:totable()
+  end
 end
 
 return cases

@@ -27,7 +27,11 @@ function cases.step(given)
     disable_tqdm = true,
   })
   local first_loss = trainer:evaluate(rows).loss
-  return coroutine.wrap(function() trainer:train() end), function() return first_loss end
+  return coroutine.wrap(function()
+    trainer:train()
+  end), function()
+    return first_loss
+  end
 end
 
 return cases

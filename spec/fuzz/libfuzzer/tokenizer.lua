@@ -12,7 +12,9 @@ local TEXT = "The ab<s> aab's e\u{323}\u{302} 你🦙 12\n\255[MASK]"
 local target = {}
 
 core.set_memory_limit(2 ^ 28)
-local fixed = tables.map(FAMILIES, function(family) return lt.tensorizer(FIXTURES .. family) end)
+local fixed = tables.map(FAMILIES, function(family)
+  return lt.tensorizer(FIXTURES .. family)
+end)
 
 -- Small files keep the mutations on the structure.
 local function shrink(model)

@@ -19,18 +19,36 @@ local function train(model, rows)
 end
 
 local function loader(name)
-  return function() return lt.load(tiny.folder(name)) end
+  return function()
+    return lt.load(tiny.folder(name))
+  end
 end
 
 -- `prepare` makes what `act` works on, afresh each time. `judge`, if any, turns the result into a value to compare.
 local ACTIVITIES = {
-  load = { prepare = function() return tiny.folder("chat") end, act = lt.load, judge = generate },
+  load = {
+    prepare = function()
+      return tiny.folder("chat")
+    end,
+    act = lt.load,
+    judge = generate,
+  },
   generate = { prepare = loader("chat"), act = generate },
-  train = { trains = true, prepare = loader("classifier"), act = function(model) return train(model, ROWS) end },
+  train = {
+    trains = true,
+    prepare = loader("classifier"),
+    act = function(model)
+      return train(model, ROWS)
+    end,
+  },
   adapter = {
     trains = true,
-    prepare = function() return lt.load(tiny.folder("chat"), { precision = "int8" }):add_adapter("a", { rank = 2 }) end,
-    act = function(model) return train(model, { { text = "Hello there" } }) end,
+    prepare = function()
+      return lt.load(tiny.folder("chat"), { precision = "int8" }):add_adapter("a", { rank = 2 })
+    end,
+    act = function(model)
+      return train(model, { { text = "Hello there" } })
+    end,
   },
 }
 

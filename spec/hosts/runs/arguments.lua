@@ -12,34 +12,103 @@ local calls, seed = tonumber(arg[1]), tonumber(arg[2])
 local draw = require("lunatensor.util.shuffle").generator(seed)
 local ROWS = { { text = "a fine film", label = "yes" }, { text = "no", label = "no" } }
 
-local function double(x) return x * 2 end
+local function double(x)
+  return x * 2
+end
 
-local function model(name) return lt.load(tiny.folder(name)) end
+local function model(name)
+  return lt.load(tiny.folder(name))
+end
 
 -- A way to make an object of each class that has methods. Some have several.
 local MAKERS = {
   tensor = {
-    function() return lt.ones({ 2, 3 }) end,
-    function() return lt.tensor({ 1, 0 }, "int64") end,
-    function() return lt.zeros({ 0, 2 }):transpose(1, 2) end,
-    function() return lt.tensor(true, "bool") end,
+    function()
+      return lt.ones({ 2, 3 })
+    end,
+    function()
+      return lt.tensor({ 1, 0 }, "int64")
+    end,
+    function()
+      return lt.zeros({ 0, 2 }):transpose(1, 2)
+    end,
+    function()
+      return lt.tensor(true, "bool")
+    end,
   },
-  size = { function() return lt.size(2) end },
-  module = { function() return lt.nn.Sequential(lt.nn.Linear(3, 2)) end },
-  model = { function() return model("chat") end, function() return model("classifier") end },
-  stream = { function() return (model("chat"):stream("a", { max_new_tokens = 2 })) end },
-  chat = { function() return model("chat"):chat({ max_length = 48 }) end },
-  tokenizer = { function() return lt.tokenizer(tiny.folder("chat")) end },
-  tensorizer = { function() return lt.tensorizer(tiny.folder("classifier")) end },
-  dataset = { function() return lt.dataset(ROWS) end },
-  graph = { function() return lt.trace(double, lt.input({ "rows", 3 })) end },
-  compiled = { function() return lt.compile(double) end },
-  state = { function() return lt.state.new() end },
-  optimizer = { function() return lt.optim.adamw(lt.ones({ 2, 3 })) end },
-  trainer = { function() return lt.trainer({ model = model("classifier"), train = ROWS, max_steps = 1 }) end },
+  size = {
+    function()
+      return lt.size(2)
+    end,
+  },
+  module = {
+    function()
+      return lt.nn.Sequential(lt.nn.Linear(3, 2))
+    end,
+  },
+  model = {
+    function()
+      return model("chat")
+    end,
+    function()
+      return model("classifier")
+    end,
+  },
+  stream = {
+    function()
+      return (model("chat"):stream("a", { max_new_tokens = 2 }))
+    end,
+  },
+  chat = {
+    function()
+      return model("chat"):chat({ max_length = 48 })
+    end,
+  },
+  tokenizer = {
+    function()
+      return lt.tokenizer(tiny.folder("chat"))
+    end,
+  },
+  tensorizer = {
+    function()
+      return lt.tensorizer(tiny.folder("classifier"))
+    end,
+  },
+  dataset = {
+    function()
+      return lt.dataset(ROWS)
+    end,
+  },
+  graph = {
+    function()
+      return lt.trace(double, lt.input({ "rows", 3 }))
+    end,
+  },
+  compiled = {
+    function()
+      return lt.compile(double)
+    end,
+  },
+  state = {
+    function()
+      return lt.state.new()
+    end,
+  },
+  optimizer = {
+    function()
+      return lt.optim.adamw(lt.ones({ 2, 3 }))
+    end,
+  },
+  trainer = {
+    function()
+      return lt.trainer({ model = model("classifier"), train = ROWS, max_steps = 1 })
+    end,
+  },
   job = {
     function()
-      return lt.job(function() return 1 end)
+      return lt.job(function()
+        return 1
+      end)
     end,
   },
 }
@@ -66,7 +135,9 @@ for _, makers in tables.sorted_pairs(MAKERS) do
   end
 end
 
-local function pick(list) return list[draw(#list)] end
+local function pick(list)
+  return list[draw(#list)]
+end
 
 local function any_value()
   local kind = draw(8)
@@ -105,14 +176,18 @@ local faults = {}
 
 local function try(name, f, ...)
   local given = table.pack(...)
-  local ok, message = pcall(function() return tostring((f(table.unpack(given, 1, given.n)))) end)
+  local ok, message = pcall(function()
+    return tostring((f(table.unpack(given, 1, given.n))))
+  end)
   if ok or (type(message) == "string" and message:find("^[^:]*arguments%.lua:%d+: ")) then return end
   local key = tostring(message):match("^[^:]*:%d+") or tostring(message)
   faults[key] = faults[key] or name .. ": " .. tostring(message)
 end
 
 local function try_method(entry, noun, name)
-  local objects = tables.map(MAKERS[noun], function(make) return make() end)
+  local objects = tables.map(MAKERS[noun], function(make)
+    return make()
+  end)
   for call = 1, calls do
     local object = pick(objects)
     local method = object[name]

@@ -10,21 +10,29 @@ local model = lt.load(arg[2] or require("spec.support.tiny").folder("chat"))
 local OPTIONS = { max_new_tokens = 8, min_new_tokens = 8, temperature = 0.9 }
 
 local WAYS = {
-  function(chat, text) chat:say(text, OPTIONS) end,
+  function(chat, text)
+    chat:say(text, OPTIONS)
+  end,
   function(chat, text)
     for _ in chat:stream(text, OPTIONS) do
     end
   end,
-  function(chat, text) chat:stream(text, OPTIONS)() end,
   function(chat, text)
-    local job = lt.job(function() return chat:say(text, OPTIONS) end, { background = true })
+    chat:stream(text, OPTIONS)()
+  end,
+  function(chat, text)
+    local job = lt.job(function()
+      return chat:say(text, OPTIONS)
+    end, { background = true })
     for _ = 1, 5 do
       job:step(0)
     end
     job:cancel()
   end,
   function(chat, text)
-    lt.job(function() return chat:say(text, OPTIONS) end):step(math.huge)
+    lt.job(function()
+      return chat:say(text, OPTIONS)
+    end):step(math.huge)
   end,
 }
 

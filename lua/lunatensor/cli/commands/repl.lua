@@ -48,10 +48,16 @@ local function take_turn(read, environment)
 end
 
 function repl.run()
-  local function help(subject) streams.write(require("lunatensor.cli.help")(subject) .. "\n") end
+  local function help(subject)
+    streams.write(require("lunatensor.cli.help")(subject) .. "\n")
+  end
   local environment = setmetatable({ lt = lt, help = help }, { __index = _G })
-  local read = editor.new("repl", function(line, first, last) return complete(environment, line:sub(first, last)) end)
-  editor.converse(WELCOME:format(lt.info().version), function() return take_turn(read, environment) end)
+  local read = editor.new("repl", function(line, first, last)
+    return complete(environment, line:sub(first, last))
+  end)
+  editor.converse(WELCOME:format(lt.info().version), function()
+    return take_turn(read, environment)
+  end)
 end
 
 return repl

@@ -18,12 +18,14 @@ function trace.configure(parser)
   parser:mutex(parser:flag("--dot", "Print it for Graphviz."), parser:flag("--json", "Print JSON, one node a line."))
 end
 
-local function name_of(value) return value and value.name or json.null end
+local function name_of(value)
+  return value and value.name or json.null
+end
 
 local function node_record(node)
-  local shape = json.array(
-    tables.map(node.shape or {}, function(size) return type(size) == "number" and size or tostring(size) end)
-  )
+  local shape = json.array(tables.map(node.shape or {}, function(size)
+    return type(size) == "number" and size or tostring(size)
+  end))
   local inputs = json.array(tables.map(node.inputs, name_of))
   return { name = node.name, op = node.op, module = node.module, inputs = inputs, shape = shape, dtype = node.dtype }
 end

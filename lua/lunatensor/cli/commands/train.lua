@@ -86,7 +86,12 @@ function train.run(given)
   if given.lora and given.adapter then
     errors.raise("give --lora for a new adapter or --adapter for an old one, not both")
   end
-  local options = arguments.pick(given, tables.map(NUMBERS, function(option) return option[1] end))
+  local options = arguments.pick(
+    given,
+    tables.map(NUMBERS, function(option)
+      return option[1]
+    end)
+  )
   local rows = read_rows(given, given.data)
   options.seed, options.output_dir = options.seed or 42, files.join(given.output, "run")
   options.train, options.eval = rows, given.eval and read_rows(given, given.eval)

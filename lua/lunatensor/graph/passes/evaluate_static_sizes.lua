@@ -7,7 +7,9 @@ local replay = require("lunatensor.graph.replay")
 ---@return lt.Graph
 return function(graph)
   local known = {}
-  local function value_of(symbol) return known[symbol] and expression.substitute(known[symbol], value_of) end
+  local function value_of(symbol)
+    return known[symbol] and expression.substitute(known[symbol], value_of)
+  end
   for _, guard in ipairs(graph.guards) do
     if guard.relation == "==" then
       local left, right = expression.substitute(guard.left, value_of), expression.substitute(guard.right, value_of)

@@ -12,7 +12,9 @@ local MOST_ELEMENTS = 65536
 
 local function is_static(data)
   local static = true
-  replay.substitute(data, function() static = false end)
+  replay.substitute(data, function()
+    static = false
+  end)
   return static
 end
 
@@ -34,7 +36,9 @@ return function(graph)
   for _, node in jobs.ipairs(graph.nodes) do
     local ok, outputs = node.op == "constant", { node.tensor }
     if foldable(node, known) then -- A fault in the data is left for the call to raise.
-      local inputs = tables.map(node.inputs, function(value) return value and known[value] end)
+      local inputs = tables.map(node.inputs, function(value)
+        return value and known[value]
+      end)
       ok, outputs = pcall(scope.outside, apply, ops[node.op], node.attributes, inputs)
       -- Views are free, and fused ops take a `full` as a number.
       folded[node] = ok and not ops[node.op].strides and node.op ~= "full" and outputs or nil
@@ -45,6 +49,8 @@ return function(graph)
   end
   if not next(folded) then return graph end
   return replay.rebuild(graph, function(node)
-    return folded[node] and tables.map(folded[node], function(x) return scope.current().trace:capture(x) end)
+    return folded[node] and tables.map(folded[node], function(x)
+      return scope.current().trace:capture(x)
+    end)
   end)
 end

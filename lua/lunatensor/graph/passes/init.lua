@@ -6,8 +6,12 @@ local graph_class = require("lunatensor.graph.class")
 local leaves = require("lunatensor.graph.leaves")
 local remove_unused_forward_outputs = require("lunatensor.graph.passes.remove_unused_forward_outputs")
 
-local GRAPH = check.kind("a graph", function(value) return getmetatable(value) == graph_class.Graph end)
-local SPLIT = check.kind("what graph:differentiate gives", function(value) return getmetatable(value) == cut.Split end)
+local GRAPH = check.kind("a graph", function(value)
+  return getmetatable(value) == graph_class.Graph
+end)
+local SPLIT = check.kind("what graph:differentiate gives", function(value)
+  return getmetatable(value) == cut.Split
+end)
 
 ---@type table<string, function>
 local passes = {}

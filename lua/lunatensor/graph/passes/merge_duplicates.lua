@@ -29,7 +29,9 @@ return function(graph)
   local first, original, same = {}, {}, {}
   for _, node in ipairs(graph.nodes) do
     if mergeable(node) then
-      local names = tables.map(node.inputs, function(value) return value and (same[value] or value).name or "" end)
+      local names = tables.map(node.inputs, function(value)
+        return value and (same[value] or value).name or ""
+      end)
       local key = node.op .. "\0" .. table.concat(names, "\0") .. "\0" .. key_of(node.attributes)
       original[node], first[key] = first[key], first[key] or node
       for i, value in ipairs(original[node] and node.outputs or {}) do
@@ -40,6 +42,8 @@ return function(graph)
   end
   if not next(original) then return graph end
   return replay.rebuild(graph, function(node, _, tensors)
-    return original[node] and tables.map(original[node].outputs, function(value) return tensors[value] end)
+    return original[node] and tables.map(original[node].outputs, function(value)
+      return tensors[value]
+    end)
   end)
 end

@@ -17,7 +17,9 @@ Cache.__index = Cache
 
 ---@param text? string
 ---@return boolean
-function cache.is_commit(text) return text ~= nil and #text == 40 and not text:find("[^0-9a-f]") end
+function cache.is_commit(text)
+  return text ~= nil and #text == 40 and not text:find("[^0-9a-f]")
+end
 
 --- Nothing is written until something is stored.
 ---@param root string
@@ -51,7 +53,9 @@ function Cache:set_commit(revision, commit)
   end
 end
 
-function Cache:snapshot_path(commit, file) return files.join(self.folder, "snapshots", commit, file) end
+function Cache:snapshot_path(commit, file)
+  return files.join(self.folder, "snapshots", commit, file)
+end
 
 --- The file's path, false if it is known not to exist, or nil.
 ---@param commit string
@@ -67,7 +71,9 @@ end
 ---@param commit string
 ---@param file string
 function Cache:mark_absent(commit, file)
-  pcall(function() files.append(with_folder(files.join(self.folder, ".no_exist", commit, file)), "") end)
+  pcall(function()
+    files.append(with_folder(files.join(self.folder, ".no_exist", commit, file)), "")
+  end)
 end
 
 local function link(blob, path, file, etag)

@@ -22,7 +22,9 @@ local function is_intact(task)
   if etag:find("[^0-9a-f]") or (#etag ~= 40 and #etag ~= 64) then return true end
   local digest = task.session.http.digest(#etag == 40 and "sha1" or "sha256")
   if #etag == 40 then digest:update(("blob %d\0"):format(size)) end
-  files.read_chunks(task.path, function(bytes) digest:update(bytes) end)
+  files.read_chunks(task.path, function(bytes)
+    digest:update(bytes)
+  end)
   return digest:finish() == etag
 end
 

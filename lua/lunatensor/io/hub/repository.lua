@@ -70,7 +70,9 @@ function repository.open(name, options)
   return self
 end
 
-local function percent(character) return ("%%%02X"):format(character:byte()) end
+local function percent(character)
+  return ("%%%02X"):format(character:byte())
+end
 
 function Repository:url(file)
   local revision = (self.commit or self.revision):gsub("[^A-Za-z0-9_.~-]", percent)
@@ -98,7 +100,9 @@ function Repository:head(file, patient)
   if not self.session then return { headers = {}, failure = reason }, {} end
   local function attempt()
     metadata = {}
-    local function suffices(response) return gather(metadata, response) end
+    local function suffices(response)
+      return gather(metadata, response)
+    end
     return self.session:send({ method = "HEAD", url = self:url(file), suffices = suffices })
   end
   local response = patient and session.persist(attempt) or attempt()
@@ -153,7 +157,9 @@ function Repository:ask(file)
   self:use_cache(self:explain(response))
 end
 
-function Repository:cached(file) return self.commit and self.cache:find(self.commit, file) end
+function Repository:cached(file)
+  return self.commit and self.cache:find(self.commit, file)
+end
 
 function Repository:look_up(file)
   local known = self.known[file] ---@type string|lt.HubMetadata|false|nil
@@ -171,16 +177,22 @@ function Repository:download(file, metadata, partial)
   end
   local task = { session = self.session, url = self:url(file), metadata = metadata, path = partial, report = report }
   task.label = files.join(self.name, file)
-  errors.finally(download.run, function() bar:close() end, task)
+  errors.finally(download.run, function()
+    bar:close()
+  end, task)
 end
 
-function Repository:has(file) return self:look_up(file) ~= false end
+function Repository:has(file)
+  return self:look_up(file) ~= false
+end
 
 function Repository:fetch(file)
   local known = self:look_up(file)
   if not known then return nil end
   local path = type(known) == "string" and known
-    or self.cache:store(file, known --[[@as lt.HubMetadata]], function(partial) self:download(file, known, partial) end)
+    or self.cache:store(file, known --[[@as lt.HubMetadata]], function(partial)
+      self:download(file, known, partial)
+    end)
   self.known[file] = path
   if not self.cache_only then self.cache:set_commit(self.revision, self.commit) end
   return path

@@ -48,7 +48,9 @@ function session.open(settings)
   return setmetatable({ settings = settings, http = http, origin = origin }, Session), nil
 end
 
-local function lower_letter(letter) return string.char(letter:byte() + 32) end
+local function lower_letter(letter)
+  return string.char(letter:byte() + 32)
+end
 
 local function read_response(client)
   local status, head, location = client:response()
@@ -60,7 +62,9 @@ local function read_response(client)
   return { status = status, headers = headers, location = location, failure = failure, transient = TRANSIENT[status] }
 end
 
-local function failed(failure, transient) return { headers = {}, failure = failure, transient = transient } end
+local function failed(failure, transient)
+  return { headers = {}, failure = failure, transient = transient }
+end
 
 local function await(client, request, timeout)
   local silence, response = 0, nil

@@ -59,7 +59,9 @@ function settings.read()
     cache = expand(variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or files.join(home, "hub")),
     endpoint = (variable("HF_ENDPOINT") or "https://huggingface.co"):gsub("/+$", ""),
     offline = is_on("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
-    token = function() return read_token(home) end,
+    token = function()
+      return read_token(home)
+    end,
     ca_file = not bundle_is_folder and bundle or nil,
     ca_folder = bundle_is_folder and bundle or variable("SSL_CERT_DIR"),
     head_timeout = seconds("HF_HUB_ETAG_TIMEOUT"),

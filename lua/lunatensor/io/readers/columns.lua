@@ -13,7 +13,9 @@ local MOST_LISTED = 20
 --- The form in which names are compared.
 ---@param name string
 ---@return string
-function columns.fold(name) return core.lowercase(text.trim(name)) end
+function columns.fold(name)
+  return core.lowercase(text.trim(name))
+end
 
 --- The positions in `names` of those that are `wanted`. An exact match stands alone.
 ---@param names string[]
@@ -33,7 +35,9 @@ end
 ---@param wanted string
 ---@return string
 function columns.missing(names, wanted)
-  local shown = tables.map(tables.slice(names, 1, MOST_LISTED), function(name) return name:sub(1, 100) end)
+  local shown = tables.map(tables.slice(names, 1, MOST_LISTED), function(name)
+    return name:sub(1, 100)
+  end)
   local listed = table.concat(tables.map(shown, errors.describe), ", ") .. (#names > MOST_LISTED and ", ..." or "")
   return ("no column %s among %s%s"):format(errors.describe(wanted), listed, check.suggest(wanted, shown))
 end

@@ -39,7 +39,9 @@ local function read_records(path, whole, usual, options)
   return list, delimiter
 end
 
-local function last_filled(record) return (select(2, records.filled(record))) end
+local function last_filled(record)
+  return (select(2, records.filled(record)))
+end
 
 local function check_width(sheet, record, width)
   if #record >= width and last_filled(record) <= width then return end
@@ -140,7 +142,9 @@ local function is_padded(sheet)
 end
 
 local function fill_field(rows, sheet, field, column, options)
-  local cells = tables.map(sheet.body, function(record) return record[column] end)
+  local cells = tables.map(sheet.body, function(record)
+    return record[column]
+  end)
   local mark, trims = decimal_mark(sheet, field, cells, options), field == "label" or is_padded(sheet)
   for i, cell in ipairs(cells) do
     if (field == "label" or field == "score") and text.trim(cell) == "" then
@@ -172,7 +176,9 @@ function delimited.read(path, whole, options, usual_delimiter)
   end
   add_body(sheet, tables.slice(list, (header or 0) + 1))
   if #sheet.body == 0 then return {} end
-  local rows, fields = tables.map(sheet.body, function() return {} end), choose_fields(sheet, options.columns)
+  local rows, fields = tables.map(sheet.body, function()
+    return {}
+  end), choose_fields(sheet, options.columns)
   for _, field in ipairs(options.numbers or {}) do
     if not fields[field] then errors.raise("dataset: option 'numbers' names '%s', which the rows lack", field) end
   end

@@ -26,7 +26,9 @@ do
   USUAL_NAMES[name] = true
 end
 
-local function width(record) return #record end
+local function width(record)
+  return #record
+end
 
 local function count_names(record, names)
   local count = 0

@@ -29,7 +29,9 @@ end
 
 ---@param cell string
 ---@return boolean
-function numbers.is_numeral(cell) return (numbers.parse(cell, ".") or numbers.parse(cell, ",")) ~= nil end
+function numbers.is_numeral(cell)
+  return (numbers.parse(cell, ".") or numbers.parse(cell, ",")) ~= nil
+end
 
 --- The decimal mark that reads every one of `cells` that is not blank. If there is none, or there are two that
 --- disagree, it is nil, and the position of a cell to blame and a cause follow.

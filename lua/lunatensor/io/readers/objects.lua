@@ -68,7 +68,9 @@ end
 function objects.to_rows(items, wanted, place)
   local found = {}
   local rows = tables.map(items, function(item, position)
-    local function fail(cause) errors.raise("%s: %s", place(position), cause) end
+    local function fail(cause)
+      errors.raise("%s: %s", place(position), cause)
+    end
     jobs.pause()
     local object = type(item) == "string" and { text = item } or item
     if type(object) ~= "table" or object == json.null then
@@ -127,7 +129,9 @@ local function read_lines(path, whole, options)
     lines[#lines + 1] = number
     items[#lines] = decode(line, path, number)
   end
-  return file_rows(items, options.columns, function(i) return ("%s, line %d"):format(path, lines[i]) end)
+  return file_rows(items, options.columns, function(i)
+    return ("%s, line %d"):format(path, lines[i])
+  end)
 end
 
 --- The rows of a document: itself, or the one list of objects in it, as in {"data": [...]}.
@@ -156,7 +160,9 @@ function objects.read(path, whole, options, named_lines)
   local opens_list = whole:find("^[ \t\n]*%[")
   if (named_lines and not opens_list) or has_value_a_line(whole, path) then return read_lines(path, whole, options) end
   local items = find_items(path, decode(whole, path))
-  return file_rows(items, options.columns, function(i) return ("%s, row %d"):format(path, i) end)
+  return file_rows(items, options.columns, function(i)
+    return ("%s, row %d"):format(path, i)
+  end)
 end
 
 return objects

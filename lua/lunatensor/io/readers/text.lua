@@ -34,7 +34,9 @@ local OTHER_FORMATS = {
 ---@param line integer
 ---@param format string
 ---@param ... any
-function text.fail(path, line, format, ...) errors.raise("%s, line %d: %s", path, line, format:format(...)) end
+function text.fail(path, line, format, ...)
+  errors.raise("%s, line %d: %s", path, line, format:format(...))
+end
 
 --- Without the spaces, tabs and no-break spaces around it.
 ---@param cell string
@@ -61,7 +63,9 @@ function text.lines(whole)
   end
 end
 
-local function last_line(whole) return select(2, whole:gsub("\n", "")) + 1 end
+local function last_line(whole)
+  return select(2, whole:gsub("\n", "")) + 1
+end
 
 --- The text up to the first invalid bytes, and whether that is all of it.
 local function convert(bytes, encoding)

@@ -25,7 +25,9 @@ local Attention = nn.module("Attention")
 function Attention:init(config, options)
   local names, widths = options.names, options.widths or { query = config.hidden_size, value = config.hidden_size }
   local queries, keys = config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
-  local function linear(from, to, bias) return nn.Linear(from, to, { bias = bias, transposed = options.transposed }) end
+  local function linear(from, to, bias)
+    return nn.Linear(from, to, { bias = bias, transposed = options.transposed })
+  end
   self.options, self.head_dim = options, config.head_dim
   if names.fused then
     self[names.fused] = linear(widths.query, 3 * queries, options.bias)
@@ -68,7 +70,9 @@ end
 ---@param role "query"|"key"|"value"
 ---@param x lt.Tensor
 ---@return lt.Tensor
-function Attention:project(role, x) return self:split_heads(self[self.options.names[role]](x)) end
+function Attention:project(role, x)
+  return self:split_heads(self[self.options.names[role]](x))
+end
 
 --- Attends, merges the heads, and applies the output projection.
 ---@param q lt.Tensor [batch, heads, queries, width]

@@ -36,11 +36,15 @@ local function one_text_a_row(given)
 end
 
 ---@type lt.Pooling
-function pooling.first(outputs, given) return pooling.first_tokens(outputs.last_hidden_state, given) end
+function pooling.first(outputs, given)
+  return pooling.first_tokens(outputs.last_hidden_state, given)
+end
 
 --- A head that uses this has a backbone with a pooler.
 ---@type lt.Pooling
-function pooling.pooler(outputs) return outputs.pooler_output end
+function pooling.pooler(outputs)
+  return outputs.pooler_output
+end
 
 --- The last token that is neither masked nor the padding token.
 ---@type lt.Pooling

@@ -25,10 +25,14 @@ function rotary.frequencies(theta, width)
   return frequencies
 end
 
-local function clamped(share) return math.min(math.max(share, 0), 1) end
+local function clamped(share)
+  return math.min(math.max(share, 0), 1)
+end
 
 local function yarn_gain(field, factor)
-  local function gain(weight) return factor > 1 and 0.1 * weight * math.log(factor) + 1 or 1 end
+  local function gain(weight)
+    return factor > 1 and 0.1 * weight * math.log(factor) + 1 or 1
+  end
   local above, below = field("mscale", 0, check.non_negative), field("mscale_all_dim", 0, check.non_negative)
   return field("attention_factor", above > 0 and below > 0 and gain(above) / gain(below) or gain(1))
 end
@@ -37,24 +41,32 @@ end
 local SCALINGS = {}
 
 function SCALINGS.linear()
-  return function() return 1 end
+  return function()
+    return 1
+  end
 end
 
 function SCALINGS.llama3(field)
   local low, high = field("low_freq_factor"), field("high_freq_factor")
   local trained = field("original_max_position_embeddings")
-  return function(frequency) return clamped((high - trained * frequency / (2 * math.pi)) / (high - low)) end
+  return function(frequency)
+    return clamped((high - trained * frequency / (2 * math.pi)) / (high - low))
+  end
 end
 
 function SCALINGS.yarn(field, config, theta, width)
   local trained = field("original_max_position_embeddings", config.max_position_embeddings)
-  local function pair_that_turns(times) return width * math.log(trained / (times * 2 * math.pi)) / (2 * math.log(theta)) end
+  local function pair_that_turns(times)
+    return width * math.log(trained / (times * 2 * math.pi)) / (2 * math.log(theta))
+  end
   local first, last = pair_that_turns(field("beta_fast", 32)), pair_that_turns(field("beta_slow", 1))
   if field("truncate", true, check.boolean) then
     first, last = math.floor(first), math.ceil(last)
   end
   first, last = math.max(first, 0), math.min(last, width - 1)
-  local function share(_, pair) return clamped((pair - first) / (last == first and 0.001 or last - first)) end
+  local function share(_, pair)
+    return clamped((pair - first) / (last == first and 0.001 or last - first))
+  end
   return share, yarn_gain(field, field("factor"))
 end
 
@@ -91,7 +103,9 @@ function rotary.settings(config, width, label)
   if name == "default" then return { frequencies = frequencies } end
   if not SCALINGS[name] then configs.refuse(label, "rope_type", name, "default, linear, llama3 and yarn") end
   local factor, share, gain = field("factor"), SCALINGS[name](field, config, theta, width)
-  local function slowed(frequency, i) return frequency * (1 - share(frequency, i - 1) * (1 - 1 / factor)) end
+  local function slowed(frequency, i)
+    return frequency * (1 - share(frequency, i - 1) * (1 - 1 / factor))
+  end
   return { frequencies = tables.map(frequencies, slowed), gain = gain }
 end
 
@@ -106,7 +120,9 @@ function rotary.new(settings)
     if settings.gain then
       cos, sin = cos * settings.gain, sin * settings.gain
     end
-    return function(x) return ops.rope(x, cos, sin, { interleaved = settings.interleaved or false }) end
+    return function(x)
+      return ops.rope(x, cos, sin, { interleaved = settings.interleaved or false })
+    end
   end
 end
 

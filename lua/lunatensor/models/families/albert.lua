@@ -29,7 +29,9 @@ function Layer:forward(x, context)
   return self.full_layer_layer_norm(x + self.ffn_output(self.activation(self.ffn(x))))
 end
 
-local function group(config) return { albert_layers = stack.layers(config.inner_group_num, Layer, config) } end
+local function group(config)
+  return { albert_layers = stack.layers(config.inner_group_num, Layer, config) }
+end
 
 local Backbone = nn.module("AlbertModel")
 
@@ -77,7 +79,9 @@ return {
       classifier_dropout_prob = 0.1,
     }),
     only = tables.merge(bert.config.only, { is_decoder = false }),
-    derive = function(config) return { word_width = config.embedding_size } end,
+    derive = function(config)
+      return { word_width = config.embedding_size }
+    end,
   },
   heads = {
     masked_lm = {

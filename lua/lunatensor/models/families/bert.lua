@@ -62,7 +62,9 @@ function Intermediate:init(config, width)
   self.activation = activations.by_name[config.hidden_act]
 end
 
-function Intermediate:forward(x) return self.activation(self.dense(x)) end
+function Intermediate:forward(x)
+  return self.activation(self.dense(x))
+end
 
 local function self_attention(config, layer, widths)
   local names = { query = "query", key = "key", value = "value" }

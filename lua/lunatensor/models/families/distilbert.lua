@@ -17,7 +17,9 @@ local function attention(config, layer)
   return Attention(config, { names = names, layer = layer, dropout = config.attention_dropout })
 end
 
-local function feed_forward(config) return MLP(config, { names = { up = "lin1", down = "lin2" } }) end
+local function feed_forward(config)
+  return MLP(config, { names = { up = "lin1", down = "lin2" } })
+end
 
 local Layer = nn.module("DistilBertLayer")
 

@@ -41,7 +41,9 @@ return tables.merge(bert, {
       readouts.summary_fields({ type = "first", activation = "gelu", last_dropout = 0.1 }),
       { embedding_size = 128, hidden_size = 256, num_attention_heads = 4, intermediate_size = 1024 }
     ),
-    derive = function(config) return { word_width = config.embedding_size } end,
+    derive = function(config)
+      return { word_width = config.embedding_size }
+    end,
   }),
   heads = tables.merge(bert.heads, {
     masked_lm = GENERATOR,

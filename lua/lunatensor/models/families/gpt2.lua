@@ -12,7 +12,9 @@ local readouts = require("lunatensor.models.blocks.readouts")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
 
-local function layer_norm(config) return nn.LayerNorm(config.hidden_size, { eps = config.layer_norm_epsilon }) end
+local function layer_norm(config)
+  return nn.LayerNorm(config.hidden_size, { eps = config.layer_norm_epsilon })
+end
 
 local Block = nn.module("GPT2Block")
 

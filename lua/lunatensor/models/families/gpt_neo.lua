@@ -38,7 +38,9 @@ end
 
 local Backbone = nn.module("GPTNeoModel", gpt2.Backbone)
 
-function Backbone:init(config, options) gpt2.Backbone.init(self, config, options, Block) end
+function Backbone:init(config, options)
+  gpt2.Backbone.init(self, config, options, Block)
+end
 
 local KINDS = check.list_of(check.one_of({ "global", "local" }))
 

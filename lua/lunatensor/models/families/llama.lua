@@ -13,7 +13,9 @@ local rotary = require("lunatensor.models.blocks.rotary")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
 
-local function rms_norm(config) return nn.RMSNorm(config.hidden_size, { eps = config.rms_norm_eps }) end
+local function rms_norm(config)
+  return nn.RMSNorm(config.hidden_size, { eps = config.rms_norm_eps })
+end
 
 local Block = nn.module("LlamaBlock")
 
@@ -102,7 +104,9 @@ return {
       eos_token_id = configs.token(2),
     }),
     only = { is_causal = true },
-    derive = derive(function(config) return { attention_bias = config.attention_bias, mlp_bias = config.mlp_bias } end),
+    derive = derive(function(config)
+      return { attention_bias = config.attention_bias, mlp_bias = config.mlp_bias }
+    end),
   },
   heads = tables.merge(readouts.DECODER_HEADS, {
     token_classification = {

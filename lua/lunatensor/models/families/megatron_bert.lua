@@ -10,7 +10,9 @@ local parts = bert.parts
 local Layer = nn.module("MegatronBertLayer")
 
 function Layer:init(config, layer)
-  local function output(from) return parts.Output(from, config.hidden_size, config.hidden_dropout_prob) end
+  local function output(from)
+    return parts.Output(from, config.hidden_size, config.hidden_dropout_prob)
+  end
   self.attention =
     { ln = parts.layer_norm(config), self = parts.self_attention(config, layer), output = output(config.hidden_size) }
   self.ln = parts.layer_norm(config)

@@ -17,7 +17,11 @@ return tables.merge(llama, {
     }),
     only = { layer_types = false, is_causal = true },
     derive = llama.parts.derive(function(config)
-      return { window = function() return config.sliding_window end }
+      return {
+        window = function()
+          return config.sliding_window
+        end,
+      }
     end),
   },
   heads = tables.merge(llama.heads, { question_answering = { readout = llama.heads.question_answering.readout } }),

@@ -22,7 +22,9 @@ function NoNorm:init(width)
     parameters.new({ width }, "gain", create.ones), parameters.new({ width }, "bias", create.zeros)
 end
 
-function NoNorm:forward(x) return x * self.weight + self.bias end
+function NoNorm:forward(x)
+  return x * self.weight + self.bias
+end
 
 -- Two of its norms take PyTorch's epsilon and not the config's.
 local function norm(config, width, eps)
@@ -62,7 +64,9 @@ function Bottleneck:init(config)
   self.LayerNorm = norm(config, config.inner_width, config.layer_norm_eps)
 end
 
-function Bottleneck:forward(x) return self.LayerNorm(self.dense(x)) end
+function Bottleneck:forward(x)
+  return self.LayerNorm(self.dense(x))
+end
 
 local function feed_forward(config)
   local width = config.inner_width
@@ -144,7 +148,9 @@ end
 
 local heads = tables.merge(bert.heads, {
   masked_lm = {
-    readout = function(config, words) return { { "cls.predictions", Predictions(config, words) } } end,
+    readout = function(config, words)
+      return { { "cls.predictions", Predictions(config, words) } }
+    end,
     last_layer = "cls.predictions.decoder",
   },
 })

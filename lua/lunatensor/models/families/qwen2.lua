@@ -30,9 +30,9 @@ return tables.merge(llama, {
       eos_token_id = configs.token(),
     }),
     only = llama.config.only,
-    derive = llama.parts.derive(
-      function(config) return { attention_bias = true, output_bias = false, window = window_of(config) } end
-    ),
+    derive = llama.parts.derive(function(config)
+      return { attention_bias = true, output_bias = false, window = window_of(config) }
+    end),
   },
   parts = { window_of = window_of },
 })

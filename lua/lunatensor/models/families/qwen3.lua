@@ -10,14 +10,12 @@ return tables.merge(qwen2, {
   config = {
     fields = tables.merge(qwen2.config.fields, { head_dim = 128 }),
     only = llama.config.only,
-    derive = llama.parts.derive(
-      function(config)
-        return {
-          attention_bias = config.attention_bias,
-          head_norm = config.rms_norm_eps,
-          window = qwen2.parts.window_of(config),
-        }
-      end
-    ),
+    derive = llama.parts.derive(function(config)
+      return {
+        attention_bias = config.attention_bias,
+        head_norm = config.rms_norm_eps,
+        window = qwen2.parts.window_of(config),
+      }
+    end),
   },
 })

@@ -26,7 +26,9 @@ return tables.merge(bert, {
       bos_token_id = configs.token(0),
       eos_token_id = configs.token(2),
     }),
-    derive = function(config) return { padding_position = config.pad_token_id } end,
+    derive = function(config)
+      return { padding_position = config.pad_token_id }
+    end,
   }),
   heads = tables.merge(bert.heads, {
     masked_lm = LM_HEAD,

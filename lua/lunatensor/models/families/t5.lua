@@ -17,13 +17,17 @@ local readouts = require("lunatensor.models.blocks.readouts")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
 
-local function rms_norm(config) return nn.RMSNorm(config.d_model, { eps = config.layer_norm_epsilon }) end
+local function rms_norm(config)
+  return nn.RMSNorm(config.d_model, { eps = config.layer_norm_epsilon })
+end
 
 --- Looks at the encoder's states, which a cache remembers as keys and values.
 local CrossAttention = nn.module("CrossAttention", Attention)
 
 function CrossAttention:forward(x, context)
-  local function by_head(role, from) return self:project(role, from):transpose(2, 3) end
+  local function by_head(role, from)
+    return self:project(role, from):transpose(2, 3)
+  end
   local k, v = context.source and by_head("key", context.source), context.source and by_head("value", context.source)
   if context.cache then
     k, v = context.cache:source(self.options.layer, k, v)
@@ -39,7 +43,9 @@ function Sublayer:init(config, name, body)
   self.layer_norm, self.dropout = rms_norm(config), nn.Dropout(config.dropout_rate)
 end
 
-function Sublayer:forward(x, context) return x + self.dropout(self[self.body_name](self.layer_norm(x), context)) end
+function Sublayer:forward(x, context)
+  return x + self.dropout(self[self.body_name](self.layer_norm(x), context))
+end
 
 local Block = nn.module("T5Block")
 
@@ -53,7 +59,9 @@ function Block:init(config, layer, decodes)
   table.insert(self.layer, Sublayer(config, "DenseReluDense", mlp))
 end
 
-function Block:forward(x, context) return stack.run(self.layer, x, context) end
+function Block:forward(x, context)
+  return stack.run(self.layer, x, context)
+end
 
 local Stack = nn.module("T5Stack")
 
@@ -83,7 +91,9 @@ local function encode(self, given)
   return self.encoder(inputs.embed(tables.merge(given, { cache = false }), self.shared))
 end
 
-local function has_target(given) return given.decoder_input_ids or given.decoder_inputs_embeds end
+local function has_target(given)
+  return given.decoder_input_ids or given.decoder_inputs_embeds
+end
 
 --- With nothing for the decoder, its result is the encoder's.
 function Backbone:forward(given)
@@ -114,7 +124,11 @@ end
 
 local function lm_head(config, words)
   local steps = { { "lm_head", nn.Linear(config.d_model, words, { bias = false }) } }
-  if config.scale_decoder_outputs then table.insert(steps, 1, function(x) return x * config.d_model ^ -0.5 end) end
+  if config.scale_decoder_outputs then
+    table.insert(steps, 1, function(x)
+      return x * config.d_model ^ -0.5
+    end)
+  end
   return steps
 end
 

@@ -13,7 +13,9 @@ local readouts = require("lunatensor.models.blocks.readouts")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
 
-local function layer_norm(config) return bert.parts.layer_norm(config) end
+local function layer_norm(config)
+  return bert.parts.layer_norm(config)
+end
 
 local Backbone = nn.module("XLMModel")
 
@@ -43,7 +45,9 @@ function Backbone:forward(given)
   local languages = self.lang_embeddings and inputs.by_token(given, "langs", context)
   context.mask = context.mask or mask_of_padding(self, given, context)
   local real = context.mask and context.mask:slice(2, context.past + 1):ne(0):unsqueeze(3)
-  local function masked(y) return real and y * real or y end
+  local function masked(y)
+    return real and y * real or y
+  end
   x = x + positions.learned(self.position_embeddings, given, context)
   x = masked(self.drop(self.layer_norm_emb(languages and x + self.lang_embeddings(languages) or x)))
   for layer, attention in ipairs(self.attentions) do
@@ -104,5 +108,7 @@ return {
     multiple_choice = { pool = pooling.summary, readout = readouts.summary("logits_proj") },
   },
   shard_rules = distilbert.shard_rules,
-  deviation = function(config, name) return name:find("embeddings%.") and config.embed_init_std or config.init_std end,
+  deviation = function(config, name)
+    return name:find("embeddings%.") and config.embed_init_std or config.init_std
+  end,
 }

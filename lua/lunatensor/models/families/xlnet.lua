@@ -24,7 +24,9 @@ local tables = require("lunatensor.util.tables")
 
 local UNSEEN = -1e30
 
-local function weight(...) return parameters.new({ ... }, "weight", random.randn) end
+local function weight(...)
+  return parameters.new({ ... }, "weight", random.randn)
+end
 
 local RelativeAttention = nn.module("RelativeAttention")
 
@@ -39,7 +41,9 @@ function RelativeAttention:init(config)
   self.layer_norm, self.dropout = bert.parts.layer_norm(config), nn.Dropout(config.dropout)
 end
 
-local function as_matrix(w) return w:view({ w:axis(1), w:axis(2) * w:axis(3) }) end
+local function as_matrix(w)
+  return w:view({ w:axis(1), w:axis(2) * w:axis(3) })
+end
 
 --- [batch, length, width] to [batch, heads, length, head width].
 local function project(x, w)
@@ -82,7 +86,9 @@ function Layer:init(config)
 end
 
 function Layer:forward(h, g, context)
-  local function feed_forward(x) return x and self.ff.layer_norm(self.dropout(self.ff(x)) + x) end
+  local function feed_forward(x)
+    return x and self.ff.layer_norm(self.dropout(self.ff(x)) + x)
+  end
   h, g = self.rel_attn(h, g, context)
   return feed_forward(h), feed_forward(g)
 end
@@ -163,7 +169,9 @@ return {
       num_hidden_layers = "n_layer",
       n_token = "vocab_size",
     },
-    derive = function(config) return { intermediate_size = config.d_inner, hidden_act = config.ff_activation } end,
+    derive = function(config)
+      return { intermediate_size = config.d_inner, hidden_act = config.ff_activation }
+    end,
   },
   heads = {
     causal_lm = { readout = readouts.linear("lm_loss"), class = "LMHeadModel", aligned_labels = true },

@@ -24,13 +24,17 @@ local best_continuations = compile(function(logits, limits, totals, count)
   return best, places, logprobs:view(all):index_select(1, places)
 end, { cache_size = 16 })
 
-local function appended(list, item) return tables.extend(tables.slice(list, 1), { item }) end
+local function appended(list, item)
+  return tables.extend(tables.slice(list, 1), { item })
+end
 
 --- Enough of them, the best first, to leave `num_beams` open even if every beam's end tokens are among them.
 local function candidates(running, logits, chosen)
   local vocabulary, found = logits:size(2), {}
   local count = math.min(math.max(2, 1 + #chosen.eos_token_id) * chosen.num_beams, #running * vocabulary)
-  local before = memory.tensor(tables.map(running, function(beam) return beam.total end))
+  local before = memory.tensor(tables.map(running, function(beam)
+    return beam.total
+  end))
   local limits = constraints.list(running, chosen, vocabulary)
   local totals, places, logprobs = best_continuations(logits, limits, before, size.new(count))
   logits:close()
@@ -79,8 +83,15 @@ function beams.search(context, drafts, chosen)
   local running = { { prompt = draft.prompt, ids = {}, logprobs = {}, total = 0 } }
   local function read()
     if not running[1].parent then return context:begin({ draft.prompt }) end
-    context:branch(tables.map(running, function(beam) return beam.parent end))
-    return context:read(tables.map(running, function(beam) return { beam.ids[#beam.ids] } end), 1)
+    context:branch(tables.map(running, function(beam)
+      return beam.parent
+    end))
+    return context:read(
+      tables.map(running, function(beam)
+        return { beam.ids[#beam.ids] }
+      end),
+      1
+    )
   end
   return function()
     local open = {}

@@ -40,7 +40,12 @@ end
 
 --- The log-probabilities of each choice's tokens. The prompt is read once.
 local function score_tokens(context, prompt, lists)
-  local first_ids = memory.tensor(tables.map(lists, function(ids) return ids[1] end), "int64")
+  local first_ids = memory.tensor(
+    tables.map(lists, function(ids)
+      return ids[1]
+    end),
+    "int64"
+  )
   local firsts = context:begin({ prompt }):log_softmax(2):index_select(2, first_ids):totable()[1]
   return tables.map(lists, function(ids, i)
     context:rewind(#prompt.ids)
@@ -51,7 +56,9 @@ end
 ---@type lt.Search
 function choices.search(context, drafts, chosen)
   local draft, texts = drafts[1], assert(chosen.choices)
-  local lists = tables.map(texts, function(text) return ids_of(chosen.caller, context.model, draft.prompt, text) end)
+  local lists = tables.map(texts, function(text)
+    return ids_of(chosen.caller, context.model, draft.prompt, text)
+  end)
   return function()
     local logprobs = score_tokens(context, draft.prompt, lists)
     local totals = tables.map(logprobs, sum)

@@ -67,7 +67,12 @@ local function read_rest(self, rows)
   local width, logits = math.ceil(READ_AT_ONCE / #rows), nil
   for first = #self.ids + 1, #rows[1], width do
     if logits then logits:close() end
-    logits = self:read(tables.map(rows, function(row) return tables.slice(row, first, first + width - 1) end), 1)
+    logits = self:read(
+      tables.map(rows, function(row)
+        return tables.slice(row, first, first + width - 1)
+      end),
+      1
+    )
   end
   return logits
 end
@@ -90,7 +95,9 @@ local function pad_left(self, prompts)
 end
 
 local function set_source(self, sources)
-  local rows = tables.map(sources, function(ids) return { input_ids = ids } end)
+  local rows = tables.map(sources, function(ids)
+    return { input_ids = ids }
+  end)
   local batch = self.model.tensorizer:tensorize(rows, { padding_side = "right", buckets = {} })
   self.source = { input_ids = batch.input_ids, attention_mask = batch.attention_mask }
   return batch.input_ids:size(2)
@@ -111,7 +118,9 @@ end
 ---@param prompts lt.Prompt[]
 ---@return lt.Tensor
 function Context:begin(prompts)
-  local rows, reused = tables.map(prompts, function(prompt) return prompt.ids end), reusable_length(self, prompts)
+  local rows, reused = tables.map(prompts, function(prompt)
+    return prompt.ids
+  end), reusable_length(self, prompts)
   local spare = math.min(prompts[1].budget, MOST_SPARE)
   if reused > 0 then
     self:rewind(reused)
@@ -119,7 +128,12 @@ function Context:begin(prompts)
     return read_rest(self, rows)
   end
   self:close()
-  local source_length = prompts[1].source and set_source(self, tables.map(prompts, function(p) return p.source end))
+  local source_length = prompts[1].source and set_source(
+    self,
+    tables.map(prompts, function(p)
+      return p.source
+    end)
+  )
   rows = source_length and rows or pad_left(self, rows)
   self.cache = self.model:new_cache(#rows, #rows[1] + spare, source_length)
   return read_rest(self, rows)

@@ -15,9 +15,13 @@ local DECODING_CONTEXT = 8
 ---@field scores? table<string, number> the log-probability of each choice
 local Reply = { __name = "reply" }
 
-function Reply:__tostring() return self.text or table.concat(self.ids, " ") end
+function Reply:__tostring()
+  return self.text or table.concat(self.ids, " ")
+end
 
-function Reply.__concat(a, b) return tostring(a) .. tostring(b) end
+function Reply.__concat(a, b)
+  return tostring(a) .. tostring(b)
+end
 
 ---@class lt.Draft
 ---@field prompt lt.Prompt

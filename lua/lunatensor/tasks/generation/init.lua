@@ -33,7 +33,9 @@ function generation.prepare(caller, model, given)
   return chosen
 end
 
-local function strategy(chosen) return chosen.choices and "choices" or chosen.num_beams > 1 and "beams" or "sampling" end
+local function strategy(chosen)
+  return chosen.choices and "choices" or chosen.num_beams > 1 and "beams" or "sampling"
+end
 
 ---@type lt.Search
 function generation.search(context, drafts, chosen)
@@ -68,15 +70,21 @@ end
 function generation.generate(model, input, given)
   local chosen = generation.prepare("generate", model, given)
   local rows, is_single = needs.items("generate", input, needs.ROW)
-  local drafts = tables.map(rows, function(row, number) return new_draft(model, row, number, chosen) end)
+  local drafts = tables.map(rows, function(row, number)
+    return new_draft(model, row, number, chosen)
+  end)
   local context = contexts.new(model, programs.adapter("generate", model))
   local together = strategy(chosen) == "sampling" and chosen.batch_size or 1
   errors.finally(function()
     for first = 1, #drafts, together do
       generation.complete(context, tables.slice(drafts, first, first + together - 1), chosen)
     end
-  end, function() context:close() end)
-  local replies = tables.map(drafts, function(draft) return draft.finished end)
+  end, function()
+    context:close()
+  end)
+  local replies = tables.map(drafts, function(draft)
+    return draft.finished
+  end)
   return is_single and replies[1] or replies
 end
 
@@ -91,7 +99,12 @@ function generation.stream(model, input, given)
   local draft = new_draft(model, check.argument("stream", "the prompt", input, needs.ROW), 1, chosen)
   local context = contexts.new(model, programs.adapter("stream", model))
   local step = generation.search(context, { draft }, chosen)
-  return new_stream(draft, { step = step, release = function() context:close() end })
+  return new_stream(draft, {
+    step = step,
+    release = function()
+      context:close()
+    end,
+  })
 end
 
 return generation

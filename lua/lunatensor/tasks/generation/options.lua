@@ -45,7 +45,9 @@ local function one_or_list(kind)
   local list = check.list_of(kind)
   return {
     expected = kind.expected .. ", or a list of those",
-    accept = function(value) return list.accept(type(value) == "table" and value or { value }) end,
+    accept = function(value)
+      return list.accept(type(value) == "table" and value or { value })
+    end,
   }
 end
 
@@ -65,7 +67,9 @@ local TEXT = not_empty(check.string, "a string that is not empty")
 local function stored_schema(vocabulary)
   local id = {
     expected = "a token id from 0 to " .. vocabulary - 1,
-    accept = function(value) return check.count.accept(value) and value < vocabulary and check.to_integer(value) or nil end,
+    accept = function(value)
+      return check.count.accept(value) and value < vocabulary and check.to_integer(value) or nil
+    end,
   }
   return {
     max_new_tokens = check.count,
@@ -84,7 +88,9 @@ local function stored_schema(vocabulary)
     suppress_tokens = check.list_of(id),
     bad_words_ids = check.list_of(not_empty(check.list_of(id), "a list of one or more ids below " .. vocabulary)),
     num_beams = check.positive_integer,
-    length_penalty = check.kind("a finite number", function(v) return type(v) == "number" and v - v == 0 end),
+    length_penalty = check.kind("a finite number", function(v)
+      return type(v) == "number" and v - v == 0
+    end),
     early_stopping = check.either(check.boolean, check.one_of({ "never" })),
   }
 end

@@ -24,14 +24,19 @@ function sampling.picker(chosen, first_row)
   local filters = { temperature, chosen.top_k, chosen.top_p, chosen.min_p }
   local settings = memory.tensor(filters)
   local stream = random.new_stream(chosen.seed or 0, 0, first_row - 1)
-  return function(logits, limits) return pick(logits, limits, settings, stream, chosen.logprobs) end
+  return function(logits, limits)
+    return pick(logits, limits, settings, stream, chosen.logprobs)
+  end
 end
 
 ---@type lt.Search
 function sampling.search(context, drafts, chosen)
   local picker, last = sampling.picker(chosen, drafts[1].prompt.row), nil
   return function()
-    local logits = last and context:read(last, 1) or context:begin(tables.map(drafts, function(d) return d.prompt end))
+    local logits = last and context:read(last, 1)
+      or context:begin(tables.map(drafts, function(d)
+        return d.prompt
+      end))
     local ids, losses = picker(logits, constraints.list(drafts, chosen, context.model.config.vocab_size))
     logits:close()
     losses = losses and losses:totable()

@@ -10,7 +10,9 @@ local ROLES = { "the parameter", "the gradient", "the mean", "the mean square", 
 local FIRST_SCALAR = 5
 
 local function as_float32(machine, inputs)
-  return tables.map(inputs, function(x) return machine:dense(x, "float32") end)
+  return tables.map(inputs, function(x)
+    return machine:dense(x, "float32")
+  end)
 end
 
 -- ops.adamw(parameter, grad, mean, square, learning_rate, step, grad_scale, { beta1, beta2, epsilon, weight_decay })
@@ -47,12 +49,18 @@ ops.define({
 -- Of all elements, as a 0-d tensor. That of a sharded tensor is a partial sum.
 ops.define({
   name = "sum_of_squares",
-  shape = function() return {}, "float32" end,
+  shape = function()
+    return {}, "float32"
+  end,
   lower = function(machine, _, inputs)
     local given, sum = as_float32(machine, inputs), machine:allocate({}, "float32")
     machine:run("sum_of_squares", { inputs = given, outputs = { sum } })
     return sum
   end,
-  gradient = function(call, grad) return call.inputs[1] * (grad * 2) end,
-  shard = function(_, x) return { inputs = { rules.labels(#x._shape) }, outputs = { {} } } end,
+  gradient = function(call, grad)
+    return call.inputs[1] * (grad * 2)
+  end,
+  shard = function(_, x)
+    return { inputs = { rules.labels(#x._shape) }, outputs = { {} } }
+  end,
 })

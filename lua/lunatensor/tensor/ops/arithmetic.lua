@@ -85,16 +85,24 @@ for _, name in ipairs(UNARY) do
 end
 
 for _, name in ipairs(BINARY) do
-  Tensor[name] = function(self, other) return binary(name, class.expect(name, self), other) end
+  Tensor[name] = function(self, other)
+    return binary(name, class.expect(name, self), other)
+  end
 end
 
 for event, name in pairs(OPERATORS) do
-  Tensor[event] = function(a, b) return binary(name, a, b) end
+  Tensor[event] = function(a, b)
+    return binary(name, a, b)
+  end
 end
 
-function Tensor:__unm() return ops.neg(self) end
+function Tensor:__unm()
+  return ops.neg(self)
+end
 
-function Tensor:__len() return self:size(1) end
+function Tensor:__len()
+  return self:size(1)
+end
 
 function Tensor.__lt()
   errors.raise("Lua's <, <=, > and >= cannot compare tensors: use x:lt(y), le, gt or ge, or x:item()")
@@ -116,13 +124,17 @@ end
 ---@param yes lt.TensorLike
 ---@param no lt.TensorLike
 ---@return lt.Tensor
-function arithmetic.where(condition, yes, no) return choose("where", condition, yes, no) end
+function arithmetic.where(condition, yes, no)
+  return choose("where", condition, yes, no)
+end
 
 --- A new tensor with `value` where the mask is true.
 ---@param mask lt.Tensor bool
 ---@param value lt.TensorLike
 ---@return lt.Tensor
-function Tensor:masked_fill(mask, value) return choose("masked_fill", mask, value, class.expect("masked_fill", self)) end
+function Tensor:masked_fill(mask, value)
+  return choose("masked_fill", mask, value, class.expect("masked_fill", self))
+end
 
 --- Each element, moved into the range from `low` to `high`. One of them may be nil.
 ---@param low? lt.TensorLike

@@ -57,9 +57,13 @@ local function check_tags(role, tags, k)
   end
 end
 
-local function score_shape(q, k) return shapes.replace(q._shape, 4, k._shape[3]) end
+local function score_shape(q, k)
+  return shapes.replace(q._shape, 4, k._shape[3])
+end
 
-local function swapped(x) return { x._shape[1], x._shape[3], x._shape[2], x._shape[4] } end
+local function swapped(x)
+  return { x._shape[1], x._shape[3], x._shape[2], x._shape[4] }
+end
 
 local function forward_shapes(_, q, k, v, mask, bias, segments)
   check_heads(q, k, v)
@@ -111,7 +115,9 @@ local function sharding_by_head(outputs)
 end
 
 local function flops(products)
-  return function(_, q, k) return 2 * products * shapes.count(q._shape) * k._shape[3] end
+  return function(_, q, k)
+    return 2 * products * shapes.count(q._shape) * k._shape[3]
+  end
 end
 
 local function gradient(call, grad)
@@ -162,7 +168,9 @@ local OPTIONS = {
   causal = check.boolean,
   window = check.positive_integer,
   segments = class.kind,
-  scale = check.kind("a finite number", function(v) return type(v) == "number" and math.abs(v) < math.huge end),
+  scale = check.kind("a finite number", function(v)
+    return type(v) == "number" and math.abs(v) < math.huge
+  end),
   dropout = check.default(check.fraction, 0),
 }
 

@@ -16,7 +16,9 @@ local function pair_up(machine, whole, piece, axis, ranges, visit)
   end
 end
 
-local function group_integers(group) return { group.transport.first, group.transport.stride, group.size } end
+local function group_integers(group)
+  return { group.transport.first, group.transport.stride, group.size }
+end
 
 --- Runs a C op of the group that gives a tensor like its input.
 local function run_in_place(machine, name, group, x)
@@ -28,10 +30,14 @@ end
 -- Replicated to sharded: one rank's piece. No traffic.
 ops.define({
   name = "split",
-  shape = function(a, x) return shapes.replace(x._shape, a.axis, placement.count(a.ranges)), x._dtype end,
+  shape = function(a, x)
+    return shapes.replace(x._shape, a.axis, placement.count(a.ranges)), x._dtype
+  end,
   lower = function(machine, a, inputs, results)
     local piece = machine:allocate(results[1]._shape, results[1]._dtype)
-    pair_up(machine, inputs[1], piece, a.axis, a.ranges, function(from, to) machine:copy(from, to) end)
+    pair_up(machine, inputs[1], piece, a.axis, a.ranges, function(from, to)
+      machine:copy(from, to)
+    end)
     return piece
   end,
   private = true,
@@ -49,12 +55,16 @@ end
 -- Sharded to replicated.
 ops.define({
   name = "all_gather",
-  shape = function(a, piece) return shapes.replace(piece._shape, a.placement.axis, a.size), piece._dtype end,
+  shape = function(a, piece)
+    return shapes.replace(piece._shape, a.placement.axis, a.size), piece._dtype
+  end,
   lower = function(machine, a, pieces, results)
     local whole, where = machine:allocate(results[1]._shape, results[1]._dtype), a.placement
     if where.group.transport then return gather_from_processes(machine, where, pieces[1], whole) end
     for i, piece in ipairs(pieces) do
-      pair_up(machine, whole, piece, where.axis, where.ranges[i], function(to, from) machine:copy(from, to) end)
+      pair_up(machine, whole, piece, where.axis, where.ranges[i], function(to, from)
+        machine:copy(from, to)
+      end)
     end
     return whole
   end,
@@ -98,7 +108,9 @@ ops.define({
 -- The integers that every process of the group should have been given. If one was not, their next collective raises.
 ops.define({
   name = "witness",
-  shape = function(_, x) return x._shape, "int64" end,
+  shape = function(_, x)
+    return x._shape, "int64"
+  end,
   lower = function(machine, a, inputs)
     return run_in_place(machine, "witness", a.placement.group, machine:dense(inputs[1], "int64"))
   end,

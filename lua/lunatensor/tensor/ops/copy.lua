@@ -29,18 +29,28 @@ end
 -- `value` is a number or a dim; for an integer dtype or bool, one that the dtype holds.
 ops.define({
   name = "full",
-  shape = function(a) return a.shape, a.dtype end,
-  lower = function(machine, a, _, results) return fill(machine, results[1], a.value) end,
+  shape = function(a)
+    return a.shape, a.dtype
+  end,
+  lower = function(machine, a, _, results)
+    return fill(machine, results[1], a.value)
+  end,
   gradient = false,
 })
 
-local function like_placement(x) return x._placement and x._placement.axis and x._placement or nil end
+local function like_placement(x)
+  return x._placement and x._placement.axis and x._placement or nil
+end
 
 -- Float32 zeros, placed as the input is.
 ops.define({
   name = "zeros_like",
-  shape = function(_, x) return x._shape, "float32" end,
-  lower = function(machine, _, _, results) return fill(machine, results[1], 0) end,
+  shape = function(_, x)
+    return x._shape, "float32"
+  end,
+  lower = function(machine, _, _, results)
+    return fill(machine, results[1], 0)
+  end,
   gradient = false,
   distribute = function(_, inputs)
     if not like_placement(inputs[1]) then
@@ -56,11 +66,15 @@ local function lower_copy(machine, _, inputs, results)
   return machine.shares_values and machine:dense(x, dtype) or machine:copy(x, machine:allocate(x._shape, dtype))
 end
 
-local function pass_on(_, grad) return grad end
+local function pass_on(_, grad)
+  return grad
+end
 
 ops.define({
   name = "copy",
-  shape = function(a, x) return x._shape, a.dtype or x._dtype end,
+  shape = function(a, x)
+    return x._shape, a.dtype or x._dtype
+  end,
   lower = lower_copy,
   gradient = pass_on,
   shard = rules.elementwise,
@@ -82,7 +96,9 @@ ops.define({
   shape = rules.same_shape,
   lower = lower_copy,
   gradient = pass_on,
-  distribute = function(_, inputs) return { ops.copy(sharding.place(inputs[1], like_placement(inputs[2]))) } end,
+  distribute = function(_, inputs)
+    return { ops.copy(sharding.place(inputs[1], like_placement(inputs[2]))) }
+  end,
   unread = { [2] = true },
 })
 
@@ -128,10 +144,9 @@ local function distribute_update(a, inputs)
     region = mapped[1]
   end
   local value = sharding.place(inputs[2], region._placement)
-  local pieces = tables.map(
-    base._pieces,
-    function(piece, slot) return ops.update(piece, value._pieces[slot], { chain = region._pieces[slot]._chain or {} }) end
-  )
+  local pieces = tables.map(base._pieces, function(piece, slot)
+    return ops.update(piece, value._pieces[slot], { chain = region._pieces[slot]._chain or {} })
+  end)
   return { sharding.wrap(pieces, where, base._shape) }
 end
 
@@ -158,11 +173,15 @@ ops.define({
 
 --- A new dense tensor with the same elements.
 ---@return lt.Tensor
-function Tensor:clone() return ops.copy(class.expect("clone", self)) end
+function Tensor:clone()
+  return ops.copy(class.expect("clone", self))
+end
 
 --- A new tensor with the same elements, through which no gradient flows.
 ---@return lt.Tensor
-function Tensor:detach() return ops.detach(class.expect("detach", self)) end
+function Tensor:detach()
+  return ops.detach(class.expect("detach", self))
+end
 
 --- A new tensor of that dtype, even if this one has it already.
 ---@param dtype lt.Dtype

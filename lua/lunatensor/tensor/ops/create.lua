@@ -42,17 +42,23 @@ end
 ---@param value number|boolean|lt.Size
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
-function create.full(shape, value, dtype) return full("full", shape, value, dtype) end
+function create.full(shape, value, dtype)
+  return full("full", shape, value, dtype)
+end
 
 ---@param shape (integer|lt.Size)[]
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
-function create.zeros(shape, dtype) return full("zeros", shape, 0, dtype) end
+function create.zeros(shape, dtype)
+  return full("zeros", shape, 0, dtype)
+end
 
 ---@param shape (integer|lt.Size)[]
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
-function create.ones(shape, dtype) return full("ones", shape, 1, dtype) end
+function create.ones(shape, dtype)
+  return full("ones", shape, 1, dtype)
+end
 
 --- Writes one value, which may be a 0-d tensor, to every element.
 ---@param value lt.TensorLike
@@ -66,7 +72,9 @@ end
 -- `start` and `step` are dims, or for a float dtype any numbers.
 ops.define({
   name = "arange",
-  shape = function(a) return { a.count }, a.dtype end,
+  shape = function(a)
+    return { a.count }, a.dtype
+  end,
   lower = function(machine, a, _, results)
     local y, integers, reals = machine:allocate(results[1]._shape, a.dtype), {}, {}
     for i, value in ipairs({ a.start, a.step }) do
@@ -79,8 +87,12 @@ ops.define({
   gradient = false,
 })
 
-local BOUND =
-  check.either(size.kind, check.kind("a finite number", function(v) return type(v) == "number" and v - v == 0 end))
+local BOUND = check.either(
+  size.kind,
+  check.kind("a finite number", function(v)
+    return type(v) == "number" and v - v == 0
+  end)
+)
 
 local function count_steps(start, stop, step)
   if size.to_dim(start) and size.to_dim(stop) and size.to_dim(step) then
@@ -88,7 +100,9 @@ local function count_steps(start, stop, step)
     local span = sign * (stop - start)
     return dims.max(sign == step and span or dims.floor_div(span + sign * step - 1, sign * step), 0)
   end
-  local function number(value) return type(value) == "number" and value or dims.pin(value) end
+  local function number(value)
+    return type(value) == "number" and value or dims.pin(value)
+  end
   return math.ceil(math.min(math.max((number(stop) - number(start)) / step, 0), 2 ^ 62))
 end
 

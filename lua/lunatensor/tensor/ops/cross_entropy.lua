@@ -17,7 +17,9 @@ local IS_INTEGER = { int64 = true, int32 = true, uint8 = true }
 
 local OPTIONS = { reduction = check.default(check.one_of({ "mean", "sum", "none" }), "mean") }
 
-local function with_width(x, width) return shapes.replace(x._shape, #x._shape, width) end
+local function with_width(x, width)
+  return shapes.replace(x._shape, #x._shape, width)
+end
 
 --- The losses, and what the backward needs to make the softmax from the logits.
 local function loss_shapes(_, logits, labels)
@@ -33,7 +35,9 @@ end
 -- Each row's largest logit, sum of exponentials and label's logit, among the classes from `first` on.
 ops.define({
   name = "summarize_logits",
-  shape = function(_, logits) return with_width(logits, SUMMARY_WIDTH), "float32" end,
+  shape = function(_, logits)
+    return with_width(logits, SUMMARY_WIDTH), "float32"
+  end,
   lower = function(machine, a, inputs, results)
     local given = { machine:dense_last(inputs[1], "float32"), machine:dense(inputs[2], "int64") }
     local outputs = operands.allocate(machine, results)
@@ -59,12 +63,9 @@ local function distribute_by_class(_, inputs)
   local logits, labels = inputs[1], sharding.replicate(inputs[2])
   local where, last = logits._placement, #logits._shape
   if not (where and where.axis == last and operands.in_single_ranges(logits)) then return nil end
-  local pieces = sharding.on_ranks(
-    ops.summarize_logits,
-    where.group,
-    { logits, labels },
-    function(rank) return { first = operands.first_of(where.ranges[rank + 1]), classes = logits._shape[last] } end
-  )
+  local pieces = sharding.on_ranks(ops.summarize_logits, where.group, { logits, labels }, function(rank)
+    return { first = operands.first_of(where.ranges[rank + 1]), classes = logits._shape[last] }
+  end)
   local width = SUMMARY_WIDTH * where.group.size
   local summaries = sharding.wrap(pieces[1], placement.even(where.group, last, width), with_width(logits, width))
   return { ops.merge_summaries(sharding.replicate(summaries), labels) }
@@ -107,8 +108,12 @@ ops.define({
   end,
   shard = function(_, _, logits)
     local last = #logits._shape
-    local by_class = tables.map(rules.labels(last), function(axis) return axis == last and "classes" end)
-    local function localize(a, _, ranges) return { first = a.first + operands.first_of(ranges) } end
+    local by_class = tables.map(rules.labels(last), function(axis)
+      return axis == last and "classes"
+    end)
+    local function localize(a, _, ranges)
+      return { first = a.first + operands.first_of(ranges) }
+    end
     local rule = { inputs = { [2] = by_class }, outputs = { by_class }, localize = localize }
     return operands.in_single_ranges(logits) and rule or nil
   end,

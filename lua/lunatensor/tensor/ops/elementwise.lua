@@ -34,7 +34,9 @@ end
 
 local function lower_program(machine, program, inputs, results)
   local shape, overwrites = results[1]._shape, {}
-  local outputs = tables.map(results, function(result) return machine:allocate(shape, result._dtype) end)
+  local outputs = tables.map(results, function(result)
+    return machine:allocate(shape, result._dtype)
+  end)
   local operands = tables.map(inputs, function(x)
     local operand = machine:broadcast(x, shape)
     if operand == x then overwrites[#overwrites + 1] = { outputs[#outputs], x } end
@@ -56,14 +58,22 @@ ops.define({
     end
     return table.unpack(layouts)
   end,
-  lower = function(machine, a, inputs, results) return lower_program(machine, a.program, inputs, results) end,
+  lower = function(machine, a, inputs, results)
+    return lower_program(machine, a.program, inputs, results)
+  end,
   private = true,
 })
 
 -- The rules for a result's dtype.
-local function common(_, inputs) return promotion.common(inputs) end
-local function float(_, inputs) return promotion.float(promotion.common(inputs)) end
-local function bool() return "bool" end
+local function common(_, inputs)
+  return promotion.common(inputs)
+end
+local function float(_, inputs)
+  return promotion.float(promotion.common(inputs))
+end
+local function bool()
+  return "bool"
+end
 
 local function numeric(name, inputs)
   local dtype = promotion.common(inputs)
@@ -71,75 +81,184 @@ local function numeric(name, inputs)
   return dtype
 end
 
-local function chosen(_, inputs) return promotion.common(inputs, 2) end
+local function chosen(_, inputs)
+  return promotion.common(inputs, 2)
+end
 
-local function pass(grad) return grad end
-local function negate(grad) return -grad end
+local function pass(grad)
+  return grad
+end
+local function negate(grad)
+  return -grad
+end
 
 --- A gradient that a fused backward op computes from the first value after `grad`, or from the second.
 local function by_first(name)
-  return function(grad, x) return ops[name](grad, x) end
+  return function(grad, x)
+    return ops[name](grad, x)
+  end
 end
 local function by_second(name)
-  return function(grad, _, y) return ops[name](grad, y) end
+  return function(grad, _, y)
+    return ops[name](grad, y)
+  end
 end
 
 --- The share of the gradient that goes to `a`, if it `wins` over `b`. Equals have half each.
-local function share(grad, a, b, wins) return grad * (ops[wins](a, b) + ops.eq(a, b) * 0.5) end
+local function share(grad, a, b, wins)
+  return grad * (ops[wins](a, b) + ops.eq(a, b) * 0.5)
+end
 
 --- A row is the number of inputs, the rule for the dtype, and the gradient of each input in turn. A gradient's
 --- arguments are the result's gradient, the inputs, and the result. Named fields go to the record as they are.
 local FUNCTIONS = {
   add = { 2, common, pass, pass, additive = true },
   sub = { 2, numeric, pass, negate },
-  mul = { 2, common, function(g, _, b) return g * b end, function(g, a) return g * a end, linear = { true, true } },
-  div = { 2, float, function(g, _, b) return g / b end, function(g, _, b, y) return -g * y / b end, linear = { true } },
+  mul = {
+    2,
+    common,
+    function(g, _, b)
+      return g * b
+    end,
+    function(g, a)
+      return g * a
+    end,
+    linear = { true, true },
+  },
+  div = {
+    2,
+    float,
+    function(g, _, b)
+      return g / b
+    end,
+    function(g, _, b, y)
+      return -g * y / b
+    end,
+    linear = { true },
+  },
   floor_divide = { 2, numeric, gradient = false },
-  mod = { 2, numeric, pass, function(g, a, b) return -g * ops.floor_divide(a, b) end },
+  mod = {
+    2,
+    numeric,
+    pass,
+    function(g, a, b)
+      return -g * ops.floor_divide(a, b)
+    end,
+  },
   pow = {
     2,
     numeric,
-    function(g, a, b) return g * (b * a ^ (b - 1)):masked_fill(b:eq(0), 0) end,
-    function(g, a, _, y) return g * (y * a:log()):masked_fill(a:eq(0), 0) end,
+    function(g, a, b)
+      return g * (b * a ^ (b - 1)):masked_fill(b:eq(0), 0)
+    end,
+    function(g, a, _, y)
+      return g * (y * a:log()):masked_fill(a:eq(0), 0)
+    end,
   },
   minimum = {
     2,
     common,
-    function(g, a, b) return share(g, a, b, "lt") end,
-    function(g, a, b) return share(g, b, a, "lt") end,
+    function(g, a, b)
+      return share(g, a, b, "lt")
+    end,
+    function(g, a, b)
+      return share(g, b, a, "lt")
+    end,
   },
   maximum = {
     2,
     common,
-    function(g, a, b) return share(g, a, b, "gt") end,
-    function(g, a, b) return share(g, b, a, "gt") end,
+    function(g, a, b)
+      return share(g, a, b, "gt")
+    end,
+    function(g, a, b)
+      return share(g, b, a, "gt")
+    end,
   },
   clamp = {
     3,
     common,
-    function(g, x, low, high) return g:masked_fill(x:lt(low):logical_or(x:gt(high)), 0) end,
-    function(g, x, low, high) return g:masked_fill(x:ge(low):logical_or(low:gt(high)), 0) end,
-    function(g, x, low, high) return g:masked_fill(x:maximum(low):le(high), 0) end,
+    function(g, x, low, high)
+      return g:masked_fill(x:lt(low):logical_or(x:gt(high)), 0)
+    end,
+    function(g, x, low, high)
+      return g:masked_fill(x:ge(low):logical_or(low:gt(high)), 0)
+    end,
+    function(g, x, low, high)
+      return g:masked_fill(x:maximum(low):le(high), 0)
+    end,
   },
   where = {
     3,
     chosen,
     false,
-    function(g, condition) return g:masked_fill(condition:logical_not(), 0) end,
-    function(g, condition) return g:masked_fill(condition, 0) end,
+    function(g, condition)
+      return g:masked_fill(condition:logical_not(), 0)
+    end,
+    function(g, condition)
+      return g:masked_fill(condition, 0)
+    end,
   },
 
   neg = { 1, numeric, negate, linear = { true } },
-  abs = { 1, common, function(g, x) return g * x:sign() end },
+  abs = {
+    1,
+    common,
+    function(g, x)
+      return g * x:sign()
+    end,
+  },
   sign = { 1, common, gradient = false },
   floor = { 1, common, gradient = false },
-  exp = { 1, float, function(g, _, y) return g * y end },
-  log = { 1, float, function(g, x) return g / x end },
-  sqrt = { 1, float, function(g, _, y) return g * 0.5 / y end },
-  rsqrt = { 1, float, function(g, _, y) return g * -0.5 * y * y * y end },
-  sin = { 1, float, function(g, x) return g * x:cos() end },
-  cos = { 1, float, function(g, x) return -g * x:sin() end },
-  erf = { 1, float, function(g, x) return g * (2 / math.sqrt(math.pi)) * (-x * x):exp() end },
+  exp = {
+    1,
+    float,
+    function(g, _, y)
+      return g * y
+    end,
+  },
+  log = {
+    1,
+    float,
+    function(g, x)
+      return g / x
+    end,
+  },
+  sqrt = {
+    1,
+    float,
+    function(g, _, y)
+      return g * 0.5 / y
+    end,
+  },
+  rsqrt = {
+    1,
+    float,
+    function(g, _, y)
+      return g * -0.5 * y * y * y
+    end,
+  },
+  sin = {
+    1,
+    float,
+    function(g, x)
+      return g * x:cos()
+    end,
+  },
+  cos = {
+    1,
+    float,
+    function(g, x)
+      return -g * x:sin()
+    end,
+  },
+  erf = {
+    1,
+    float,
+    function(g, x)
+      return g * (2 / math.sqrt(math.pi)) * (-x * x):exp()
+    end,
+  },
 
   tanh = { 1, float, by_second("tanh_backward") },
   sigmoid = { 1, float, by_second("sigmoid_backward") },
@@ -148,8 +267,22 @@ local FUNCTIONS = {
   gelu_tanh = { 1, float, by_first("gelu_tanh_backward") },
   silu = { 1, float, by_first("silu_backward") },
   softplus = { 1, float, by_first("softplus_backward") },
-  tanh_backward = { 2, float, by_second("tanh_backward"), function(g, grad, y) return -2 * g * grad * y end },
-  sigmoid_backward = { 2, float, by_second("sigmoid_backward"), function(g, grad, y) return g * grad * (1 - 2 * y) end },
+  tanh_backward = {
+    2,
+    float,
+    by_second("tanh_backward"),
+    function(g, grad, y)
+      return -2 * g * grad * y
+    end,
+  },
+  sigmoid_backward = {
+    2,
+    float,
+    by_second("sigmoid_backward"),
+    function(g, grad, y)
+      return g * grad * (1 - 2 * y)
+    end,
+  },
   relu_backward = { 2, float, by_second("relu_backward"), false },
   gelu_backward = { 2, float },
   gelu_tanh_backward = { 2, float },

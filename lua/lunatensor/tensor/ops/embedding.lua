@@ -51,7 +51,9 @@ end
 -- embedding(table, ids, { padding? }), in float32. The row of the id `padding` gets no gradient.
 ops.define({
   name = "embedding",
-  shape = function(_, weight, ids) return vectors_shape(weight, ids), "float32" end,
+  shape = function(_, weight, ids)
+    return vectors_shape(weight, ids), "float32"
+  end,
   lower = function(machine, a, inputs, results)
     local weight, vectors = inputs[1], machine:allocate(results[1]._shape, "float32")
     if weight._packing and weight._packing.transposed then weight = machine:call(ops.unpack, {}, weight) end
@@ -59,7 +61,9 @@ ops.define({
     machine:run("embedding", { inputs = { weight, inputs[2] }, outputs = { vectors }, integers = integers })
     return vectors
   end,
-  gradient = function(call, grad) return ops.embedding_backward(grad, call.inputs[2], call.inputs[1], call.attributes) end,
+  gradient = function(call, grad)
+    return ops.embedding_backward(grad, call.inputs[2], call.inputs[1], call.attributes)
+  end,
   shard = function(_, weight, ids)
     local of_table, of_ids, of_vectors, localize = shard_labels(weight, ids)
     return { inputs = { of_table, of_ids }, outputs = { of_vectors }, localize = localize }
@@ -96,7 +100,9 @@ ops.define({
     end
     return weight._shape, "float32"
   end,
-  lower = function(machine, a, inputs, results) return embedding.lower_backward(machine, a, inputs, results[1]._shape) end,
+  lower = function(machine, a, inputs, results)
+    return embedding.lower_backward(machine, a, inputs, results[1]._shape)
+  end,
   shard = function(_, _, ids, weight)
     local of_table, of_ids, of_vectors, localize = shard_labels(weight, ids)
     return { inputs = { of_vectors, of_ids, of_table }, outputs = { of_table }, localize = localize }

@@ -37,10 +37,14 @@ end
 --   = activation(linear(x, weight, bias)) * linear(x, up, up_bias) + residual
 ops.define({
   name = "fused_linear",
-  shape = function(a, x, _, weight, bias) return linear.shape(x, weight, bias, a.transposed), "float32" end,
+  shape = function(a, x, _, weight, bias)
+    return linear.shape(x, weight, bias, a.transposed), "float32"
+  end,
   lower = lower_linear,
   packed = { [3] = true, [5] = true },
-  flops = function(_, x, _, weight, _, up) return flops(x, { weight, up }) end,
+  flops = function(_, x, _, weight, _, up)
+    return flops(x, { weight, up })
+  end,
   private = true,
 })
 
@@ -64,18 +68,26 @@ ops.define({
     return table.unpack(instruction.outputs)
   end,
   packed = { [2] = true, [4] = true, [6] = true },
-  flops = function(_, x, first, _, second, _, third) return flops(x, { first, second, third }) end,
+  flops = function(_, x, first, _, second, _, third)
+    return flops(x, { first, second, third })
+  end,
   private = true,
 })
 
-local function like_addend(_, addend) return addend._shape, "float32" end
+local function like_addend(_, addend)
+  return addend._shape, "float32"
+end
 
 -- The first input plus what the op of that name gives for the others.
 ops.define({
   name = "add_outer_sum",
   shape = like_addend,
-  lower = function(machine, _, inputs) return linear.lower_outer_sum(machine, inputs[2], inputs[3], inputs[1]) end,
-  flops = function(a, _, ...) return ops.outer_sum.flops(a, ...) end,
+  lower = function(machine, _, inputs)
+    return linear.lower_outer_sum(machine, inputs[2], inputs[3], inputs[1])
+  end,
+  flops = function(a, _, ...)
+    return ops.outer_sum.flops(a, ...)
+  end,
   private = true,
 })
 

@@ -40,28 +40,22 @@ ops.define({
   end,
   lower = function(machine, a, parts, results)
     local y = machine:allocate(results[1]._shape, results[1]._dtype)
-    each_part(
-      parts,
-      a.axis,
-      function(i, offset, count) return machine:copy(parts[i], machine:narrow(y, a.axis, offset, count)) end
-    )
+    each_part(parts, a.axis, function(i, offset, count)
+      return machine:copy(parts[i], machine:narrow(y, a.axis, offset, count))
+    end)
     return y
   end,
   gradient = function(call, grad)
     local axis = call.attributes.axis
-    return table.unpack(
-      each_part(
-        call.inputs,
-        axis,
-        function(i, offset, count)
-          return call.needs[i] and ops.slice(grad, { axis = axis, offset = offset, count = count })
-        end
-      )
-    )
+    return table.unpack(each_part(call.inputs, axis, function(i, offset, count)
+      return call.needs[i] and ops.slice(grad, { axis = axis, offset = offset, count = count })
+    end))
   end,
   shard = function(a, ...)
     local labels = rules.labels(#(...)._shape, a.axis)
-    return { inputs = tables.map({ ... }, function() return labels end), outputs = { labels } }
+    return { inputs = tables.map({ ... }, function()
+      return labels
+    end), outputs = { labels } }
   end,
 })
 

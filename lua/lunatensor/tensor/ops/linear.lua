@@ -40,7 +40,9 @@ function linear.shape(x, weight, bias, transposed)
 end
 
 --- Whether a packed weight is laid out for the other direction.
-local function runs_backwards(packing, transposed) return packing and packing.transposed ~= (transposed or false) end
+local function runs_backwards(packing, transposed)
+  return packing and packing.transposed ~= (transposed or false)
+end
 
 --- The C op that can use this weight.
 ---@param weight lt.Layout
@@ -103,12 +105,16 @@ local function gradient(call, grad)
     call.needs[3] and column_sums(grad)
 end
 
-local function labelled(x, last) return shapes.replace(rules.labels(#x._shape), #x._shape, last) end
+local function labelled(x, last)
+  return shapes.replace(rules.labels(#x._shape), #x._shape, last)
+end
 
 -- linear(x, weight, bias?, { transposed? })
 ops.define({
   name = "linear",
-  shape = function(a, x, weight, bias) return linear.shape(x, weight, bias, a.transposed), "float32" end,
+  shape = function(a, x, weight, bias)
+    return linear.shape(x, weight, bias, a.transposed), "float32"
+  end,
   lower = lower,
   gradient = gradient,
   shard = function(a, x)
@@ -118,7 +124,9 @@ ops.define({
   linear = { true },
   once = { [3] = true },
   packed = { [2] = true },
-  flops = function(_, x, weight) return 2 * shapes.count(x._shape, 1, #x._shape - 1) * shapes.count(weight._shape) end,
+  flops = function(_, x, weight)
+    return 2 * shapes.count(x._shape, 1, #x._shape - 1) * shapes.count(weight._shape)
+  end,
 })
 
 local function as_matrix(machine, x)
@@ -152,7 +160,9 @@ ops.define({
     end
     return { left._shape[rank], right._shape[rank] }, "float32"
   end,
-  lower = function(machine, _, inputs) return linear.lower_outer_sum(machine, inputs[1], inputs[2]) end,
+  lower = function(machine, _, inputs)
+    return linear.lower_outer_sum(machine, inputs[1], inputs[2])
+  end,
   gradient = function(call, grad)
     return call.needs[1] and ops.linear(call.inputs[2], grad),
       call.needs[2] and ops.linear(call.inputs[1], grad, { transposed = true })
@@ -161,7 +171,9 @@ ops.define({
     return { inputs = { labelled(left, "m"), labelled(right, "n") }, outputs = { { "m", "n" } } }
   end,
   linear = { true, true },
-  flops = function(_, left, right) return 2 * shapes.count(left._shape) * right._shape[#right._shape] end,
+  flops = function(_, left, right)
+    return 2 * shapes.count(left._shape) * right._shape[#right._shape]
+  end,
 })
 
 ---@class lt.Tensor

@@ -20,7 +20,9 @@ local Tensor = class.Tensor
 --- Any axis but that one can be split. A list of indices, having another rank, is used whole.
 local function across_lines(a, ...)
   local labels = rules.labels(#(...)._shape, a.axis)
-  local inputs = tables.map({ ... }, function(x) return #x._shape == #labels and labels or {} end)
+  local inputs = tables.map({ ... }, function(x)
+    return #x._shape == #labels and labels or {}
+  end)
   return { inputs = inputs, outputs = { labels, labels } }
 end
 
@@ -33,14 +35,20 @@ local function define(name, shape, gradient, linear)
   ops.define({ name = name, shape = shape, lower = lower, gradient = gradient, shard = across_lines, linear = linear })
 end
 
-local function float_shape(_, x) return x._shape, promotion.float(x._dtype) end
+local function float_shape(_, x)
+  return x._shape, promotion.float(x._dtype)
+end
 
 local function by_backward(name)
-  return function(call, grad) return ops[name](grad, call.outputs[1], call.attributes) end
+  return function(call, grad)
+    return ops[name](grad, call.outputs[1], call.attributes)
+  end
 end
 
 local function by_mirror(name)
-  return function(call, grad) return ops[name](grad, call.attributes) end
+  return function(call, grad)
+    return ops[name](grad, call.attributes)
+  end
 end
 
 define("softmax", float_shape, by_backward("softmax_backward"))
@@ -48,18 +56,15 @@ define("softmax_backward", float_shape)
 define("log_softmax", float_shape, by_backward("log_softmax_backward"))
 define("log_softmax_backward", float_shape)
 
-define(
-  "logsumexp",
-  function(a, x) return shapes.replace(x._shape, a.axis, 1), promotion.float(x._dtype) end,
-  function(call, grad) return grad * ops.softmax(call.inputs[1], call.attributes) end
-)
+define("logsumexp", function(a, x)
+  return shapes.replace(x._shape, a.axis, 1), promotion.float(x._dtype)
+end, function(call, grad)
+  return grad * ops.softmax(call.inputs[1], call.attributes)
+end)
 
-define(
-  "cumsum",
-  function(_, x) return x._shape, dtypes.is_float[x._dtype] and x._dtype or "int64" end,
-  by_mirror("cumsum_backward"),
-  { true }
-)
+define("cumsum", function(_, x)
+  return x._shape, dtypes.is_float[x._dtype] and x._dtype or "int64"
+end, by_mirror("cumsum_backward"), { true })
 define("cumsum_backward", float_shape, by_mirror("cumsum"), { true })
 
 local function check_indices(caller, indices, rank)
@@ -79,13 +84,14 @@ end
 --- An op that picks by index, and its backward, which adds at the indices. Each is the other's gradient.
 local function define_pair(name, shape)
   local backward = name .. "_backward"
-  define(name, shape, function(call, grad) return scattered(backward, call, grad, call.inputs[2]) end, { true })
-  define(
-    backward,
-    function(a, grad) return shapes.replace(grad._shape, a.axis, a.size), "float32" end,
-    function(call, grad) return ops[name](grad, call.inputs[2], { axis = call.attributes.axis }) end,
-    { true }
-  )
+  define(name, shape, function(call, grad)
+    return scattered(backward, call, grad, call.inputs[2])
+  end, { true })
+  define(backward, function(a, grad)
+    return shapes.replace(grad._shape, a.axis, a.size), "float32"
+  end, function(call, grad)
+    return ops[name](grad, call.inputs[2], { axis = call.attributes.axis })
+  end, { true })
 end
 
 define_pair("gather", function(a, x, indices)
@@ -109,7 +115,9 @@ define("topk", function(a, x)
   end
   local shape = shapes.replace(x._shape, a.axis, a.k)
   return shape, x._dtype, shape, "int64"
-end, function(call, grad) return scattered("gather_backward", call, grad, call.outputs[2]) end)
+end, function(call, grad)
+  return scattered("gather_backward", call, grad, call.outputs[2])
+end)
 
 --- The attributes for a user's axis, which is the last by default.
 local function along(caller, x, axis)
@@ -117,7 +125,9 @@ local function along(caller, x, axis)
 end
 
 for _, name in ipairs({ "softmax", "log_softmax", "cumsum" }) do
-  Tensor[name] = function(self, axis) return ops[name](self, along(name, self, axis)) end
+  Tensor[name] = function(self, axis)
+    return ops[name](self, along(name, self, axis))
+  end
 end
 
 --- log(sum(exp(x))) along an axis, without overflow.

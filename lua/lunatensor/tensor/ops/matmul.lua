@@ -10,7 +10,9 @@ local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 
-local function batch_of(x) return tables.slice(x._shape, 1, #x._shape - 2) end
+local function batch_of(x)
+  return tables.slice(x._shape, 1, #x._shape - 2)
+end
 
 local function refuse(a, b, reason, ...)
   errors.raise("matmul: cannot multiply %s by %s: " .. reason, shapes.text(a._shape), shapes.text(b._shape), ...)
@@ -35,7 +37,9 @@ local function shape(_, a, b)
   return tables.extend(batch, { a._shape[#a._shape - 1], b._shape[#b._shape] }), dtype
 end
 
-local function in_float32(machine, x) return x._dtype == "float32" and x or machine:dense(x, "float32") end
+local function in_float32(machine, x)
+  return x._dtype == "float32" and x or machine:dense(x, "float32")
+end
 
 --- A batch of matrices times one matrix is one taller product, if the batch's rows are evenly spaced.
 local function stack_rows(machine, a, b, c)
@@ -55,7 +59,9 @@ local function lower(machine, _, inputs, results)
   return machine:dense(product, results[1]._dtype)
 end
 
-local function transposed(x) return ops.transpose(x, { first = #x._shape - 1, second = #x._shape }) end
+local function transposed(x)
+  return ops.transpose(x, { first = #x._shape - 1, second = #x._shape })
+end
 
 local function gradient(call, grad)
   local a, b = call.inputs[1], call.inputs[2]
@@ -64,7 +70,9 @@ local function gradient(call, grad)
 end
 
 local function shard(attributes, a, b)
-  local function batches(x) return { _shape = batch_of(x), _dtype = x._dtype } end
+  local function batches(x)
+    return { _shape = batch_of(x), _dtype = x._dtype }
+  end
   local rule = rules.elementwise(attributes, batches(a), batches(b))
   tables.extend(rule.inputs[1], { "m", "k" })
   tables.extend(rule.inputs[2], { "k", "n" })
@@ -79,7 +87,9 @@ ops.define({
   gradient = gradient,
   shard = shard,
   linear = { true, true },
-  flops = function(attributes, a, b) return 2 * shapes.count((shape(attributes, a, b))) * a._shape[#a._shape] end,
+  flops = function(attributes, a, b)
+    return 2 * shapes.count((shape(attributes, a, b))) * a._shape[#a._shape]
+  end,
 })
 
 ---@class lt.Tensor

@@ -16,9 +16,13 @@ local function check_vector(name, role, vector, x)
   end
 end
 
-local function row_labels(x) return rules.labels(#x._shape, #x._shape) end
+local function row_labels(x)
+  return rules.labels(#x._shape, #x._shape)
+end
 
-local function as_float32(machine, vector) return vector and machine:dense(vector, "float32") or false end
+local function as_float32(machine, vector)
+  return vector and machine:dense(vector, "float32") or false
+end
 
 -- From the result's gradient, x and the gain. Its outputs are the gradient of x, and then those of the first
 -- `parameters` of the gain and the bias.
@@ -43,7 +47,9 @@ local function define_backward(name)
       })
       return table.unpack(outputs)
     end,
-    shard = function(_, _, x) return { inputs = { row_labels(x), row_labels(x) }, outputs = { row_labels(x) } } end,
+    shard = function(_, _, x)
+      return { inputs = { row_labels(x), row_labels(x) }, outputs = { row_labels(x) } }
+    end,
   })
 end
 
@@ -73,7 +79,9 @@ local function define(name)
         { epsilon = call.attributes.epsilon, parameters = parameters }
       )
     end,
-    shard = function(_, x) return { inputs = { row_labels(x) }, outputs = { row_labels(x) } } end,
+    shard = function(_, x)
+      return { inputs = { row_labels(x) }, outputs = { row_labels(x) } }
+    end,
   })
 end
 

@@ -10,7 +10,9 @@ local operands = {}
 --- "float32 [2, 3]"
 ---@param x lt.Layout|false|nil
 ---@return string
-function operands.text(x) return x and x._dtype .. " " .. shapes.text(x._shape) or "nothing" end
+function operands.text(x)
+  return x and x._dtype .. " " .. shapes.text(x._shape) or "nothing"
+end
 
 --- Raises unless `x` holds floats, along the named axes; without names, along at least one axis.
 ---@param caller string
@@ -37,7 +39,9 @@ end
 ---@param results lt.Layout[]
 ---@return lt.Layout[]
 function operands.allocate(machine, results)
-  return tables.map(results, function(result) return machine:allocate(result._shape, result._dtype) end)
+  return tables.map(results, function(result)
+    return machine:allocate(result._shape, result._dtype)
+  end)
 end
 
 --- Whether no rank holds more than one range of any of these, so that a single offset says where its pieces lie.
@@ -55,6 +59,8 @@ end
 --- That offset.
 ---@param ranges lt.Range[]
 ---@return integer
-function operands.first_of(ranges) return ranges[1] and ranges[1].offset or 0 end
+function operands.first_of(ranges)
+  return ranges[1] and ranges[1].offset or 0
+end
 
 return operands

@@ -43,14 +43,18 @@ end
 --- C's number for the format of a weight.
 ---@param weight lt.Layout
 ---@return integer
-function pack.code(weight) return weight._packing and pack.FORMATS[weight._packing.format].code or pack.PLAIN end
+function pack.code(weight)
+  return weight._packing and pack.FORMATS[weight._packing.format].code or pack.PLAIN
+end
 
 --- A view of a plain matrix, with its axes swapped if `swap`.
 ---@param machine lt.Machine
 ---@param x lt.Layout
 ---@param swap? boolean
 ---@return lt.Layout
-function pack.turned(machine, x, swap) return swap and machine:call(ops.transpose, { first = 1, second = 2 }, x) or x end
+function pack.turned(machine, x, swap)
+  return swap and machine:call(ops.transpose, { first = 1, second = 2 }, x) or x
+end
 
 ops.define({
   name = "pack",

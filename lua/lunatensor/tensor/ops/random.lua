@@ -43,7 +43,9 @@ end
 ---@param body function
 ---@param ... any
 ---@return any ...
-function random.with_stream(stream, body, ...) return scope.with({ stream = stream }, body, ...) end
+function random.with_stream(stream, body, ...)
+  return scope.with({ stream = stream }, body, ...)
+end
 
 --- Starts the random numbers again. The same seed gives the same numbers.
 ---@param seed integer
@@ -73,7 +75,9 @@ end
 local function define_distribution(name, first, second)
   ops.define({
     name = name,
-    shape = function(a) return a.shape, a.dtype end,
+    shape = function(a)
+      return a.shape, a.dtype
+    end,
     lower = function(machine, a, inputs)
       local y = machine:allocate(a.shape, a.dtype)
       machine:run(name, { inputs = { machine:dense(inputs[1]) }, outputs = { y }, reals = { a[first], a[second] } })
@@ -90,7 +94,9 @@ define_distribution("normal", "mean", "deviation")
 -- dropout(x, key, { rate })
 ops.define({
   name = "dropout",
-  shape = function(_, x) return x._shape, promotion.float(x._dtype) end,
+  shape = function(_, x)
+    return x._shape, promotion.float(x._dtype)
+  end,
   lower = function(machine, a, inputs, results)
     local x, y = inputs[1], machine:allocate(results[1]._shape, results[1]._dtype)
     machine:run("dropout", {
@@ -102,10 +108,14 @@ ops.define({
     })
     return y
   end,
-  gradient = function(call, grad) return ops.dropout(grad, call.inputs[2], call.attributes) end,
+  gradient = function(call, grad)
+    return ops.dropout(grad, call.inputs[2], call.attributes)
+  end,
   shard = function(_, x)
     local labels = rules.labels(#x._shape)
-    local function localize(a, axis, ranges) return { rate = a.rate, axis = axis, ranges = ranges } end
+    local function localize(a, axis, ranges)
+      return { rate = a.rate, axis = axis, ranges = ranges }
+    end
     return { inputs = { labels }, outputs = { labels }, localize = localize }
   end,
 })
@@ -153,7 +163,9 @@ end
 ---@param shape (integer|lt.Size)[]
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
-function random.randn(shape, dtype) return draw("randn", ops.normal, shape, dtype, { mean = 0, deviation = 1 }) end
+function random.randn(shape, dtype)
+  return draw("randn", ops.normal, shape, dtype, { mean = 0, deviation = 1 })
+end
 
 --- Zeroes each element with probability `rate`, and scales the others by 1 / (1 - rate).
 ---@param rate number

@@ -34,7 +34,9 @@ local function reduced(list, axes, kept)
   return result
 end
 
-local function result_shape(a, x) return reduced(x._shape, a.axes, a.keepdim and 1 or nil) end
+local function result_shape(a, x)
+  return reduced(x._shape, a.axes, a.keepdim and 1 or nil)
+end
 
 --- A result or its gradient, in the form that broadcasts against the input.
 local function restored(call, y)
@@ -58,8 +60,12 @@ end
 
 define({
   name = "sum",
-  shape = function(a, x) return result_shape(a, x), dtypes.is_float[x._dtype] and "float32" or "int64" end,
-  gradient = function(call, grad) return ops.expand(restored(call, grad), { shape = call.inputs[1]._shape }) end,
+  shape = function(a, x)
+    return result_shape(a, x), dtypes.is_float[x._dtype] and "float32" or "int64"
+  end,
+  gradient = function(call, grad)
+    return ops.expand(restored(call, grad), { shape = call.inputs[1]._shape })
+  end,
   linear = { true },
 })
 
@@ -102,20 +108,32 @@ local function axes_of(caller, x, given)
 end
 
 local function count_terms(x, axes)
-  return shapes.count(tables.map(axes, function(axis) return x._shape[axis] end))
+  return shapes.count(tables.map(axes, function(axis)
+    return x._shape[axis]
+  end))
 end
 
-local function mean(x, a) return ops.sum(x, a) / size.wrap(count_terms(x, a.axes)) end
+local function mean(x, a)
+  return ops.sum(x, a) / size.wrap(count_terms(x, a.axes))
+end
 
 local METHODS = {
-  sum = function(x, a) return promotion.cast(ops.sum(x, a), dtypes.is_float[x._dtype] and x._dtype or "int64") end,
-  mean = function(x, a) return promotion.cast(mean(x, a), promotion.float(x._dtype)) end,
+  sum = function(x, a)
+    return promotion.cast(ops.sum(x, a), dtypes.is_float[x._dtype] and x._dtype or "int64")
+  end,
+  mean = function(x, a)
+    return promotion.cast(mean(x, a), promotion.float(x._dtype))
+  end,
   max = ops.max,
   min = ops.min,
   argmax = ops.argmax,
   argmin = ops.argmin,
-  any = function(x, a) return ops.sum(promotion.cast(x, "bool"), a):ne(0) end,
-  all = function(x, a) return ops.sum(ops.logical_not(x), a):eq(0) end,
+  any = function(x, a)
+    return ops.sum(promotion.cast(x, "bool"), a):ne(0)
+  end,
+  all = function(x, a)
+    return ops.sum(ops.logical_not(x), a):eq(0)
+  end,
 }
 
 for name, reduce in pairs(METHODS) do

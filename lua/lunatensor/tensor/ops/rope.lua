@@ -47,6 +47,8 @@ ops.define({
     local a = call.attributes
     return ops.rope(grad, call.inputs[2], call.inputs[3], { interleaved = a.interleaved, inverse = not a.inverse })
   end,
-  shard = function() return { inputs = { BY_HEAD }, outputs = { BY_HEAD } } end,
+  shard = function()
+    return { inputs = { BY_HEAD }, outputs = { BY_HEAD } }
+  end,
   linear = { true },
 })

@@ -19,26 +19,30 @@ local function define(name, map)
     if not (x._placement and x._placement.axis) then return nil end
     local where, localize = map(attributes, x, shape)
     if not where then return nil end
-    local pieces = sharding.on_ranks(
-      ops[name],
-      where.group,
-      inputs,
-      function(rank) return localize and localize(x._placement.ranges[rank + 1], where.ranges[rank + 1]) or attributes end
-    )
+    local pieces = sharding.on_ranks(ops[name], where.group, inputs, function(rank)
+      return localize and localize(x._placement.ranges[rank + 1], where.ranges[rank + 1]) or attributes
+    end)
     return { sharding.wrap(pieces[1], where, shape) }
   end
 end
 
 local function with_local_shape(where, shape)
-  return where, function(_, ranges) return { shape = shapes.replace(shape, where.axis, placement.count(ranges)) } end
+  return where,
+    function(_, ranges)
+      return { shape = shapes.replace(shape, where.axis, placement.count(ranges)) }
+    end
 end
 
 define("slice", function(a, x)
   if a.axis ~= x._placement.axis then return x._placement end
   if type(a.offset) ~= "number" or type(a.count) ~= "number" then return nil end
-  local function window(ranges) return placement.window(ranges, a.offset, a.count) end
+  local function window(ranges)
+    return placement.window(ranges, a.offset, a.count)
+  end
   return placement.moved(x._placement, a.axis, window),
-    function(before, after) return { axis = a.axis, offset = select(2, window(before)), count = placement.count(after) } end
+    function(before, after)
+      return { axis = a.axis, offset = select(2, window(before)), count = placement.count(after) }
+    end
 end)
 
 define("select", function(a, x)
@@ -85,8 +89,12 @@ define("view", function(_, x, shape)
   local function distance(axis) -- The same period is best, then the nearest axis, then the later one.
     return (shapes.count(shape, axis) == period and 0 or 100) + math.abs(axis - own - 0.25)
   end
-  local candidates = tables.map(shape, function(_, axis) return axis end)
-  table.sort(candidates, function(a, b) return distance(a) < distance(b) end)
+  local candidates = tables.map(shape, function(_, axis)
+    return axis
+  end)
+  table.sort(candidates, function(a, b)
+    return distance(a) < distance(b)
+  end)
   for _, axis in ipairs(candidates) do
     local where = reshaped(x, shape, axis)
     if where then

@@ -47,7 +47,9 @@ define({
     check_window("slice", x, a.axis, a.offset, a.count)
     return shapes.replace(x._shape, a.axis, a.count), x._dtype
   end,
-  strides = function(a, x) return shapes.strides(x), a.offset * shapes.strides(x)[a.axis] end,
+  strides = function(a, x)
+    return shapes.strides(x), a.offset * shapes.strides(x)[a.axis]
+  end,
   gradient = into_zeros,
 })
 
@@ -57,15 +59,23 @@ define({
     check_window("select", x, a.axis, a.offset, 1)
     return shapes.replace(x._shape, a.axis), x._dtype
   end,
-  strides = function(a, x) return shapes.replace(shapes.strides(x), a.axis), a.offset * shapes.strides(x)[a.axis] end,
+  strides = function(a, x)
+    return shapes.replace(shapes.strides(x), a.axis), a.offset * shapes.strides(x)[a.axis]
+  end,
   gradient = into_zeros,
 })
 
 define({
   name = "transpose",
-  shape = function(a, x) return swapped(x._shape, a), x._dtype end,
-  strides = function(a, x) return swapped(shapes.strides(x), a), 0 end,
-  gradient = function(call, grad) return ops.transpose(grad, call.attributes) end,
+  shape = function(a, x)
+    return swapped(x._shape, a), x._dtype
+  end,
+  strides = function(a, x)
+    return swapped(shapes.strides(x), a), 0
+  end,
+  gradient = function(call, grad)
+    return ops.transpose(grad, call.attributes)
+  end,
 })
 
 define({
@@ -76,8 +86,12 @@ define({
     end
     return a.shape, x._dtype
   end,
-  strides = function(_, x, shape) return shapes.broadcast_strides(x, shape), 0 end,
-  gradient = function(_, grad) return grad end,
+  strides = function(_, x, shape)
+    return shapes.broadcast_strides(x, shape), 0
+  end,
+  gradient = function(_, grad)
+    return grad
+  end,
 })
 
 define({
@@ -88,18 +102,24 @@ define({
     end
     return a.shape, x._dtype
   end,
-  strides = function(_, x, shape) return shapes.view_strides(x, shape), 0 end,
+  strides = function(_, x, shape)
+    return shapes.view_strides(x, shape), 0
+  end,
   gradient = function(call, grad)
     local shape = call.inputs[1]._shape
     return ops.view(shapes.view_strides(grad, shape) and grad or ops.copy(grad), { shape = shape })
   end,
 })
 
-local function axis_of(caller, x, axis) return shapes.axis(caller, axis, #class.expect(caller, x)._shape) end
+local function axis_of(caller, x, axis)
+  return shapes.axis(caller, axis, #class.expect(caller, x)._shape)
+end
 
 --- The sizes, as integers. Under a trace this ties the graph to them; `axis` doesn't.
 ---@return integer[]
-function Tensor:shape() return tables.map(class.expect("shape", self)._shape, dims.pin) end
+function Tensor:shape()
+  return tables.map(class.expect("shape", self)._shape, dims.pin)
+end
 
 --- One size, as an integer. Under a trace this ties the graph to it; `axis` doesn't.
 ---@param axis integer
@@ -119,10 +139,14 @@ end
 
 --- The number of axes.
 ---@return integer
-function Tensor:rank() return #class.expect("rank", self)._shape end
+function Tensor:rank()
+  return #class.expect("rank", self)._shape
+end
 
 ---@return lt.Dtype
-function Tensor:dtype() return class.expect("dtype", self)._dtype end
+function Tensor:dtype()
+  return class.expect("dtype", self)._dtype
+end
 
 --- A position, from 1 or from the end. A size object may be 0, since that is how an empty slice ends.
 local function position_of(caller, position, length)
@@ -207,7 +231,9 @@ end
 --- A view in another shape, in which one size may be -1. Raises if that would need a copy.
 ---@param shape (integer|lt.Size)[]
 ---@return lt.Tensor
-function Tensor:view(shape) return ops.view(self, { shape = resolve_shape("view", self, shape) }) end
+function Tensor:view(shape)
+  return ops.view(self, { shape = resolve_shape("view", self, shape) })
+end
 
 --- A new tensor in another shape, in which one size may be -1. It never shares elements with this one, though a graph
 --- copies them only if it must.

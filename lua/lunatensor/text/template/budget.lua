@@ -18,16 +18,22 @@ local Budget = {}
 Budget.__index = Budget
 
 ---@return lt.TemplateBudget
-function Budget.new() return setmetatable({ line = 1, steps = 0, next_pause = 0, depth = 0 }, Budget) end
+function Budget.new()
+  return setmetatable({ line = 1, steps = 0, next_pause = 0, depth = 0 }, Budget)
+end
 
 ---@param line integer
 ---@param format string
 ---@param ... any
-function Budget.fail_at(line, format, ...) errors.raise("chat template, line %d: %s", line, format:format(...)) end
+function Budget.fail_at(line, format, ...)
+  errors.raise("chat template, line %d: %s", line, format:format(...))
+end
 
 ---@param format string
 ---@param ... any
-function Budget:fail(format, ...) Budget.fail_at(self.line, format, ...) end
+function Budget:fail(format, ...)
+  Budget.fail_at(self.line, format, ...)
+end
 
 ---@param steps number
 function Budget:spend(steps)
@@ -40,7 +46,9 @@ end
 
 --- Pays for a pass in C over that many bytes.
 ---@param bytes number
-function Budget:scan(bytes) self:spend(1 + bytes / BYTES_A_STEP) end
+function Budget:scan(bytes)
+  self:spend(1 + bytes / BYTES_A_STEP)
+end
 
 ---@param bytes number the length of a text that is about to be made
 function Budget:check_length(bytes)

@@ -10,9 +10,15 @@ local values = require("lunatensor.text.template.values")
 
 local builtins = { test = {}, filter = {}, globals = {} }
 
-local function test(signature, body) calls.define(builtins.test, signature, body) end
-local function filter(signature, body) calls.define(builtins.filter, signature, body) end
-local function global(signature, body) calls.define(builtins.globals, signature, body) end
+local function test(signature, body)
+  calls.define(builtins.test, signature, body)
+end
+local function filter(signature, body)
+  calls.define(builtins.filter, signature, body)
+end
+local function global(signature, body)
+  calls.define(builtins.globals, signature, body)
+end
 
 ---@param budget lt.TemplateBudget
 ---@param group "test"|"filter"
@@ -35,7 +41,9 @@ for name, kinds in pairs({
   sequence = { "list", "dict", "string", "undefined" },
   iterable = { "list", "dict", "string", "undefined" },
 }) do
-  test(name .. "(value)", function(_, value) return tables.find(kinds, values.kind(value)) ~= nil end)
+  test(name .. "(value)", function(_, value)
+    return tables.find(kinds, values.kind(value)) ~= nil
+  end)
 end
 
 for operator, names in pairs({
@@ -52,14 +60,30 @@ for operator, names in pairs({
   end
 end
 
-test("defined(value)", function(_, value) return values.kind(value) ~= "undefined" end)
-test("true(value)", function(_, value) return value == true end)
-test("false(value)", function(_, value) return value == false end)
-test("integer(value)", function(_, value) return type(value) == "number" and math.type(value) == "integer" end)
-test("float(value)", function(_, value) return type(value) == "number" and math.type(value) == "float" end)
-test("even(value)", function(budget, value) return operators.binary(budget, "%", value, 2) == 0 end)
-test("odd(value)", function(budget, value) return operators.binary(budget, "%", value, 2) == 1 end)
-test("divisibleby(value, num)", function(budget, value, by) return operators.binary(budget, "%", value, by) == 0 end)
+test("defined(value)", function(_, value)
+  return values.kind(value) ~= "undefined"
+end)
+test("true(value)", function(_, value)
+  return value == true
+end)
+test("false(value)", function(_, value)
+  return value == false
+end)
+test("integer(value)", function(_, value)
+  return type(value) == "number" and math.type(value) == "integer"
+end)
+test("float(value)", function(_, value)
+  return type(value) == "number" and math.type(value) == "float"
+end)
+test("even(value)", function(budget, value)
+  return operators.binary(budget, "%", value, 2) == 0
+end)
+test("odd(value)", function(budget, value)
+  return operators.binary(budget, "%", value, 2) == 1
+end)
+test("divisibleby(value, num)", function(budget, value, by)
+  return operators.binary(budget, "%", value, by) == 0
+end)
 
 -- Filters
 
@@ -78,7 +102,9 @@ end
 
 filter("string(value)", printing.text)
 filter("safe(value)", printing.text)
-filter("list(value: items)", function(_, items) return values.list(tables.slice(items, 1)) end)
+filter("list(value: items)", function(_, items)
+  return values.list(tables.slice(items, 1))
+end)
 
 filter("length(value)", function(budget, value)
   local kind = values.kind(value)
@@ -89,10 +115,9 @@ end)
 builtins.filter.count = builtins.filter.length
 
 for name, index in pairs({ first = 0, last = -1 }) do
-  filter(
-    name .. "(value: items)",
-    function(budget, items) return methods.item(budget, values.list(tables.slice(items, 1)), index) end
-  )
+  filter(name .. "(value: items)", function(budget, items)
+    return methods.item(budget, values.list(tables.slice(items, 1)), index)
+  end)
 end
 
 filter("reverse(value)", function(budget, value)
@@ -131,7 +156,9 @@ local function follow(budget, value, path)
 end
 
 filter("join(value: items, d?, attribute?)", function(budget, items, separator, path)
-  local function text(item) return printing.text(budget, follow(budget, item, path)) end
+  local function text(item)
+    return printing.text(budget, follow(budget, item, path))
+  end
   return budget:join(tables.map(items, text), separator ~= nil and printing.text(budget, separator) or "")
 end)
 
@@ -139,11 +166,15 @@ end)
 local function partial(budget, group, arguments, position)
   local applied = builtins.find(budget, group, arguments[position])
   local rest = calls.arguments(tables.slice(arguments, position + 1), arguments.named)
-  return function(item) return budget:descend(applied, calls.prepend(item, rest)) end
+  return function(item)
+    return budget:descend(applied, calls.prepend(item, rest))
+  end
 end
 
 --- Filters that make a generator take none, and anything else that is false, as empty.
-local function items_if_any(budget, value) return values.truthy(value) and values.items(budget, value) or {} end
+local function items_if_any(budget, value)
+  return values.truthy(value) and values.items(budget, value) or {}
+end
 
 function builtins.filter.map(budget, arguments)
   local items = items_if_any(budget, arguments[1])
@@ -212,7 +243,9 @@ global("range(start: integer, stop?: integer, step?: integer)", function(budget,
   return list
 end)
 
-global("raise_exception(message)", function(budget, message) budget:fail("%s", printing.text(budget, message)) end)
+global("raise_exception(message)", function(budget, message)
+  budget:fail("%s", printing.text(budget, message))
+end)
 
 local MONTHS = "January February March April May June July August September October November December"
 local WEEKDAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday"
@@ -235,7 +268,9 @@ end
 global("strftime_now(format: string)", function(budget, format)
   budget:spend(#format)
   local fields = date_fields(budget)
-  local function fill(code) return fields[code] or budget:fail("'%%%s' is not supported in a date", code) end
+  local function fill(code)
+    return fields[code] or budget:fail("'%%%s' is not supported in a date", code)
+  end
   return (format:gsub("%%(%-?.?)", fill))
 end)
 

@@ -8,13 +8,21 @@ local values = require("lunatensor.text.template.values")
 local calls = {}
 
 local function of_kind(kind)
-  return function(_, value) return values.kind(value) == kind and value or nil end
+  return function(_, value)
+    return values.kind(value) == kind and value or nil
+  end
 end
 
 local CONVERSIONS = {
-  any = function(_, value) return value end,
-  flag = function(_, value) return values.truthy(value) end,
-  integer = function(_, value) return values.integer(value) end,
+  any = function(_, value)
+    return value
+  end,
+  flag = function(_, value)
+    return values.truthy(value)
+  end,
+  integer = function(_, value)
+    return values.integer(value)
+  end,
   items = values.items,
   string = of_kind("string"),
   dict = of_kind("dict"),
@@ -51,7 +59,9 @@ end
 --- The same arguments, after one more.
 ---@param arguments table
 ---@return table
-function calls.prepend(first, arguments) return tables.extend({ first, named = arguments.named }, arguments) end
+function calls.prepend(first, arguments)
+  return tables.extend({ first, named = arguments.named }, arguments)
+end
 
 local function convert(budget, callee, parameter, value)
   if parameter.optional and (value == nil or (value == values.none and parameter.kind ~= "any")) then return nil end

@@ -21,7 +21,9 @@ function Cursor.new(tokens)
   return setmetatable(cursor, Cursor)
 end
 
-function Cursor:fail(format, ...) Budget.fail_at(self.token.line, format, ...) end
+function Cursor:fail(format, ...)
+  Budget.fail_at(self.token.line, format, ...)
+end
 
 ---@param wanted string
 function Cursor:unexpected(wanted)
@@ -49,7 +51,9 @@ end
 --- Takes the next token if it is that name or symbol.
 ---@param word string
 ---@return string?
-function Cursor:accept(word) return self:word() == word and self:take() or nil end
+function Cursor:accept(word)
+  return self:word() == word and self:take() or nil
+end
 
 ---@param word string
 function Cursor:expect(word)

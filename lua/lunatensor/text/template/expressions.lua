@@ -22,7 +22,9 @@ local function node(cursor, kind, fields)
   return fields
 end
 
-local function expression(cursor) return cursor:descend(expressions.conditional) end
+local function expression(cursor)
+  return cursor:descend(expressions.conditional)
+end
 
 --- Reads `a, b, name=c)`.
 local function arguments(cursor)
@@ -42,7 +44,9 @@ local function arguments(cursor)
 end
 
 local function list_literal(cursor, list, closer)
-  cursor:items(closer, function() table.insert(list.items, expression(cursor)) end)
+  cursor:items(closer, function()
+    table.insert(list.items, expression(cursor))
+  end)
   return list
 end
 
@@ -104,7 +108,9 @@ local function member(cursor, object)
   return node(cursor, "attribute", { object = object, name = cursor:name() })
 end
 
-local function call(cursor, callee) return node(cursor, "call", { callee = callee, arguments = arguments(cursor) }) end
+local function call(cursor, callee)
+  return node(cursor, "call", { callee = callee, arguments = arguments(cursor) })
+end
 
 local function filter(cursor, operand)
   local applied = node(cursor, "filter", { operand = operand, name = cursor:name() })
@@ -144,7 +150,9 @@ local function signed(cursor)
   return node(cursor, "sign", { operator = sign, operand = cursor:descend(signed) })
 end
 
-local function filtered(cursor) return suffixed(cursor, signed(cursor), FILTERS) end
+local function filtered(cursor)
+  return suffixed(cursor, signed(cursor), FILTERS)
+end
 
 --- A parser for operands joined, from the left, by any of `operators`.
 local function joined(kind, operators, operand)

@@ -40,6 +40,8 @@ function Template:render(variables)
   return interpreter.render(Budget.new(), self.body, values.import_variables(variables))
 end
 
-function Template:__tostring() return ("chat template (%d bytes)"):format(#self.source) end
+function Template:__tostring()
+  return ("chat template (%d bytes)"):format(#self.source)
+end
 
 return template

@@ -24,7 +24,9 @@ local function evaluate(budget, node, scope)
   return result
 end
 
-local function holds(budget, node, scope) return values.truthy(evaluate(budget, node, scope)) end
+local function holds(budget, node, scope)
+  return values.truthy(evaluate(budget, node, scope))
+end
 
 local function execute(budget, body, scope)
   for i = 1, #body do
@@ -33,9 +35,13 @@ local function execute(budget, body, scope)
   end
 end
 
-local function inner_scope(scope, output) return { variables = {}, outer = scope, output = output or scope.output } end
+local function inner_scope(scope, output)
+  return { variables = {}, outer = scope, output = output or scope.output }
+end
 
-local function new_output() return { parts = {}, bytes = 0, generated = {} } end
+local function new_output()
+  return { parts = {}, bytes = 0, generated = {} }
+end
 
 local function write(budget, output, text)
   if text == "" then return end
@@ -44,7 +50,9 @@ local function write(budget, output, text)
 end
 
 local function evaluate_all(budget, nodes, scope)
-  return tables.map(nodes, function(node) return evaluate(budget, node, scope) end)
+  return tables.map(nodes, function(node)
+    return evaluate(budget, node, scope)
+  end)
 end
 
 local function evaluate_arguments(budget, nodes, scope)
@@ -57,7 +65,9 @@ end
 
 -- Expressions
 
-function RULES.constant(_, node) return node.value end
+function RULES.constant(_, node)
+  return node.value
+end
 
 function RULES.variable(budget, node, scope)
   budget:scan(#node.name)
@@ -133,7 +143,9 @@ function RULES.comparison(budget, node, scope)
   return true
 end
 
-RULES["not"] = function(budget, node, scope) return not holds(budget, node.operand, scope) end
+RULES["not"] = function(budget, node, scope)
+  return not holds(budget, node.operand, scope)
+end
 
 RULES["or"] = function(budget, node, scope)
   local left = evaluate(budget, node.left, scope)
@@ -156,13 +168,17 @@ end
 
 -- Statements
 
-function RULES.text(budget, node, scope) write(budget, scope.output, node.text) end
+function RULES.text(budget, node, scope)
+  write(budget, scope.output, node.text)
+end
 
 function RULES.print(budget, node, scope)
   write(budget, scope.output, printing.text(budget, evaluate(budget, node.value, scope)))
 end
 
-function RULES.jump(_, node) return node.jump end
+function RULES.jump(_, node)
+  return node.jump
+end
 
 RULES["if"] = function(budget, node, scope)
   for _, branch in ipairs(node.branches) do

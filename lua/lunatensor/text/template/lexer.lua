@@ -24,7 +24,9 @@ local HEX_DIGITS = { x = 2, u = 4, U = 8 }
 local Scanner = {}
 Scanner.__index = Scanner
 
-function Scanner:fail(format, ...) Budget.fail_at(self.line, format, ...) end
+function Scanner:fail(format, ...)
+  Budget.fail_at(self.line, format, ...)
+end
 
 function Scanner:move_to(position)
   self.line = self.line + select(2, self.source:sub(self.position, position - 1):gsub("\n", ""))

@@ -10,19 +10,26 @@ local values = require("lunatensor.text.template.values")
 
 local methods = { string = {}, dict = {} }
 
-local function string_method(signature, body) calls.define(methods.string, signature, body) end
-local function dict_method(signature, body) calls.define(methods.dict, signature, body) end
+local function string_method(signature, body)
+  calls.define(methods.string, signature, body)
+end
+local function dict_method(signature, body)
+  calls.define(methods.dict, signature, body)
+end
 
 for name, sides in pairs({ strip = "both", lstrip = "left", rstrip = "right" }) do
-  string_method(
-    name .. "(text: string, chars?: string)",
-    function(budget, text, characters) return strings.strip(budget, text, characters, sides) end
-  )
+  string_method(name .. "(text: string, chars?: string)", function(budget, text, characters)
+    return strings.strip(budget, text, characters, sides)
+  end)
 end
 
 for name, part in pairs({
-  startswith = function(text, length) return text:sub(1, length) end,
-  endswith = function(text, length) return text:sub(math.max(#text - length, 0) + 1) end,
+  startswith = function(text, length)
+    return text:sub(1, length)
+  end,
+  endswith = function(text, length)
+    return text:sub(math.max(#text - length, 0) + 1)
+  end,
 }) do
   string_method(name .. "(text: string, affix)", function(budget, text, affixes)
     for _, affix in ipairs(values.kind(affixes) == "list" and affixes or { affixes }) do
@@ -46,14 +53,15 @@ for name, change in pairs({ lower = core.lowercase, upper = core.uppercase, capi
   end)
 end
 
-string_method(
-  "split(text: string, sep?: string, maxsplit?: integer)",
-  function(budget, text, separator, limit) return values.list(strings.split(budget, text, separator, limit)) end
-)
+string_method("split(text: string, sep?: string, maxsplit?: integer)", function(budget, text, separator, limit)
+  return values.list(strings.split(budget, text, separator, limit))
+end)
 
 string_method(
   "replace(text: string, old: string, new: string, count?: integer)",
-  function(budget, text, old, new, limit) return budget:join(strings.split(budget, text, old, limit), new) end
+  function(budget, text, old, new, limit)
+    return budget:join(strings.split(budget, text, old, limit), new)
+  end
 )
 
 string_method("find(text: string, sub: string)", function(budget, text, wanted)
@@ -75,20 +83,30 @@ dict_method("get(dict: dict, key, default?)", function(budget, dict, key, defaul
 end)
 
 for name, entry in pairs({
-  keys = function(key) return key end,
-  values = function(_, value) return value end,
-  items = function(key, value) return values.list({ key, value }, "tuple") end,
+  keys = function(key)
+    return key
+  end,
+  values = function(_, value)
+    return value
+  end,
+  items = function(key, value)
+    return values.list({ key, value }, "tuple")
+  end,
 }) do
   dict_method(name .. "(dict: dict)", function(budget, dict)
     budget:spend(3 * #dict.keys)
-    return values.list(tables.map(dict.keys, function(key) return entry(key, dict.fields[key]) end))
+    return values.list(tables.map(dict.keys, function(key)
+      return entry(key, dict.fields[key])
+    end))
   end)
 end
 
 local function bound_method(object, name)
   local class = type(object) == "string" and methods.string or values.kind(object) == "dict" and methods.dict
   local method = class and class[name]
-  return method and function(budget, arguments) return method(budget, calls.prepend(object, arguments)) end or nil
+  return method and function(budget, arguments)
+    return method(budget, calls.prepend(object, arguments))
+  end or nil
 end
 
 --- `object[key]`: the item, else the method, else undefined.

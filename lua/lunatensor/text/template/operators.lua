@@ -10,13 +10,27 @@ local operators = {}
 local LARGEST_INTEGER = 2 ^ 53
 
 local ARITHMETIC = {
-  ["+"] = function(a, b) return a + b end,
-  ["-"] = function(a, b) return a - b end,
-  ["*"] = function(a, b) return a * b end,
-  ["/"] = function(a, b) return a / b end,
-  ["%"] = function(a, b) return a % b end,
-  ["//"] = function(a, b) return (a - a % b) / b end,
-  ["**"] = function(a, b) return a ^ b end,
+  ["+"] = function(a, b)
+    return a + b
+  end,
+  ["-"] = function(a, b)
+    return a - b
+  end,
+  ["*"] = function(a, b)
+    return a * b
+  end,
+  ["/"] = function(a, b)
+    return a / b
+  end,
+  ["%"] = function(a, b)
+    return a % b
+  end,
+  ["//"] = function(a, b)
+    return (a - a % b) / b
+  end,
+  ["**"] = function(a, b)
+    return a ^ b
+  end,
 }
 
 --- Works in floats, so that an integer too large to be exact is an error and never wraps around.
@@ -51,7 +65,9 @@ local function repeated(budget, sequence, times)
   return list
 end
 
-local function is_sequence(value) return type(value) == "string" or values.kind(value) == "list" end
+local function is_sequence(value)
+  return type(value) == "string" or values.kind(value) == "list"
+end
 
 ---@param budget lt.TemplateBudget
 ---@param operator string
@@ -96,13 +112,23 @@ end
 ---@type table<string, fun(budget: lt.TemplateBudget, a: any, b: any): boolean>
 operators.comparisons = {
   ["=="] = values.equal,
-  ["!="] = function(budget, a, b) return not values.equal(budget, a, b) end,
+  ["!="] = function(budget, a, b)
+    return not values.equal(budget, a, b)
+  end,
   ["<"] = less,
-  [">"] = function(budget, a, b) return less(budget, b, a) end,
-  ["<="] = function(budget, a, b) return less(budget, a, b) or values.equal(budget, a, b) end,
-  [">="] = function(budget, a, b) return less(budget, b, a) or values.equal(budget, a, b) end,
+  [">"] = function(budget, a, b)
+    return less(budget, b, a)
+  end,
+  ["<="] = function(budget, a, b)
+    return less(budget, a, b) or values.equal(budget, a, b)
+  end,
+  [">="] = function(budget, a, b)
+    return less(budget, b, a) or values.equal(budget, a, b)
+  end,
   ["in"] = within,
-  ["not in"] = function(budget, a, b) return not within(budget, a, b) end,
+  ["not in"] = function(budget, a, b)
+    return not within(budget, a, b)
+  end,
 }
 
 --- `object[key]`, or nil if there is none.

@@ -11,7 +11,9 @@ local WORDS = { [true] = "True", [false] = "False", [values.none] = "None" }
 local NOT_FINITE = { NaN = "nan", Infinity = "inf", ["-Infinity"] = "-inf" }
 local ESCAPES = { ["\\"] = "\\\\", ["'"] = "\\'", ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t" }
 
-local function escape(character) return ESCAPES[character] or ("\\x%02x"):format(character:byte(-1)) end
+local function escape(character)
+  return ESCAPES[character] or ("\\x%02x"):format(character:byte(-1))
+end
 
 local function quote(budget, text)
   budget:spend(#text / 4)
@@ -28,13 +30,20 @@ end
 
 local function list_text(budget, list)
   if list.lazy then budget:fail("cannot print a filter's items: add '| list' or '| join'") end
-  local items = budget:join(tables.map(list, function(item) return repr(budget, item) end), ", ")
+  local items = budget:join(
+    tables.map(list, function(item)
+      return repr(budget, item)
+    end),
+    ", "
+  )
   if not list.tuple then return "[" .. items .. "]" end
   return "(" .. items .. (#list == 1 and ",)" or ")")
 end
 
 local function dict_text(budget, dict)
-  local function entry(key) return budget:join({ repr(budget, key), repr(budget, dict.fields[key]) }, ": ") end
+  local function entry(key)
+    return budget:join({ repr(budget, key), repr(budget, dict.fields[key]) }, ": ")
+  end
   return "{" .. budget:join(tables.map(dict.keys, entry), ", ") .. "}"
 end
 
@@ -72,7 +81,9 @@ function export(budget, value, layout, depth)
   budget:scan(bytes * depth)
   if kind == "dict" then return export_dict(budget, value, layout, depth) end
   if kind == "list" and not value.lazy then
-    return json.array(tables.map(value, function(item) return budget:descend(export, item, layout, depth + 1) end))
+    return json.array(tables.map(value, function(item)
+      return budget:descend(export, item, layout, depth + 1)
+    end))
   end
   if kind == "string" and not utf8.len(value) then budget:fail("cannot write text as JSON unless it is UTF-8") end
   if kind == "string" or kind == "number" or kind == "boolean" then return value end

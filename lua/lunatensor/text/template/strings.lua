@@ -25,7 +25,9 @@ for _, range in ipairs({
 end
 
 --- The character at a byte position; empty past the end.
-local function character_at(text, position) return text:match(NEXT_CHARACTER, position) or "" end
+local function character_at(text, position)
+  return text:match(NEXT_CHARACTER, position) or ""
+end
 
 local function character_ending_at(text, last)
   local first = last
@@ -101,7 +103,9 @@ function strings.strip(budget, text, characters, sides)
 end
 
 --- Pays for the worst case of a search through `text`, which compares all of `wanted` at each byte.
-local function pay_for_search(budget, text, wanted) budget:scan(#text * (1 + #wanted / 64)) end
+local function pay_for_search(budget, text, wanted)
+  budget:scan(#text * (1 + #wanted / 64))
+end
 
 --- The byte at which `wanted` first stands.
 ---@param budget lt.TemplateBudget

@@ -23,7 +23,9 @@ local HOLDS_DICT = { arguments = true, parameters = true, properties = true }
 values.none = { kind = "none" }
 
 ---@param reason string
-function values.undefined(reason) return { kind = "undefined", reason = reason } end
+function values.undefined(reason)
+  return { kind = "undefined", reason = reason }
+end
 
 --- Makes a Lua list, in place, a template's list.
 ---@param items table
@@ -34,7 +36,9 @@ function values.list(items, flavor)
   return items
 end
 
-function values.dict() return { kind = "dict", keys = {}, fields = {} } end
+function values.dict()
+  return { kind = "dict", keys = {}, fields = {} }
+end
 
 function values.put(dict, key, value)
   if dict.fields[key] == nil then dict.keys[#dict.keys + 1] = key end
@@ -42,7 +46,9 @@ function values.put(dict, key, value)
 end
 
 ---@return string
-function values.kind(value) return type(value) == "table" and value.kind or type(value) end
+function values.kind(value)
+  return type(value) == "table" and value.kind or type(value)
+end
 
 --- A value's kind, for messages.
 ---@return string

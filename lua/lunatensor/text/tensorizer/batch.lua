@@ -86,12 +86,22 @@ function batch.tensorize(rows, options)
     return id, id
   end
   return {
-    input_ids = tensor(function(row) return row.input_ids, options.pad_token_id end),
-    attention_mask = tensor(function() return 1, 0 end),
-    token_type_ids = tensor(function(row) return row.token_type_ids or 0, 0 end),
-    position_ids = tensor(function(row) return positions(row, options), math.max(options.position_offset - 1, 0) end),
+    input_ids = tensor(function(row)
+      return row.input_ids, options.pad_token_id
+    end),
+    attention_mask = tensor(function()
+      return 1, 0
+    end),
+    token_type_ids = tensor(function(row)
+      return row.token_type_ids or 0, 0
+    end),
+    position_ids = tensor(function(row)
+      return positions(row, options), math.max(options.position_offset - 1, 0)
+    end),
     langs = options.languages and tensor(language),
-    labels = rows[1].labels and tensor(function(row) return row.labels, sequences.IGNORED end),
+    labels = rows[1].labels and tensor(function(row)
+      return row.labels, sequences.IGNORED
+    end),
   }
 end
 
@@ -111,12 +121,21 @@ function batch.pack(rows, options)
     return memory.tensor(lines, "int64")
   end
   return {
-    input_ids = tensor(function(row) return row.input_ids end),
-    segments = tensor(function(_, i) return i end),
-    token_type_ids = tensor(function(row) return row.token_type_ids or 0 end),
-    position_ids = tensor(function(row) return positions(row, options) end),
-    langs = options.languages
-      and tensor(function(row) return row.language or settings.language_id(options, options.language) end),
+    input_ids = tensor(function(row)
+      return row.input_ids
+    end),
+    segments = tensor(function(_, i)
+      return i
+    end),
+    token_type_ids = tensor(function(row)
+      return row.token_type_ids or 0
+    end),
+    position_ids = tensor(function(row)
+      return positions(row, options)
+    end),
+    langs = options.languages and tensor(function(row)
+      return row.language or settings.language_id(options, options.language)
+    end),
   }
 end
 

@@ -20,21 +20,26 @@ local tensorizers = {}
 local Tensorizer = { __name = "tensorizer" }
 Tensorizer.__index = Tensorizer
 
-tensorizers.KIND = check.kind("a tensorizer", function(value) return getmetatable(value) == Tensorizer end)
+tensorizers.KIND = check.kind("a tensorizer", function(value)
+  return getmetatable(value) == Tensorizer
+end)
 
 --- A text, or a table with one of `text`, `words`, `messages` and `input_ids`. Other fields are not read.
 ---@alias lt.Row string|table
 
 local ROW = check.either(check.string, check.table)
-local ROWS = check.kind("a list of one or more rows", function(list) return tables.is_list(list) and #list > 0 end)
-local NUMBERIZED = check.kind(
-  "a table with input_ids",
-  function(row) return type(row) == "table" and type(row.input_ids) == "table" end
-)
+local ROWS = check.kind("a list of one or more rows", function(list)
+  return tables.is_list(list) and #list > 0
+end)
+local NUMBERIZED = check.kind("a table with input_ids", function(row)
+  return type(row) == "table" and type(row.input_ids) == "table"
+end)
 local ROW_OPTIONS = tables.merge(settings.OPTIONS, { offsets = check.boolean })
 local WINDOW_OPTIONS = tables.merge(ROW_OPTIONS, { stride = check.default(check.count, 0) })
 
-local function new(tokenizer, chosen) return setmetatable({ tokenizer = tokenizer, settings = chosen }, Tensorizer) end
+local function new(tokenizer, chosen)
+  return setmetatable({ tokenizer = tokenizer, settings = chosen }, Tensorizer)
+end
 
 -- The settings, with one call's options over them.
 local function resolve(self, caller, options, schema)
@@ -56,7 +61,9 @@ end
 ---@param tokenizer lt.Tokenizer?
 ---@param config table the model's
 ---@return lt.Tensorizer
-function tensorizers.for_tokenizer(tokenizer, config) return new(tokenizer, settings.of_checkpoint(tokenizer, config)) end
+function tensorizers.for_tokenizer(tokenizer, config)
+  return new(tokenizer, settings.of_checkpoint(tokenizer, config))
+end
 
 --- The source's tensorizer, or nil if it has no tokenizer.
 ---@param source lt.Source
@@ -156,7 +163,9 @@ end
 --- For the library: numberized rows end to end, in tensors of shape [1, tokens].
 ---@param numberized lt.NumberizedRow[]
 ---@return lt.Batch
-function Tensorizer:pack(numberized) return batch.pack(numberized, self.settings) end
+function Tensorizer:pack(numberized)
+  return batch.pack(numberized, self.settings)
+end
 
 function Tensorizer:__call(given, options)
   local chosen = resolve(self, "tensorizer", options, settings.OPTIONS)

@@ -35,7 +35,9 @@ local function draft(tokenizer, row, options)
   return { parts = parts, slots = slots, budget = budget, language = language }
 end
 
-local function length_of(part) return part and #part.input_ids or 0 end
+local function length_of(part)
+  return part and #part.input_ids or 0
+end
 
 -- Only the longer is cut while the shorter fits in half. Otherwise the odd token goes to the longer, or the second.
 local function longest_first(first, second, budget)
@@ -79,7 +81,9 @@ local function repeated(value, count)
 end
 
 local function column(slots, parts, name, filler)
-  local lists = tables.map(parts, function(part) return part[name] or repeated(filler, length_of(part)) end)
+  local lists = tables.map(parts, function(part)
+    return part[name] or repeated(filler, length_of(part))
+  end)
   return layout.fill(slots, lists, filler)
 end
 
@@ -118,12 +122,9 @@ end
 function rows.numberize(tokenizer, given, options)
   local row = draft(tokenizer, given, options)
   local kept = { kept_lengths(row, options) }
-  local parts = tables.map(
-    row.parts,
-    function(part, i)
-      return slice(part, options.truncation_side == "left" and length_of(part) - kept[i] + 1 or 1, kept[i])
-    end
-  )
+  local parts = tables.map(row.parts, function(part, i)
+    return slice(part, options.truncation_side == "left" and length_of(part) - kept[i] + 1 or 1, kept[i])
+  end)
   return lay_out(row, parts, options)
 end
 

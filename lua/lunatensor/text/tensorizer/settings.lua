@@ -43,10 +43,9 @@ local BUCKETS = {
   end,
 }
 
-local TRUNCATION = check.kind(
-  "longest_first, only_first, only_second or false",
-  function(value) return tables.find({ "longest_first", "only_first", "only_second", false }, value) end
-)
+local TRUNCATION = check.kind("longest_first, only_first, only_second or false", function(value)
+  return tables.find({ "longest_first", "only_first", "only_second", false }, value)
+end)
 
 local LANGUAGES = check.kind("a table of ids by language", function(ids)
   for name, id in pairs(type(ids) == "table" and ids or { false }) do
@@ -76,9 +75,13 @@ local STORED = tables.merge(settings.OPTIONS, {
 -- These count positions from the padding id plus one, as fairseq did.
 local FAIRSEQ_TYPES = { "roberta", "xlm-roberta", "camembert", "mpnet" }
 
-local function side(text_config, name, default) return SIDE.accept(text_config[name]) or default or "right" end
+local function side(text_config, name, default)
+  return SIDE.accept(text_config[name]) or default or "right"
+end
 
-local function least(a, b) return a and b and math.min(a, b) or a or b end
+local function least(a, b)
+  return a and b and math.min(a, b) or a or b
+end
 
 local function set_languages(found, config, text_config)
   local languages = config.lang2id or text_config.lang2id
@@ -141,7 +144,9 @@ end
 --- The contents of the file.
 ---@param current lt.TensorizerSettings
 ---@return string
-function settings.write(current) return json.document(tables.merge(current, { version = VERSION })) end
+function settings.write(current)
+  return json.document(tables.merge(current, { version = VERSION }))
+end
 
 --- The id of a language, or nil for a model without languages.
 ---@param current lt.TensorizerSettings

@@ -14,7 +14,9 @@ local field, OFF = component.field, component.OFF
 local TEXT = check.default(check.string, "")
 
 -- The vocabulary and the merges come packed (src/text/packed.h), and so begin with their bracket.
-local function opens_with(packed, bracket) return type(packed) == "string" and packed:sub(1, 1) == bracket end
+local function opens_with(packed, bracket)
+  return type(packed) == "string" and packed:sub(1, 1) == bracket
+end
 
 local function load_all(native, what, model, key)
   local bracket = what == "ids" and "{" or "["
@@ -29,7 +31,9 @@ local function load_all(native, what, model, key)
   end
 end
 
-local function unknown_id(model, native) return native:find(field(model, "unk_token", TEXT)) end
+local function unknown_id(model, native)
+  return native:find(field(model, "unk_token", TEXT))
+end
 
 local models = {}
 
@@ -121,7 +125,9 @@ local function fill(native, definition)
     native:add_step(step, false)
     edits[#edits + 1] = step.edit
   end)
-  steps.decoder(definition, function(step) native:add_step(step, true) end)
+  steps.decoder(definition, function(step)
+    native:add_step(step, true)
+  end)
   parts.words_need_space = tables.find(edits, "byte_symbols") ~= nil and not tables.find(edits, "ensure_prefix")
   parts.model = load_model(native, definition, parts.layout)
   parts.added = load_added_tokens(native, definition.added_tokens or {})

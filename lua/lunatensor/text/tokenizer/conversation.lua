@@ -8,12 +8,9 @@ local tables = require("lunatensor.util.tables")
 
 local conversation = {}
 
-conversation.MESSAGES = check.list_of(
-  check.kind(
-    "a table with a role",
-    function(message) return type(message) == "table" and type(message.role) == "string" end
-  )
-)
+conversation.MESSAGES = check.list_of(check.kind("a table with a role", function(message)
+  return type(message) == "table" and type(message.role) == "string"
+end))
 
 ---@type table<lt.Tokenizer, lt.Template>
 local compiled = setmetatable({}, { __mode = "k" })
@@ -52,7 +49,9 @@ function conversation.render(tokenizer, messages, options)
   return conversation.template(tokenizer):render(tables.merge(variables, options.variables))
 end
 
-local function literal(text) return (text:gsub("[][^$()%%.*+?-]", "%%%0")) end
+local function literal(text)
+  return (text:gsub("[][^$()%%.*+?-]", "%%%0"))
+end
 
 -- A copy of the value with `mark` before each special token in its strings; the value itself if it has none.
 local function mark_special_tokens(value, tokens, mark)

@@ -78,7 +78,9 @@ local function listed_tokens(source, config, ids)
     id = check.argument(source.name, "an added token's id", tonumber(id), check.count)
     by_id[id] = without_nulls(check.argument(source.name, "an added token", entry, check.table))
   end
-  return tables.map(tables.sorted_keys(by_id), function(id) return by_id[id] end)
+  return tables.map(tables.sorted_keys(by_id), function(id)
+    return by_id[id]
+  end)
 end
 
 local function add_old_tokens(definition, listed, specials)

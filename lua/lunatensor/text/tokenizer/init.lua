@@ -38,7 +38,9 @@ local OFF, ON = check.default(check.boolean, false), check.default(check.boolean
 local Tokenizer = { __name = "tokenizer" }
 Tokenizer.__index = Tokenizer
 
-tokenizers.KIND = check.kind("a tokenizer", function(value) return getmetatable(value) == Tokenizer end)
+tokenizers.KIND = check.kind("a tokenizer", function(value)
+  return getmetatable(value) == Tokenizer
+end)
 
 local function usual_token(self, role)
   for _, token in ipairs(families.USUAL_TOKENS[role]) do
@@ -127,10 +129,9 @@ function Tokenizer:encode(text, options)
   local native = self.parts.native
   if options == nil then return layout.fill(self.parts.layout.single, { native:encode(text) }) end
   options = check.options("encode", options, ENCODE_OPTIONS)
-  local lists = tables.map(
-    { text, options.pair },
-    function(part) return native:encode(part, false, options.split_special_tokens) end
-  )
+  local lists = tables.map({ text, options.pair }, function(part)
+    return native:encode(part, false, options.split_special_tokens)
+  end)
   return layout.fill(layout.slots(self.parts.layout, #lists == 2, options.add_special_tokens), lists)
 end
 
@@ -140,10 +141,9 @@ local function decode(self, caller, ids, skip_special_tokens)
   return text or ""
 end
 
-local IDS = check.kind(
-  "a list of ids",
-  function(ids) return type(ids) == "table" and (ids[1] ~= nil or next(ids) == nil) end
-)
+local IDS = check.kind("a list of ids", function(ids)
+  return type(ids) == "table" and (ids[1] ~= nil or next(ids) == nil)
+end)
 
 --- The text of a list of ids. An id outside the vocabulary gives nothing.
 ---@param ids integer[]
@@ -161,10 +161,9 @@ end
 function Tokenizer:decoder(options)
   check.self("decoder", self, Tokenizer)
   options = check.options("decoder", options, { skip_special_tokens = OFF, after = check.list_of(check.count) })
-  return new_stream(
-    function(ids) return decode(self, "decoder", ids, options.skip_special_tokens) end,
-    options.after or {}
-  )
+  return new_stream(function(ids)
+    return decode(self, "decoder", ids, options.skip_special_tokens)
+  end, options.after or {})
 end
 
 ---@param token string
@@ -238,7 +237,9 @@ tables.extend(FILE_NAMES, { "special_tokens_map.json", "chat_template.jinja", "t
 --- Whether a file of that name, left by an earlier save, could change how text is read.
 ---@param name string
 ---@return boolean
-function tokenizers.owns_file(name) return tables.find(FILE_NAMES, name) ~= nil end
+function tokenizers.owns_file(name)
+  return tables.find(FILE_NAMES, name) ~= nil
+end
 
 --- Writes all of the files or none, and removes those of any other tokenizer.
 ---@param path string

@@ -20,9 +20,13 @@ local field, OBJECT, ON = component.field, component.OBJECT, component.ON
 
 local layout = {}
 
-local function text(sequence, type_id) return { sequence = sequence, type_id = type_id or 0 } end
+local function text(sequence, type_id)
+  return { sequence = sequence, type_id = type_id or 0 }
+end
 
-local function token(id, type_id) return { id = id, type_id = type_id or 0 } end
+local function token(id, type_id)
+  return { id = id, type_id = type_id or 0 }
+end
 
 local function arrange(result, single, pair)
   if result.single then errors.raise("only one post_processor may add special tokens") end

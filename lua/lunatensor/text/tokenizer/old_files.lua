@@ -27,7 +27,9 @@ end
 
 local function read_word_list(source, contents)
   local vocab = {}
-  each_line(contents["vocab.txt"], source:label("vocab.txt"), function(token, number) vocab[token] = number - 1 end)
+  each_line(contents["vocab.txt"], source:label("vocab.txt"), function(token, number)
+    vocab[token] = number - 1
+  end)
   return { vocab = vocab }
 end
 
@@ -104,13 +106,13 @@ function old_files.pack(model)
     end
     return table.concat(parts) .. "]"
   end
-  model.vocab = packed(
-    "{",
-    model.vocab,
-    function(token, id) return string.pack("=c1s4c1d", "s", token, "n", type(id) == "number" and id or -1) end
-  )
+  model.vocab = packed("{", model.vocab, function(token, id)
+    return string.pack("=c1s4c1d", "s", token, "n", type(id) == "number" and id or -1)
+  end)
   model.merges = model.merges
-    and packed("[", model.merges, function(_, merge) return string.pack("=c1s4", "s", merge) end)
+    and packed("[", model.merges, function(_, merge)
+      return string.pack("=c1s4", "s", merge)
+    end)
 end
 
 return old_files

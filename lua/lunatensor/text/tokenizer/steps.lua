@@ -23,10 +23,14 @@ local steps = {}
 
 local GPT2_WORDS = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
 local BEHAVIOR = check.one_of({ "Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous" })
-local CHARACTER = check.kind("one character", function(text) return type(text) == "string" and utf8.len(text) == 1 end)
+local CHARACTER = check.kind("one character", function(text)
+  return type(text) == "string" and utf8.len(text) == 1
+end)
 local EVERY = 2 ^ 31
 
-local function by_regex(source) return { match = "regex", pattern = regex.translate(source) } end
+local function by_regex(source)
+  return { match = "regex", pattern = regex.translate(source) }
+end
 
 local function pattern_of(object)
   local pattern = field(object, "pattern", component.OBJECT)
@@ -43,7 +47,9 @@ local function replace(text, content, scope)
 end
 
 local function constant(step)
-  return function(_, add) add(step) end
+  return function(_, add)
+    add(step)
+  end
 end
 
 local function add_replace(object, add)
@@ -83,7 +89,9 @@ function normalizers.Precompiled(object, add)
   if map ~= "" then add({ edit = "precompiled", content = map }) end
 end
 
-function normalizers.Prepend(object, add) add({ edit = "prepend", content = field(object, "prepend", check.string) }) end
+function normalizers.Prepend(object, add)
+  add({ edit = "prepend", content = field(object, "prepend", check.string) })
+end
 
 function normalizers.Strip(object, add)
   local left, right = field(object, "strip_left", ON), field(object, "strip_right", ON)
@@ -124,7 +132,9 @@ function pre_tokenizers.Split(object, add)
   add(split(pattern_of(object), field(object, "behavior", BEHAVIOR), field(object, "invert", OFF)))
 end
 
-function pre_tokenizers.Whitespace(_, add) add(split(by_regex([[\w+|[^\w\s]+]]), "Removed", true)) end
+function pre_tokenizers.Whitespace(_, add)
+  add(split(by_regex([[\w+|[^\w\s]+]]), "Removed", true))
+end
 
 local decoders = {
   ByteFallback = constant({ kind = "byte_fallback" }),

@@ -42,7 +42,9 @@ function Decoder:finish()
   return text == self.shown_text and "" or show(self, text)
 end
 
-function Decoder:__tostring() return ("streaming decoder (%d ids held back)"):format(#self.ids - self.shown) end
+function Decoder:__tostring()
+  return ("streaming decoder (%d ids held back)"):format(#self.ids - self.shown)
+end
 
 ---@param decode fun(ids: integer[]): string
 ---@param after integer[] ids whose text is already shown

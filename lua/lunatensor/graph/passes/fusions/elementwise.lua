@@ -33,7 +33,9 @@ local function step_name(node)
   return ops[node.op] and ops[node.op].elementwise and not (node.op == "add" and node.dtype == "bool") and node.op
 end
 
-local function is_constant(value) return value.node.op == "full" and HELD[value.dtype] end
+local function is_constant(value)
+  return value.node.op == "full" and HELD[value.dtype]
+end
 
 local function is_exact(node)
   local widest = node.dtype
@@ -111,17 +113,23 @@ local function sources_of(chain, chain_of)
   return tensors, integers, reals
 end
 
-local function number_of(value) return value.node.attributes.value end
+local function number_of(value)
+  return value.node.attributes.value
+end
 
 --- The values that the fused node reads and gives, and its program.
 local function write_program(chain, chain_of, users)
   local inputs, integers, reals = sources_of(chain, chain_of)
-  local made, register_of = tables.map(chain.nodes, function(node) return node.outputs[1] end), {}
+  local made, register_of = tables.map(chain.nodes, function(node)
+    return node.outputs[1]
+  end), {}
   for i, value in ipairs(tables.extend(tables.extend(tables.extend(tables.slice(inputs, 1), integers), reals), made)) do
     register_of[value] = i - 1
   end
   local function registers(values)
-    return tables.map(values, function(value) return register_of[value] end)
+    return tables.map(values, function(value)
+      return register_of[value]
+    end)
   end
   local outputs = {}
   for _, value in ipairs(made) do
@@ -137,10 +145,9 @@ local function write_program(chain, chain_of, users)
       exact = chain.exact or false,
       integers = tables.map(integers, number_of),
       reals = tables.map(reals, number_of),
-      steps = tables.map(
-        chain.nodes,
-        function(node) return { name = step_name(node), registers = registers(node.inputs) } end
-      ),
+      steps = tables.map(chain.nodes, function(node)
+        return { name = step_name(node), registers = registers(node.inputs) }
+      end),
       results = registers(outputs),
     }
 end
@@ -156,9 +163,16 @@ return function(graph)
     local inputs, outputs, program = write_program(chain, chain_of, users)
     if #program.steps + #program.integers + #program.reals == 1 then return nil end
     local attributes =
-      { shape = node.shape, dtypes = tables.map(outputs, function(value) return value.dtype end), program = program }
-    local fused =
-      apply(ops.fused_elementwise, attributes, tables.map(inputs, function(value) return tensors[value] end))
+      { shape = node.shape, dtypes = tables.map(outputs, function(value)
+        return value.dtype
+      end), program = program }
+    local fused = apply(
+      ops.fused_elementwise,
+      attributes,
+      tables.map(inputs, function(value)
+        return tensors[value]
+      end)
+    )
     for i, value in ipairs(outputs) do
       tensors[value] = fused[i]
     end

@@ -18,7 +18,9 @@ local tables = require("lunatensor.util.tables")
 ---@field up? lt.LinearForm
 ---@field residual? lt.Value
 
-local function is_bare(form) return not (form.activation or form.up or form.residual) end
+local function is_bare(form)
+  return not (form.activation or form.up or form.residual)
+end
 
 local function added(form, value, other)
   if form.residual or other.dtype ~= "float32" then return nil end
