@@ -65,10 +65,13 @@ describe("a trainer", function()
   it("turns dropout on for its own model only, and in its own coroutine", function()
     local teacher, seen = training.net():eval(), {}
     local function loss(model, batch)
-      seen =
-        { model.dropout.training, teacher.dropout.training, coroutine.wrap(function()
+      seen = {
+        model.dropout.training,
+        teacher.dropout.training,
+        coroutine.wrap(function()
           return model.training
-        end)() }
+        end)(),
+      }
       return model(batch).loss
     end
     training.net_trainer({ loss = loss, max_steps = 1 }):train()
@@ -131,11 +134,13 @@ describe("a trainer", function()
     for _, place in ipairs({ "memory", "a checkpoint" }) do
       it("stops early, and takes the best weights back from " .. place, function()
         local history = {}
-        local callbacks = { {
-          on_step_end = function(t)
-            history[#history + 1] = training.weights(t.model)
-          end,
-        } }
+        local callbacks = {
+          {
+            on_step_end = function(t)
+              history[#history + 1] = training.weights(t.model)
+            end,
+          },
+        }
         local options = { early_stopping_patience = 3, load_best_model_at_end = true, callbacks = callbacks }
         local trainer =
           scripted(SCORES, tables.merge(options, { output_dir = place ~= "memory" and scratch.path() or nil }))

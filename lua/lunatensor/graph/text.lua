@@ -46,13 +46,14 @@ end
 ---@param graph lt.Graph
 ---@return string
 function text.graph(graph)
-  local lines =
-    { "graph(" .. table.concat(
+  local lines = {
+    "graph(" .. table.concat(
       tables.map(graph._arguments.leaves, function(leaf)
         return leaf.path
       end),
       ", "
-    ) .. ")" }
+    ) .. ")",
+  }
   for _, guard in ipairs(graph.guards) do
     lines[#lines + 1] = ("  guard %s %s %s"):format(tostring(guard.left), guard.relation, tostring(guard.right))
   end

@@ -23,12 +23,14 @@ local tables = require("lunatensor.util.tables")
 local ShardPlan = { __name = "shard plan" }
 
 local function runs_text(runs)
-  return #runs > 0 and table.concat(
-    tables.map(runs, function(run)
-      return table.concat(run, "-")
-    end),
-    " "
-  ) or "none"
+  return #runs > 0
+      and table.concat(
+        tables.map(runs, function(run)
+          return table.concat(run, "-")
+        end),
+        " "
+      )
+    or "none"
 end
 
 local function parameter_text(entry)

@@ -128,12 +128,13 @@ function Context:begin(prompts)
     return read_rest(self, rows)
   end
   self:close()
-  local source_length = prompts[1].source and set_source(
-    self,
-    tables.map(prompts, function(p)
-      return p.source
-    end)
-  )
+  local source_length = prompts[1].source
+    and set_source(
+      self,
+      tables.map(prompts, function(p)
+        return p.source
+      end)
+    )
   rows = source_length and rows or pad_left(self, rows)
   self.cache = self.model:new_cache(#rows, #rows[1] + spare, source_length)
   return read_rest(self, rows)

@@ -162,10 +162,13 @@ return function(graph)
     if not chain or chain.nodes[#chain.nodes] ~= node then return nil end
     local inputs, outputs, program = write_program(chain, chain_of, users)
     if #program.steps + #program.integers + #program.reals == 1 then return nil end
-    local attributes =
-      { shape = node.shape, dtypes = tables.map(outputs, function(value)
+    local attributes = {
+      shape = node.shape,
+      dtypes = tables.map(outputs, function(value)
         return value.dtype
-      end), program = program }
+      end),
+      program = program,
+    }
     local fused = apply(
       ops.fused_elementwise,
       attributes,
