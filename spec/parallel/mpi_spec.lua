@@ -56,6 +56,14 @@ describe("a state under MPI", function()
     assert.equal("once\n", output)
   end)
 
+  it("deals each item out once, with more ranks than items too (huggingface/accelerate#2750)", function()
+    for ranks, count in pairs({ [8] = 17, [4] = 2 }) do
+      local items = table.concat(require("lunatensor").arange(count):totable(), ",")
+      local code = 'state:print(table.concat(state:gather(state:split({ %s })), ","))'
+      assert.equal(items .. "\n", on(ranks, 1)(code:format(items)))
+    end
+  end)
+
   it("runs a function on the main process first, and passes its error to all", function()
     on(3, 1, scratch.path())([[
       local files, path = require("lunatensor.util.files"), given[1]
