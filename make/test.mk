@@ -8,8 +8,10 @@ TEST_PACKAGES += lua-busted lua-socket
 BUSTED ?= busted --lua=$(LUA)
 SANITIZE_CFLAGS = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # The interpreter is not sanitized, so the runtime is preloaded. It should refuse a huge block as malloc does.
+# It sometimes guesses wrong bounds for a loaded module's thread-local storage (BLIS has some), and its leak check then
+# crashes, so it is told not to guess.
 SANITIZE_ENVIRONMENT = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
-	ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+	ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
 
 # What is installed decides how to build, so a second make does the building: on every core, unless -j was given.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell getconf _NPROCESSORS_ONLN))
