@@ -43,6 +43,15 @@ def onnx_forward(threads, path, ids):
     return lambda: session.run(None, inputs)[0][-1]
 
 
+def torch_forward(threads, model, ids):
+    import torch
+    from transformers import AutoModel
+
+    torch.set_num_threads(threads)
+    encoder, ids = AutoModel.from_pretrained(model), torch.tensor(ids)
+    return torch.inference_mode()(lambda: encoder(ids, torch.ones_like(ids)).last_hidden_state[-1])
+
+
 def sentence_transformers_embed(threads, model, texts, batch_size):
     import torch
     from sentence_transformers import SentenceTransformer
@@ -99,6 +108,13 @@ for name, shape in SHAPES.items():
     row(f"speed/{name}-float32")(partial(float32_row, shape))
 for name, shape in SHAPES.items():
     row(f"speed/{name}-int8")(partial(int8_row, shape))
+
+
+@row("speed/minilm-32x128-pytorch")
+def against_pytorch(bench):
+    shape = SHAPES["minilm-32x128"]
+    side = python(torch_forward, model=folder(MINILM), ids=token_ids(*shape))
+    return race_forward(bench, shape, "float32", [Rival("PyTorch", [side], 1.5, close(1e-4))])
 
 
 def read_stsb(bench):
