@@ -177,6 +177,20 @@ CASE(integer_products_dont_saturate) {
   }
 }
 
+/* A sum is largest where the input is parallel to the weight, and both are as long as they may be. */
+CASE(int8_products_of_parallel_rows_dont_overflow) {
+  enum { ROWS = 4 * LT_BLOCK_COLUMNS };
+  lt_tensor both = random_floats(ROWS, LT_BLOCK_COLUMNS);
+  for (int64_t row = 0; row < ROWS; row++) {
+    float *values = (float *)both.data + row * LT_BLOCK_COLUMNS, sign = row % 2 ? -1.0F : 1.0F;
+    for (int64_t k = 0; k < LT_BLOCK_COLUMNS; k++)
+      values[k] = k > row / 4 ? 0 : row % 4 < 2 ? sign * (1 + 0.01F * values[k]) : values[k];
+    lt_mix(values);
+    for (int64_t k = 0; k < LT_BLOCK_COLUMNS; k++) values[k] /= LT_BLOCK_COLUMNS;
+  }
+  expect_product(cpu, both, packed(cpu, both, LT_FORMAT_INT8));
+}
+
 CASE(a_rows_result_doesnt_depend_on_the_other_rows) {
   for (int kind = PLAIN_KINDS - 1; kind < PLAIN_KINDS + LT_FORMAT_COUNT; kind++) {
     test_weight weight = any_weight(cpu, kind, 20, 421);

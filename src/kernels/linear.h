@@ -17,7 +17,7 @@ enum {
 typedef struct {
   int8_t values[LT_BLOCK_COLUMNS];
   float scale;
-  int32_t offset; /* cancels the weights' zero point */
+  uint32_t offset; /* cancels the weights' zero point: where the multiplier's sums begin */
 } lt_input_block;
 
 typedef struct {

@@ -14,7 +14,11 @@
 
    int8 holds each row's 32 values mixed: multiplied by the Hadamard matrix H, and divided by 32. Products mix
    their input by H too, and since H H = 32 the result is the same; but an outlier is then spread over its
-   block, and rounding loses half as much. With int4 the same was measured to lose more. */
+   block, and rounding loses half as much. With int4 the same was measured to lose more.
+
+   A block's even pairs of columns are one half of it, and its odd pairs the other. As a vector of 16
+   integers, a half of an int8 row is never longer than LT_INT8_HALF_LENGTH, which lets products sum it in 16
+   bits. */
 #ifndef LT_KERNELS_WEIGHTS_H
 #define LT_KERNELS_WEIGHTS_H
 
@@ -22,6 +26,7 @@
 #include "base/sizes.h"
 
 enum { LT_PANEL_ROWS = 16, LT_BLOCK_COLUMNS = 32, LT_BLOCK_VALUES = LT_PANEL_ROWS * LT_BLOCK_COLUMNS };
+enum { LT_INT8_HALF_LENGTH = 224 };
 
 typedef enum {
   LT_FORMAT_FLOAT32,

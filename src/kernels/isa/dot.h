@@ -37,8 +37,8 @@ LT_INLINE vec dot_bfloat16(vec sums, uvec a, uvec b) {
 #endif
 }
 
-/* Integers. A block's sum starts at 0, takes four calls of dot_add, each with two words of unsigned weights
-   and of signed inputs, and is read with dot_total. */
+/* Integers. A block's sum begins with dot_start of the input's offset, takes a dot_add for each word of
+   unsigned weights and of signed inputs, and is read with dot_total. */
 
 #if defined(LT_COMPILE_AVX512) || defined(LT_COMPILE_AVX2)
 
@@ -71,32 +71,34 @@ LT_INLINE uvec dot_natively(uvec sums, uvec weights, uvec inputs) {
 #endif
 }
 
-/* Without VNNI, products are first summed in 16 bits. With int4 weights a whole block fits. With int8
-   weights, the four products of columns c, c + 1, c + 16 and c + 17 fit if the positive inputs among them add
-   up to at most 128, and the negative ones too: the encoder sees to that. */
-LT_INLINE bool dot_limits_inputs(lt_format format, bool native) {
-  return format == LT_FORMAT_INT8 && !native;
+/* Without VNNI a block is summed as its two halves, in 16 bits each. They wrap around on the way. */
+LT_INLINE bool dot_in_halves(bool native) {
+  return !native;
 }
 
-LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, const uvec weights[2],
-                       const uvec inputs[2]) {
-  if (native) return dot_natively(dot_natively(sums, weights[0], inputs[0]), weights[1], inputs[1]);
-  shorts pairs = multiply_pairs(weights[0], inputs[0]) + multiply_pairs(weights[1], inputs[1]);
-  sums = format == LT_FORMAT_INT4 ? (uvec)((shorts)sums + pairs) : sums + add_pairs(pairs);
+LT_INLINE uvec dot_start(lt_format format, uvec offset) {
+  (void)format;
+  return offset;
+}
+
+LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, uvec weights, uvec inputs) {
+  (void)format;
+  if (native) return dot_natively(sums, weights, inputs);
+  sums = (uvec)((shorts)sums + multiply_pairs(weights, inputs));
 #if !defined(LT_EMULATE_X86)
   __asm__("" : "+v"(sums)); /* or the compiler reorders the additions, and runs out of registers */
 #endif
   return sums;
 }
 
-LT_INLINE ivec dot_total(lt_format format, bool native, uvec sums, uvec offset) {
-  return (ivec)((format == LT_FORMAT_INT4 && !native ? add_pairs((shorts)sums) : sums) + offset);
+LT_INLINE ivec dot_total(bool native, uvec sums) {
+  return (ivec)(native ? sums : add_pairs((shorts)sums));
 }
 
 #else
 
-LT_INLINE bool dot_limits_inputs(lt_format format, bool native) {
-  (void)format, (void)native;
+LT_INLINE bool dot_in_halves(bool native) {
+  (void)native;
   return false;
 }
 
@@ -121,16 +123,17 @@ LT_INLINE uvec dot_signed(bool native, uvec sums, uvec weights, uvec inputs) {
 }
 
 /* Here int8 weights are made signed, which leaves no zero point to cancel. */
-LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, const uvec weights[2],
-                       const uvec inputs[2]) {
-  uint32_t flip = format == LT_FORMAT_INT8 ? 0x80808080U : 0;
-  return dot_signed(native, dot_signed(native, sums, weights[0] ^ flip, inputs[0]), weights[1] ^ flip,
-                    inputs[1]);
+LT_INLINE uvec dot_start(lt_format format, uvec offset) {
+  return format == LT_FORMAT_INT8 ? (uvec){0} : offset;
 }
 
-LT_INLINE ivec dot_total(lt_format format, bool native, uvec sums, uvec offset) {
+LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, uvec weights, uvec inputs) {
+  return dot_signed(native, sums, format == LT_FORMAT_INT8 ? weights ^ 0x80808080U : weights, inputs);
+}
+
+LT_INLINE ivec dot_total(bool native, uvec sums) {
   (void)native;
-  return (ivec)(format == LT_FORMAT_INT8 ? sums : sums + offset);
+  return (ivec)sums;
 }
 
 #endif

@@ -24,6 +24,19 @@ LT_INLINE vec vec_exp(vec x) {
   return (vec)((ivec)result & ~(x < -87.3F));
 }
 
+/* 2^(x * factor) for exponents up to 127, in half the instructions of vec_exp. It is 0 at -127, and garbage
+   below that. */
+LT_INLINE vec vec_exp2_of_product(vec x, vec factor) {
+  const vec shifter = vec_splat(0x1.8p23F + 127);
+  vec shifted = vec_fma(x, factor, shifter), r = vec_fma(x, factor, shifter - shifted);
+  vec p = vec_fma(vec_splat(1.32647272e-3F), r, vec_splat(9.67151264e-3F));
+  p = vec_fma(p, r, vec_splat(5.55073374e-2F));
+  p = vec_fma(p, r, vec_splat(0.240222421F));
+  p = vec_fma(p, r, vec_splat(0.693146978F));
+  p = vec_fma(p, r, vec_splat(1));
+  return p * (vec)((uvec)shifted << 23);
+}
+
 /* With x = m * 2^e and m near 1, log(m) is 2 atanh((m - 1) / (m + 1)), whose series is short. */
 LT_INLINE vec vec_log(vec x) {
   ivec subnormal = x < 0x1p-126F;
@@ -80,10 +93,32 @@ LT_INLINE vec vec_erf(vec x) {
                     vec_with_sign_of(1.0F - vec_erf_tail(x), x));
 }
 
-/* The standard normal distribution's probability below x. */
+/* |x|, or where vec_normal_tail reaches 0 if that is less. */
+LT_INLINE vec vec_normal_distance(vec x) {
+  return vec_min(vec_splat(13.41F), vec_abs(x));
+}
+
+/* The standard normal distribution's probability beyond that distance, within 3e-7: its logarithm is nearly a
+   polynomial. */
+LT_INLINE vec vec_normal_tail(vec distance) {
+  vec p = vec_fma(vec_splat(2.59151784e-5F), distance, vec_splat(-7.05607759e-4F));
+  p = vec_fma(p, distance, vec_splat(7.86961336e-3F));
+  p = vec_fma(p, distance, vec_splat(-5.30842245e-2F));
+  p = vec_fma(p, distance, vec_splat(-0.459013253F));
+  p = vec_fma(p, distance, vec_splat(-1.15112591F));
+  return 0.5F * vec_exp2_of_product(p, distance);
+}
+
+/* Its probability below x. */
 LT_INLINE vec vec_normal_cdf(vec x) {
-  vec tail = 0.5F * vec_erf_tail(x * 0.70710678F);
+  vec tail = vec_normal_tail(vec_normal_distance(x));
   return vec_select(x < 0.0F, tail, 1.0F - tail);
+}
+
+/* x * vec_normal_cdf(x) */
+LT_INLINE vec vec_gelu(vec x) {
+  vec distance = vec_normal_distance(x);
+  return vec_fma(-distance, vec_normal_tail(distance), vec_max(vec_splat(0), x));
 }
 
 /* The tanh form of GELU is x * sigmoid(this). */
@@ -94,7 +129,7 @@ LT_INLINE vec vec_gelu_tanh_argument(vec x) {
 LT_INLINE vec vec_activate(lt_activation activation, vec x) {
   switch (activation) {
   case LT_RELU: return vec_max(vec_splat(0), x);
-  case LT_GELU: return x * vec_normal_cdf(x);
+  case LT_GELU: return vec_gelu(x);
   case LT_GELU_TANH: return x * vec_sigmoid(vec_gelu_tanh_argument(x));
   case LT_SILU: return x * vec_sigmoid(x);
   case LT_TANH: return vec_tanh(x);

@@ -43,32 +43,42 @@ LT_INLINE vec larger_magnitude(vec a, vec b) {
 #endif
 }
 
-LT_INLINE float largest_magnitude(vec v) {
+LT_INLINE vec largest_magnitude(vec v) {
   LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) v =
       larger_magnitude(v, swap_lanes(v, distance));
-  return v[0];
+  return v;
 }
 
-/* The smallest scale at which the values fit bytes, and the limit of dot.h if there is one. */
-LT_INLINE float choose_scale(const vec values[BLOCK_VECTORS], bool limited) {
+/* Each lane gets the sum of the lanes in its own half of the block. */
+LT_INLINE vec sum_halves(vec v) {
+  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) if (distance != 2) v +=
+      swap_lanes(v, distance);
+  return v;
+}
+
+/* The smallest scale at which the values fit bytes. With `paired`, so do the sums of neighbours. */
+LT_INLINE float choose_scale(const vec values[BLOCK_VECTORS], bool paired) {
   vec largest = vec_splat(0);
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS / 2; i++) {
-    vec a = values[i], b = values[i + BLOCK_VECTORS / 2];
-    if (limited) {
-      /* The larger of the positive and the negative total is (sum of magnitudes + |sum|) / 2. */
-      vec sum = a + b, magnitudes = vec_abs(a) + vec_abs(b);
-      vec total = magnitudes + swap_lanes(magnitudes, 1) + vec_abs(sum + swap_lanes(sum, 1));
-      largest = larger_magnitude(largest, vec_abs(total));
-    } else {
-      largest = larger_magnitude(largest, larger_magnitude(vec_abs(a), vec_abs(b)));
-    }
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
+    largest = larger_magnitude(largest, vec_abs(values[i]));
+    if (paired) largest = larger_magnitude(largest, vec_abs(values[i] + swap_lanes(values[i], 1)));
   }
-  /* Rounding four values can add 2 to their total, and 126.9 + 2 is still short of 129. */
-  return largest_magnitude(largest) * (limited ? 0.5F / 126.9F : 1.0F / 127);
+  return largest_magnitude(largest)[0] * (1.0F / 127);
 }
 
-/* Stores the low bytes, and gives their sum. */
-LT_INLINE int32_t store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
+/* Widens a scale until each half of the block, times that of any int8 weight, fits 16 bits: a dot product is
+   at most the product of the lengths. Rounding 16 values can add 2 to theirs. */
+LT_INLINE float shorten_halves(const vec values[BLOCK_VECTORS], float scale) {
+  const float longest = (float)INT16_MAX / LT_INT8_HALF_LENGTH - 2.01F, inverse = 1 / scale;
+  vec squares = vec_splat(0);
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) squares =
+      vec_fma(values[i] * inverse, values[i] * inverse, squares);
+  squares = sum_halves(squares);
+  float excess = sqrtf(larger_magnitude(squares, swap_lanes(squares, 2))[0]) * (1 / longest);
+  return scale * (excess > 1 && excess < INFINITY ? excess : 1);
+}
+
+LT_INLINE void store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
 #if defined(LT_COMPILE_AVX2)
   __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)levels[0], (__m256i)levels[1]),
                                      _mm256_packs_epi32((__m256i)levels[2], (__m256i)levels[3]));
@@ -81,12 +91,18 @@ LT_INLINE int32_t store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
     memcpy(to + i * LT_LANES, &bytes, sizeof bytes);
   }
 #endif
-  ivec total = {0};
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) total += levels[i];
-  return (int32_t)vec_sum(__builtin_convertvector(total, vec));
 }
 
-LT_INLINE void round_block(lt_format format, const vec values[BLOCK_VECTORS], lt_input_block *block) {
+LT_INLINE uint32_t offset_of(lt_format format, bool native, const ivec levels[BLOCK_VECTORS]) {
+  ivec total = {0};
+  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) total += levels[i];
+  uvec halves = (uvec)(__builtin_convertvector(sum_halves(__builtin_convertvector(total, vec)), ivec) *
+                       -zero_point(format));
+  return dot_in_halves(native) ? (halves[0] & 0xffff) | halves[2] << 16 : halves[0] + halves[2];
+}
+
+LT_INLINE void round_block(lt_format format, bool native, const vec values[BLOCK_VECTORS],
+                           lt_input_block *block) {
   float scale = block->scale;
   if (!(scale > 1e-37F && scale < INFINITY)) {
     *block = (lt_input_block){.scale = scale}; /* zeros; times a scale that isn't finite, they give NaN */
@@ -94,21 +110,24 @@ LT_INLINE void round_block(lt_format format, const vec values[BLOCK_VECTORS], lt
   }
   ivec levels[BLOCK_VECTORS];
   LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] = round_to_integers(values[i] * (1 / scale));
-  block->offset = -zero_point(format) * store_bytes(levels, block->values);
+  store_bytes(levels, block->values);
+  block->offset = offset_of(format, native, levels);
 }
 
 /* A block is one long chain of dependent steps, so several go through each step together. */
 LT_INLINE void encode(lt_format format, bool native, const float *x, int64_t columns, lt_input_block *to) {
   enum { TOGETHER = 16, COLUMNS = TOGETHER * LT_BLOCK_COLUMNS };
+  const bool limited =
+      format == LT_FORMAT_INT8 && dot_in_halves(native); /* int4's products are small anyway */
   vec values[TOGETHER][BLOCK_VECTORS];
   for (; columns > 0; columns -= COLUMNS, x += COLUMNS, to += TOGETHER) {
     int64_t present = lt_min(columns, COLUMNS), blocks = lt_divide_up(present, LT_BLOCK_COLUMNS);
     memset(values[blocks - 1], 0, sizeof values[0]);
     memcpy(values, x, present * sizeof *x);
     for (int64_t i = 0; format == LT_FORMAT_INT8 && i < blocks; i++) mix(values[i]);
-    for (int64_t i = 0; i < blocks; i++)
-      to[i].scale = choose_scale(values[i], dot_limits_inputs(format, native));
-    for (int64_t i = 0; i < blocks; i++) round_block(format, values[i], &to[i]);
+    for (int64_t i = 0; i < blocks; i++) to[i].scale = choose_scale(values[i], limited);
+    for (int64_t i = 0; limited && i < blocks; i++) to[i].scale = shorten_halves(values[i], to[i].scale);
+    for (int64_t i = 0; i < blocks; i++) round_block(format, native, values[i], &to[i]);
   }
 }
 
@@ -134,17 +153,14 @@ LT_INLINE const uint8_t *weight_block(lt_format format, const pass *p, int vecto
   return p->panels[vector / PANEL_VECTORS] + block * lt_block_bytes(format);
 }
 
-/* Adds the columns in words `word` and `word + 4` of a block. */
-LT_INLINE void add_words(lt_format format, bool native, int rows, const pass *p, int64_t block, int word,
-                         block_sums sums) {
-  uvec weights[VECTORS][2];
-  LT_UNROLLED for (int v = 0; v < VECTORS; v++) {
-    weights[v][0] = load_bytes(format, weight_block(format, p, v, block), word, v % PANEL_VECTORS);
-    weights[v][1] = load_bytes(format, weight_block(format, p, v, block), word + 4, v % PANEL_VECTORS);
-  }
+/* Adds the four columns in one word of a block. */
+LT_INLINE void add_word(lt_format format, bool native, int rows, const pass *p, int64_t block, int word,
+                        block_sums sums) {
+  uvec weights[VECTORS];
+  LT_UNROLLED for (int v = 0; v < VECTORS; v++) weights[v] =
+      load_bytes(format, weight_block(format, p, v, block), word, v % PANEL_VECTORS);
   LT_UNROLLED for (int i = 0; i < rows; i++) {
-    const int8_t *values = input_block(p, i, block)->values + 4L * word;
-    uvec inputs[2] = {splat_word(values), splat_word(values + 16)};
+    uvec inputs = splat_word(input_block(p, i, block)->values + 4L * word);
     LT_UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] =
         dot_add(format, native, sums[i][v], weights[v], inputs);
   }
@@ -153,18 +169,18 @@ LT_INLINE void add_words(lt_format format, bool native, int rows, const pass *p,
 /* The float sums stay in memory: a block touches each once, and the registers go to its integer sums. */
 LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p, int64_t block) {
   block_sums sums;
-  LT_UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i / VECTORS][i % VECTORS] = (uvec){0};
-  LT_UNROLLED for (int word = 0; word < 4; word++) add_words(format, native, rows, p, block, word, sums);
+  LT_UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i / VECTORS][i % VECTORS] =
+      dot_start(format, splat_word(&input_block(p, i / VECTORS, block)->offset));
+  /* int4 keeps words n and n + 4 in the same bytes. */
+  LT_UNROLLED for (int i = 0; i < 8; i++) add_word(format, native, rows, p, block, i / 2 + i % 2 * 4, sums);
   vec scales[VECTORS];
   LT_UNROLLED for (int v = 0; v < VECTORS; v++) scales[v] =
       load_scales(format, weight_block(format, p, v, block), v % PANEL_VECTORS);
   LT_UNROLLED for (int i = 0; i < rows; i++) {
-    const lt_input_block *input = input_block(p, i, block);
-    vec scale = vec_splat(input->scale);
-    uvec offset = splat_word(&input->offset);
+    vec scale = vec_splat(input_block(p, i, block)->scale);
     LT_UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
       float *to = p->sums + i * p->sums_stride + v * LT_LANES;
-      vec total = __builtin_convertvector(dot_total(format, native, sums[i][v], offset), vec);
+      vec total = __builtin_convertvector(dot_total(native, sums[i][v]), vec);
       vec_store(to, vec_fma(total, scales[v] * scale, vec_load(to)));
     }
   }
@@ -275,6 +291,10 @@ static void encode_int8_dot(const float *x, int64_t columns, void *to) {
   encode(LT_FORMAT_INT8, true, x, columns, to);
 }
 
+static void encode_int4_dot(const float *x, int64_t columns, void *to) {
+  encode(LT_FORMAT_INT4, true, x, columns, to);
+}
+
 #endif
 
 const lt_integer_kernels LT_PER_ISA(lt_integers_portable, lt_integers_avx2, lt_integers_avx512,
@@ -283,6 +303,6 @@ const lt_integer_kernels LT_PER_ISA(lt_integers_portable, lt_integers_avx2, lt_i
     .int4 = {multiply_int4, encode_int4, sizeof(lt_input_block)},
 #if LT_HAS_INT8_DOT
     .int8_dot = {multiply_int8_dot, encode_int8_dot, sizeof(lt_input_block)},
-    .int4_dot = {multiply_int4_dot, encode_int4, sizeof(lt_input_block)},
+    .int4_dot = {multiply_int4_dot, encode_int4_dot, sizeof(lt_input_block)},
 #endif
 };

@@ -200,6 +200,28 @@ LT_INLINE ivec quantize(vec value, vec inverse, int zero) {
   return round_to_integers(level);
 }
 
+/* Tries several places for the extreme value, and keeps the one that loses least without making a half too
+   long; the last never does. Packing the rounded values again finds the same place, where nothing is lost. */
+static vec search_int8_scale(const float *values, vec extreme) {
+  static const float places[] = {-128, -120, -112, -104, -94, -82, -55};
+  vec best = extreme, least = vec_splat(INFINITY);
+  for (size_t i = 0; i < LT_COUNT_OF(places); i++) {
+    vec scale = (vec)round_to_bfloat16(extreme / places[i]), inverse = inverse_scale(scale);
+    vec squares[2] = {0}, errors[2] = {0};
+    LT_UNROLLED for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
+      vec value = column_of(values, j), level = __builtin_convertvector(quantize(value, inverse, 128), vec);
+      vec error = value * inverse - level;
+      squares[j / 2 % 2] = vec_fma(level, level, squares[j / 2 % 2]);
+      errors[j % 2] += error * error;
+    }
+    vec loss = (errors[0] + errors[1]) / (places[i] * places[i]);
+    ivec better =
+        (vec_max(squares[0], squares[1]) <= LT_INT8_HALF_LENGTH * LT_INT8_HALF_LENGTH) & (loss < least);
+    best = vec_select(better, scale, best), least = vec_select(better, loss, least);
+  }
+  return best;
+}
+
 /* With 16 levels, it pays to try several places for the extreme value, fit a scale to each by least squares,
    and keep the best. Each error counts by the square of its value: plain squares clip the largest weights,
    and a model then loses more than with no search at all. */
@@ -229,11 +251,10 @@ LT_INLINE uvec quantize_word(const float *values, int64_t word, vec inverse, int
   return bytes;
 }
 
-/* An int8 block's extreme value becomes exactly -128, so packing its values again changes nothing. */
 static void write_integers(lt_format format, const float *values, int part, uint8_t *block) {
   vec extreme = extreme_value(values);
-  uvec scales =
-      round_to_bfloat16(format == LT_FORMAT_INT8 ? extreme / -128 : search_int4_scale(values, extreme));
+  uvec scales = round_to_bfloat16(format == LT_FORMAT_INT8 ? search_int8_scale(values, extreme)
+                                                           : search_int4_scale(values, extreme));
   vec inverse = inverse_scale((vec)scales);
   for (int64_t line = 0; line < lt_value_bytes(format) / LINE_BYTES; line++) {
     uvec bytes = quantize_word(values, line, inverse, zero_point(format));
