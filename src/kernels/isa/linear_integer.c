@@ -1,137 +1,13 @@
 /* Products with int8 and int4 weights. x is quantized too, in blocks of 32 with a scale each, so that an
    outlier costs only its own block some precision. Within a block the sums are exact. */
-#include "kernels/isa/dot.h"
-#include "kernels/linear.h"
+#include "kernels/isa/quantize.h"
 
 enum {
-  BLOCK_VECTORS = LT_BLOCK_COLUMNS / LT_LANES,
   PANELS = LT_LANES == 16 ? 4 : 1,
   HEIGHT = PANELS * LT_PANEL_ROWS,
   VECTORS = PANELS * PANEL_VECTORS,
   MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1
 };
-
-/* Encoding ---------------------------------------------------------------------------------------------- */
-
-/* Lane i takes lane i ^ distance. */
-LT_INLINE vec swap_lanes(vec v, int distance) {
-#if defined(__clang__)
-  vec swapped = v;
-  LT_UNROLLED for (int i = 0; i < LT_LANES; i++) swapped[i] = v[i ^ distance];
-  return swapped;
-#else
-  return __builtin_shuffle(v, vec_lanes() ^ distance);
-#endif
-}
-
-/* lt_mix of one block. */
-LT_INLINE void mix(vec values[BLOCK_VECTORS]) {
-  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) {
-    vec signs = vec_select((vec_lanes() & distance) != 0, vec_splat(-1), vec_splat(1));
-    LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) values[i] =
-        vec_fma(values[i], signs, swap_lanes(values[i], distance));
-  }
-  mix_vectors(values, BLOCK_VECTORS);
-}
-
-/* The larger of two values that have no sign. NaN counts as the largest. */
-LT_INLINE vec larger_magnitude(vec a, vec b) {
-#if defined(LT_COMPILE_AVX2)
-  return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
-#else
-  return vec_select((ivec)a > (ivec)b, a, b);
-#endif
-}
-
-LT_INLINE vec largest_magnitude(vec v) {
-  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) v =
-      larger_magnitude(v, swap_lanes(v, distance));
-  return v;
-}
-
-/* Each lane gets the sum of the lanes in its own half of the block. */
-LT_INLINE vec sum_halves(vec v) {
-  LT_UNROLLED for (int distance = 1; distance < LT_LANES; distance *= 2) if (distance != 2) v +=
-      swap_lanes(v, distance);
-  return v;
-}
-
-/* The smallest scale at which the values fit bytes. With `paired`, so do the sums of neighbours. */
-LT_INLINE float choose_scale(const vec values[BLOCK_VECTORS], bool paired) {
-  vec largest = vec_splat(0);
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
-    largest = larger_magnitude(largest, vec_abs(values[i]));
-    if (paired) largest = larger_magnitude(largest, vec_abs(values[i] + swap_lanes(values[i], 1)));
-  }
-  return largest_magnitude(largest)[0] * (1.0F / 127);
-}
-
-/* Widens a scale until each half of the block, times that of any int8 weight, fits 16 bits: a dot product is
-   at most the product of the lengths. Rounding 16 values can add 2 to theirs. */
-LT_INLINE float shorten_halves(const vec values[BLOCK_VECTORS], float scale) {
-  const float longest = (float)INT16_MAX / LT_INT8_HALF_LENGTH - 2.01F, inverse = 1 / scale;
-  vec squares = vec_splat(0);
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) squares =
-      vec_fma(values[i] * inverse, values[i] * inverse, squares);
-  squares = sum_halves(squares);
-  float excess = sqrtf(larger_magnitude(squares, swap_lanes(squares, 2))[0]) * (1 / longest);
-  return scale * (excess > 1 && excess < INFINITY ? excess : 1);
-}
-
-LT_INLINE void store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
-#if defined(LT_COMPILE_AVX2)
-  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)levels[0], (__m256i)levels[1]),
-                                     _mm256_packs_epi32((__m256i)levels[2], (__m256i)levels[3]));
-  bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  memcpy(to, &bytes, sizeof bytes);
-#else
-  typedef int8_t narrow __attribute__((vector_size(LT_LANES)));
-  LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) {
-    narrow bytes = __builtin_convertvector(levels[i], narrow);
-    memcpy(to + i * LT_LANES, &bytes, sizeof bytes);
-  }
-#endif
-}
-
-LT_INLINE uint32_t offset_of(lt_format format, bool native, const ivec levels[BLOCK_VECTORS]) {
-  ivec total = {0};
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) total += levels[i];
-  uvec halves = (uvec)(__builtin_convertvector(sum_halves(__builtin_convertvector(total, vec)), ivec) *
-                       -zero_point(format));
-  return dot_in_halves(native) ? (halves[0] & 0xffff) | halves[2] << 16 : halves[0] + halves[2];
-}
-
-LT_INLINE void round_block(lt_format format, bool native, const vec values[BLOCK_VECTORS],
-                           lt_input_block *block) {
-  float scale = block->scale;
-  if (!(scale > 1e-37F && scale < INFINITY)) {
-    *block = (lt_input_block){.scale = scale}; /* zeros; times a scale that isn't finite, they give NaN */
-    return;
-  }
-  ivec levels[BLOCK_VECTORS];
-  LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) levels[i] = round_to_integers(values[i] * (1 / scale));
-  store_bytes(levels, block->values);
-  block->offset = offset_of(format, native, levels);
-}
-
-/* A block is one long chain of dependent steps, so several go through each step together. */
-LT_INLINE void encode(lt_format format, bool native, const float *x, int64_t columns, lt_input_block *to) {
-  enum { TOGETHER = 16, COLUMNS = TOGETHER * LT_BLOCK_COLUMNS };
-  const bool limited =
-      format == LT_FORMAT_INT8 && dot_in_halves(native); /* int4's products are small anyway */
-  vec values[TOGETHER][BLOCK_VECTORS];
-  for (; columns > 0; columns -= COLUMNS, x += COLUMNS, to += TOGETHER) {
-    int64_t present = lt_min(columns, COLUMNS), blocks = lt_divide_up(present, LT_BLOCK_COLUMNS);
-    memset(values[blocks - 1], 0, sizeof values[0]);
-    memcpy(values, x, present * sizeof *x);
-    for (int64_t i = 0; format == LT_FORMAT_INT8 && i < blocks; i++) mix(values[i]);
-    for (int64_t i = 0; i < blocks; i++) to[i].scale = choose_scale(values[i], limited);
-    for (int64_t i = 0; limited && i < blocks; i++) to[i].scale = shorten_halves(values[i], to[i].scale);
-    for (int64_t i = 0; i < blocks; i++) round_block(format, native, values[i], &to[i]);
-  }
-}
-
-/* Multiplying ------------------------------------------------------------------------------------------- */
 
 /* One pass of a few rows of x along PANELS whole panels. */
 typedef struct {
@@ -270,11 +146,11 @@ static void multiply_int4(const lt_product *product) {
 }
 
 static void encode_int8(const float *x, int64_t columns, void *to) {
-  encode(LT_FORMAT_INT8, false, x, columns, to);
+  quantize_row(LT_FORMAT_INT8, false, x, columns, to);
 }
 
 static void encode_int4(const float *x, int64_t columns, void *to) {
-  encode(LT_FORMAT_INT4, false, x, columns, to);
+  quantize_row(LT_FORMAT_INT4, false, x, columns, to);
 }
 
 #if LT_HAS_INT8_DOT
@@ -288,11 +164,11 @@ static void multiply_int4_dot(const lt_product *product) {
 }
 
 static void encode_int8_dot(const float *x, int64_t columns, void *to) {
-  encode(LT_FORMAT_INT8, true, x, columns, to);
+  quantize_row(LT_FORMAT_INT8, true, x, columns, to);
 }
 
 static void encode_int4_dot(const float *x, int64_t columns, void *to) {
-  encode(LT_FORMAT_INT4, true, x, columns, to);
+  quantize_row(LT_FORMAT_INT4, true, x, columns, to);
 }
 
 #endif
