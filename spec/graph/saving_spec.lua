@@ -44,13 +44,31 @@ describe("a saved graph", function()
     assert.matches("relied on .* <= capacity", output)
   end)
 
-  it("keeps a weight's precision", function()
-    for _, precision in ipairs({ "int8", "int4" }) do
-      local layer, x, folder = lt.nn.Linear(64, 16), lt.randn({ 2, 64 }), scratch.path()
-      require("lunatensor.tensor.packing").pack(layer.weight, precision)
-      lt.trace(layer, lt.input({ "n", 64 })):save(folder)
-      close(lt.load_graph(folder)(x), layer(x))
-    end
+  local function saved_layer(precision, inputs, outputs, ranks)
+    local layer, folder = lt.nn.Linear(inputs, outputs), scratch.path()
+    require("lunatensor.tensor.packing").pack(layer.weight, precision)
+    if ranks then layer:shard(ranks, { plan = { { pattern = "weight", axis = 1 } } }) end
+    lt.trace(layer, lt.input({ "n", inputs })):save(folder)
+    return layer, folder
+  end
+
+  for _, precision in ipairs({ "bfloat16", "int8", "int4" }) do
+    it("keeps " .. precision .. " weights to the bit, whatever their size or shards", function()
+      lt.seed(1)
+      for _, case in ipairs({ { 64, 16 }, { 45, 7 }, { 70, 64, 2 } }) do
+        local x, layer, folder = lt.randn({ 2, case[1] }), saved_layer(precision, table.unpack(case))
+        assert.same(layer(x):totable(), lt.load_graph(folder)(x):totable())
+      end
+    end)
+  end
+
+  it("is refused if a quantized weight's bytes don't fit its shape", function()
+    local _, folder = saved_layer("int8", 64, 16)
+    local path = files.join(folder, "graph.json")
+    files.write(path, (files.read(path):gsub('"precision":"int8"', '"precision":"int4"')))
+    raises(function()
+      lt.load_graph(folder)
+    end, "is not a packed int4 weight of the shape [16, 64]")
   end)
 
   it("closes the tensors that it loaded", function()

@@ -18,7 +18,9 @@
 
    A block's even pairs of columns are one half of it, and its odd pairs the other. As a vector of 16
    integers, a half of an int8 row is never longer than LT_INT8_HALF_LENGTH, which lets products sum it in 16
-   bits. */
+   bits.
+
+   Saved graphs hold the int8 and int4 layouts as they are, so a change to either needs a migration. */
 #ifndef LT_KERNELS_WEIGHTS_H
 #define LT_KERNELS_WEIGHTS_H
 

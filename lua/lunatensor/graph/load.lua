@@ -64,12 +64,18 @@ function Loader:guard(entry)
   return { left = self:size(entry.left), relation = entry.relation, right = self:size(entry.right), where = where }
 end
 
+function Loader:restore_packing(x, entry)
+  local precision = check.argument("packing", "the precision", entry.precision, packing.PRECISION)
+  local layout = { format = precision, transposed = expect(entry.transposed, "boolean", "'transposed'") }
+  if not save.AS_BYTES[precision] then return packing.pack(x, precision, layout) end
+  local shape = check.argument("packing", "the shape", self.decode(entry.shape), check.list_of(check.count))
+  if packing.adopt(x, shape, layout) then return end
+  refuse("its tensor in %s is not a packed %s weight of the shape %s", save.TENSORS, precision, shapes.text(shape))
+end
+
 function Loader:held_tensor(entry, attributes)
   local x = self.stored[entry.name] or refuse("%s has no tensor for it", save.TENSORS)
-  if entry.packing then
-    local precision = check.argument("packing", "the precision", entry.packing.precision, packing.PRECISION)
-    packing.pack(x, precision, { transposed = expect(entry.packing.transposed, "boolean", "'transposed'") })
-  end
+  if entry.packing then self:restore_packing(x, entry.packing) end
   x._constant = entry.op == "constant" or nil
   scope.current().origin.tensor, scope.current().origin.attributes = x, attributes
   return self.trace:capture(x)

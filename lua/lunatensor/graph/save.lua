@@ -12,6 +12,9 @@ local save = { FORMAT = "lunatensor.graph", VERSION = 1, GRAPH = "graph.json", T
 
 local PRECISIONS = { bfloat16_dot = "bfloat16", int8 = "int8", int4 = "int4" }
 
+--- Weights in these formats are stored as their packed bytes, since rounding them again could change them.
+save.AS_BYTES = { int8 = true, int4 = true }
+
 local function name_of(value)
   return value and value.name
 end
@@ -24,6 +27,7 @@ local function encode_node(node, encode)
   local packed = node.tensor and packing.of(node.tensor)
   if packed then
     entry.packing = { precision = PRECISIONS[packed.format] or "float32", transposed = packed.transposed }
+    entry.packing.shape = save.AS_BYTES[packed.format] and encode(node.shape) or nil
   end
   if node.op == "input" then
     entry.shape, entry.dtype = encode(node.shape), node.dtype
@@ -72,6 +76,11 @@ local function document(graph)
   return fields
 end
 
+local function as_stored(x)
+  local packed = packing.of(x)
+  return packed and save.AS_BYTES[packed.format] and packing.as_bytes(packing.place(x, nil)) or x
+end
+
 ---@param graph lt.Graph
 ---@param folder string
 function save.write(graph, folder)
@@ -80,7 +89,7 @@ function save.write(graph, folder)
   if problem then errors.raise("save: %s", problem) end
   local fields, tensors = document(graph), {}
   for _, node in ipairs(graph.nodes) do
-    tensors[node.name] = node.tensor
+    tensors[node.name] = node.tensor and as_stored(node.tensor)
   end
   folders.write("save", folder, { [save.TENSORS] = { tensors = tensors }, [save.GRAPH] = json.encode(fields) .. "\n" })
 end

@@ -120,15 +120,35 @@ local function byte_placement(where, shape, layout)
   end) or false
 end
 
+--- The memory of a packed weight that is not sharded, as a uint8 tensor.
+---@param weight lt.Tensor
+---@return lt.Tensor
+function packing.as_bytes(weight)
+  local sizes = pack.byte_shape(weight._shape, weight._packing)
+  return class.new({ _shape = sizes, _dtype = "uint8", _native = weight._native:view("uint8", sizes, nil, 0) })
+end
+
+--- Makes what `as_bytes` gave the packed weight again, in place. Returns false if it doesn't fit the shape.
+---@param bytes lt.Tensor
+---@param shape integer[]
+---@param layout { format: lt.Format, transposed: boolean }
+---@return boolean
+function packing.adopt(bytes, shape, layout)
+  if bytes._dtype ~= "uint8" or #shape ~= 2 or not shapes.same(bytes._shape, pack.byte_shape(shape, layout)) then
+    return false
+  end
+  local aligned = scope.outside(ops.copy, bytes)
+  memory.release_pages(bytes)
+  class.rebind(bytes, from_bytes(aligned, shape, layout))
+  return true
+end
+
 local function move(weight, where, layout)
   local shape = weight._shape
   local from, to = byte_placement(weight._placement, shape, layout), byte_placement(where, shape, layout)
   if from == false or to == false then return packed_copy(sharding.place(weight, where), layout) end
   ---@cast to lt.Placement?
-  local bytes = map_pieces(weight, pack.byte_shape(shape, layout), from, function(piece)
-    local sizes = pack.byte_shape(piece._shape, layout)
-    return class.new({ _shape = sizes, _dtype = "uint8", _native = piece._native:view("uint8", sizes, nil, 0) })
-  end)
+  local bytes = map_pieces(weight, pack.byte_shape(shape, layout), from, packing.as_bytes)
   return map_pieces(sharding.place(bytes, to), shape, where, function(piece, slot)
     local count = where and placement.count(where.ranges[where.group.ranks[slot] + 1])
     return from_bytes(piece, where and shapes.replace(shape, where.axis, count) or shape, layout)
