@@ -5,13 +5,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 1 << 17 };
+enum { LARGE_BLOCK = 1 << 17 };
 
 /* Stands LT_ALIGNMENT bytes before each block. */
 typedef struct {
   lt_heap *heap;
   size_t bytes;
   void *origin; /* for free */
+  lt_huge_pages new_pages;
 } header;
 
 static header *header_of(void *block) {
@@ -57,14 +58,14 @@ void lt_heap_refund(lt_heap *heap, size_t bytes) {
 }
 
 /* Only whole huge pages inside the block are asked for, so that resident memory stays within it. */
-static void prefer_huge_pages(char *start, size_t bytes) {
+static lt_huge_pages prefer_huge_pages(char *block, size_t bytes) {
+  size_t skipped = -(uintptr_t)block % LT_HUGE_PAGE;
+  if (bytes < skipped + LT_HUGE_PAGE) return (lt_huge_pages){0};
+  lt_huge_pages pages = {block + skipped, (bytes - skipped) / LT_HUGE_PAGE};
 #ifdef MADV_HUGEPAGE
-  size_t skipped = -(uintptr_t)start % HUGE_PAGE;
-  if (bytes >= skipped + HUGE_PAGE)
-    madvise(start + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#else
-  (void)start, (void)bytes;
+  madvise(pages.first, pages.count * LT_HUGE_PAGE, MADV_HUGEPAGE);
 #endif
+  return pages;
 }
 
 /* Room for a header and the bytes, once it is aligned. glibc's aligned allocation never fits in the hole that
@@ -89,8 +90,7 @@ void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {
     return NULL;
   }
   char *start = origin + -(uintptr_t)origin % LT_ALIGNMENT;
-  prefer_huge_pages(start, bytes);
-  *(header *)start = (header){heap, bytes, origin};
+  *(header *)start = (header){heap, bytes, origin, prefer_huge_pages(start + LT_ALIGNMENT, bytes)};
   return start + LT_ALIGNMENT;
 }
 
@@ -106,6 +106,12 @@ void *lt_reallocate(lt_heap *heap, void *block, size_t count, size_t size, lt_er
   memcpy(moved, block, old_bytes < count * size ? old_bytes : count * size);
   lt_free(block);
   return moved;
+}
+
+lt_huge_pages lt_take_new_pages(void *block) {
+  lt_huge_pages *noted = &header_of(block)->new_pages, pages = *noted;
+  if (pages.count > 0) noted->count = 0;
+  return pages;
 }
 
 void lt_free(void *block) {

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LT_ALIGNMENT = 64 };
+enum { LT_ALIGNMENT = 64, LT_HUGE_PAGE = 2 << 20 };
 
 typedef struct {
   atomic_size_t references;
@@ -30,6 +30,14 @@ void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error);
 void *lt_allocate_zeroed(lt_heap *heap, size_t count, size_t size, lt_error *error);
 /* Keeps the contents. `block` may be NULL, and stays valid after a failure. */
 void *lt_reallocate(lt_heap *heap, void *block, size_t count, size_t size, lt_error *error);
+
+typedef struct {
+  char *first;
+  size_t count;
+} lt_huge_pages;
+
+/* The huge pages inside a block, which the system has perhaps yet to supply. Later calls give none. */
+lt_huge_pages lt_take_new_pages(void *block);
 
 /* `block` may be NULL. */
 void lt_free(void *block);

@@ -1,8 +1,11 @@
 #include "exec/run.h"
 
 #include <math.h>
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
+
+#define SLOWEST_PAGE_SECONDS 0.01
 
 static size_t aligned(size_t bytes) {
   return (bytes + LT_ALIGNMENT - 1) / LT_ALIGNMENT * LT_ALIGNMENT;
@@ -17,6 +20,7 @@ static void *carve(char **cursor, size_t bytes) {
 lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt_error *error) {
   size_t words = counts.operands + counts.integers + counts.reals + counts.storages;
   size_t bytes = counts.steps * sizeof(lt_step) + counts.tensors * sizeof(lt_tensor) + words * 8;
+  bytes += (counts.storages + LT_BLOCK_KINDS) * sizeof(lt_huge_pages);
   char *cursor = lt_allocate(runtime->heap, 1, aligned(sizeof(lt_run)) + bytes, error);
   if (!cursor) return LT_NO_MEMORY;
   lt_run *made = carve(&cursor, aligned(sizeof(lt_run)));
@@ -26,6 +30,7 @@ lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt
   made->operands = carve(&cursor, counts.operands * 8);
   made->integers = carve(&cursor, counts.integers * 8);
   made->reals = carve(&cursor, counts.reals * 8);
+  made->pages.ranges = carve(&cursor, (counts.storages + LT_BLOCK_KINDS) * sizeof(lt_huge_pages));
   made->storages = memset(cursor, 0, counts.storages * 8);
   runtime->references++;
   *run = made;
@@ -66,6 +71,8 @@ lt_status lt_run_start(lt_run *run, lt_error *error) {
                          aligned(shared) + run->scratch_stride * (size_t)run->threads, block, error));
   for (size_t i = 0; i < run->counts.steps; i++) run->steps[i].call.shared = block->data;
   run->scratch = block->data + aligned(shared);
+  for (int kind = 0; kind < LT_BLOCK_KINDS; kind++) lt_pages_add(&run->pages, run->blocks[kind].data);
+  for (size_t i = 0; i < run->counts.storages; i++) lt_pages_add(&run->pages, run->storages[i]);
   return LT_OK;
 }
 
@@ -121,9 +128,17 @@ static void drive(lt_run *run, double deadline, bool in_background) {
   }
 }
 
-static void *drive_to_the_end(void *run) {
+static void *drive_to_the_end(void *argument) {
+  lt_run *run = argument;
+  lt_pages_touch(&run->pages, run->runtime->pool, run->threads, INFINITY, &run->stop);
   drive(run, INFINITY, true);
   return NULL;
+}
+
+static bool start_driver(lt_run *run, void *(*body)(void *)) {
+  if (!lt_thread_start(&run->driver, body, run)) return false;
+  run->driver_process = getpid();
+  return true;
 }
 
 static void stop_driver(lt_run *run) {
@@ -134,14 +149,44 @@ static void stop_driver(lt_run *run) {
   run->stop = false;
 }
 
-lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error) {
+/* It leaves a core to the caller, since a core that waits for the hypervisor runs nothing else. */
+static void *touch_for_a_while(void *argument) {
+  lt_run *run = argument;
+  lt_pages_touch(&run->pages, run->runtime->pool, run->threads - 1, run->touch_until, &run->stop);
+  run->touching = false;
+  return NULL;
+}
+
+/* False if the driver is still touching pages at the deadline. */
+static bool outwait_driver(lt_run *run, double deadline) {
+  while (run->touching && run->driver_process == getpid()) {
+    if (lt_clock() >= deadline) return false;
+    sched_yield();
+  }
   stop_driver(run);
+  return true;
+}
+
+/* Whether the new pages are all there. One that the system is slow to supply would hold the caller past a
+   near deadline, so another thread then waits for it, and is left to finish with it. */
+static bool await_pages(lt_run *run, double deadline, bool background) {
+  if (lt_pages_done(&run->pages)) return true;
+  run->touch_until = background ? INFINITY : deadline;
+  run->touching = true;
+  bool near = deadline < lt_clock() + SLOWEST_PAGE_SECONDS;
+  if (near && run->threads > 1 && start_driver(run, touch_for_a_while))
+    return outwait_driver(run, deadline) && lt_pages_done(&run->pages);
+  run->touching = false;
+  lt_pages_touch(&run->pages, run->runtime->pool, run->threads, deadline, &run->stop);
+  return lt_pages_done(&run->pages);
+}
+
+lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error) {
   lt_pool_adopt(run->runtime->pool);
-  drive(run, deadline, false);
+  if (outwait_driver(run, deadline) && await_pages(run, deadline, background)) drive(run, deadline, false);
   if (run->fault.raised) return name_failure(run->steps[run->step].op, LT_INVALID, run->fault.error, error);
   *finished = !find_work(run);
-  if (!*finished && background && lt_thread_start(&run->driver, drive_to_the_end, run))
-    run->driver_process = getpid();
+  if (!*finished && background && !run->driver_process) start_driver(run, drive_to_the_end);
   return LT_OK;
 }
 

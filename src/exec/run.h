@@ -2,6 +2,7 @@
 #ifndef LT_EXEC_RUN_H
 #define LT_EXEC_RUN_H
 
+#include "exec/pages.h"
 #include "exec/runtime.h"
 #include "ops/op.h"
 #include "tensor/storage.h"
@@ -32,6 +33,10 @@ typedef struct {
   lt_storage **storages;
   lt_block blocks[LT_BLOCK_KINDS];
 
+  lt_new_pages pages; /* of the blocks and storages; they come before the steps */
+  double touch_until;
+  atomic_bool touching; /* the driver has not finished with them */
+
   size_t step;
   int phase, threads;
   int64_t tile;
@@ -54,8 +59,8 @@ lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *
 /* Takes the scratch memory. After this only a fault in the data can stop the run. */
 lt_status lt_run_start(lt_run *run, lt_error *error);
 
-/* Works until the end or the deadline, and always makes progress. With `background`, a thread carries on from
-   there until the next call or the next collective. */
+/* Works until the end or the deadline, and always makes progress, if only by a page on another thread. With
+   `background`, a thread carries on from there until the next call or the next collective. */
 lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error);
 
 /* Cancels it if it is unfinished. */
