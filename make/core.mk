@@ -25,8 +25,8 @@ CORE_LIBS = $(BLIS_LIBS) -lyajl -lpcre2-8 -lutf8proc -lm
 # Each file of src/kernels/isa is compiled once for each instruction set.
 ISAS = portable $(if $(filter x86_64-%,$(TARGET)),avx2 avx512) $(if $(filter aarch64-%,$(TARGET)),neon)
 ISA_FLAGS_portable = -DLT_COMPILE_PORTABLE
-ISA_FLAGS_avx2 = -DLT_COMPILE_AVX2 -mavx2 -mfma -mf16c
-ISA_FLAGS_avx512 = -DLT_COMPILE_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+ISA_FLAGS_avx2 = -DLT_COMPILE_AVX2 -mavx2 -mfma -mf16c -mprfchw
+ISA_FLAGS_avx512 = -DLT_COMPILE_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mprfchw
 ISA_FLAGS_neon = -DLT_COMPILE_NEON
 
 ISA_SOURCES = $(wildcard src/kernels/isa/*.c)

@@ -11,7 +11,7 @@
 
 #include <string.h>
 
-enum { MAX_WEIGHTS = 3, MAX_TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 14 };
+enum { MAX_WEIGHTS = 3, MAX_TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 12 };
 enum { LONG_SUM = 8192 };
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
   int64_t rows, x_stride, residual_stride, y_strides[MAX_WEIGHTS];
   int64_t tile_rows, tile_columns, column_tiles;
   /* A phase encodes x, if the multiplier needs that, and the next multiplies. But a long sum of floats, such
-     as one over a vocabulary, goes on through all the phases, `tile_depth` columns in each, and waits in the
+     as one over a vocabulary, goes on through several phases, `tile_depth` columns in each, and waits in the
      shared memory. */
   int64_t tile_depth;
   bool gated, transposed;
@@ -36,7 +36,7 @@ static int64_t encoded_stride(const linear_plan *plan) {
 }
 
 static int64_t rows_encoded_at_once(const linear_plan *plan) {
-  return lt_divide_up(ENCODED_AT_ONCE, plan->weights[0].columns + 1);
+  return lt_even_share(plan->rows, lt_divide_up(ENCODED_AT_ONCE, plan->weights[0].columns + 1), 1);
 }
 
 /* The rows of a tile's sums are a line longer than need be, so that they don't compete for cache sets. */
@@ -87,7 +87,9 @@ static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
 static void divide(linear_plan *plan, int outputs) {
   plan->tile_depth = plan->weights[0].columns;
   if (plan->tile_depth > LONG_SUM && plan->rows > 4 && !plan->gated && !plan->multiplier->encode)
-    plan->tile_depth = lt_round_up(lt_divide_up(plan->tile_depth, LT_MAX_PHASES), LT_BLOCK_COLUMNS);
+    plan->tile_depth =
+        lt_even_share(plan->tile_depth, lt_max(LONG_SUM / 4, lt_divide_up(plan->tile_depth, LT_MAX_PHASES)),
+                      LT_BLOCK_COLUMNS);
   int64_t depth = lt_max(1, plan->tile_depth) * (plan->gated ? 2 : 1), width = 0;
   for (int i = 0; i < outputs; i++) width += plan->weights[i].rows;
   /* A weight that must be copied into panels repays that over more rows. */
@@ -112,7 +114,8 @@ static lt_status prepare(lt_call *call, int weights, lt_error *error) {
     call->tiles[1] = tiles;
     call->shared_bytes = plan->rows * encoded_stride(plan);
   } else if (sums_in_parts(plan)) {
-    for (int phase = 0; phase < LT_MAX_PHASES; phase++) call->tiles[phase] = tiles;
+    for (int phase = 0; phase * plan->tile_depth < plan->weights[0].columns; phase++)
+      call->tiles[phase] = tiles;
     call->shared_bytes = tiles * plan->tile_rows * sums_stride(plan) * sizeof(float);
   } else {
     call->tiles[0] = tiles;

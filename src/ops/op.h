@@ -18,7 +18,7 @@
 
 #include <stdatomic.h>
 
-enum { LT_MAX_PHASES = 4, LT_PLAN_BYTES = 256 };
+enum { LT_MAX_PHASES = 16, LT_PLAN_BYTES = 256 };
 
 /* The first failure that a run's tiles found in the data. */
 typedef struct {
