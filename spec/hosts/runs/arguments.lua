@@ -172,13 +172,21 @@ local function arguments_for(entry)
   return table.unpack(list, 1, count)
 end
 
-local faults = {}
+local faults, threads, say = {}, lt.info().threads, print
+_G.print = function() end -- For state:print.
+
+-- Some calls change how the rest would run.
+local function restore_settings()
+  lt.set_memory_limit(2 ^ 28)
+  lt.set_threads(threads)
+end
 
 local function try(name, f, ...)
   local given = table.pack(...)
   local ok, message = pcall(function()
     return tostring((f(table.unpack(given, 1, given.n))))
   end)
+  restore_settings()
   if ok or (type(message) == "string" and message:find("^[^:]*arguments%.lua:%d+: ")) then return end
   local key = tostring(message):match("^[^:]*:%d+") or tostring(message)
   faults[key] = faults[key] or name .. ": " .. tostring(message)
@@ -196,16 +204,13 @@ local function try_method(entry, noun, name)
   end
 end
 
--- These would change how the rest runs, or print. Their own specs give them wrong arguments.
-local LEFT_OUT = { ["lt.set_memory_limit"] = true, ["lt.set_threads"] = true, ["state:print"] = true }
-
-lt.set_memory_limit(2 ^ 28)
+restore_settings()
 local count = 0
 for _, section in ipairs(reference.sections()) do
   for position, entry in ipairs(section.entries) do
     local noun, name = entry.name:match("^(%w+):(.*)")
-    if name and not LEFT_OUT[entry.name] then try_method(entry, noun, name) end
-    for _ = 1, entry.value and not LEFT_OUT[entry.name] and calls or 0 do
+    if name then try_method(entry, noun, name) end
+    for _ = 1, entry.value and calls or 0 do
       try(entry.name, entry.value, arguments_for(entry))
     end
     -- A class's callable fields are methods too, but for the optional ones, which the user writes; and its objects may be callable themselves.
@@ -225,8 +230,8 @@ for _, section in ipairs(reference.sections()) do
 end
 
 for _, fault in tables.sorted_pairs(faults) do
-  print(fault)
+  say(fault)
 end
 assert(next(faults) == nil, "some calls failed inside the library")
 assert(model("classifier"):classify("still here").label)
-print(("%d functions, %d calls each"):format(count, calls))
+say(("%d functions, %d calls each"):format(count, calls))
