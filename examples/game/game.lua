@@ -4,6 +4,8 @@ local lt = require("lunatensor")
 
 local engine, model_name, is_demo = ...
 
+collectgarbage("incremental", 200, 4) -- Small steps, which fit in a frame.
+
 local BUDGET = 0.004
 local REPLY = { max_new_tokens = 64, temperature = 0.2, stop_strings = "\n" }
 local INK, FAINT, PANEL, NIGHT, ALARM = 0xe8e4d8, 0x8a8f9c, 0x222735, 0x14171f, 0xe06050

@@ -2,7 +2,7 @@
 
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
-  compile = { "graph.compile" },
+  compile = { "graph.compile", "new" },
   info = { "util.runtime", "info" },
   input = { "graph.record", "input" },
   load_graph = { "graph.load" },

@@ -3,10 +3,11 @@
 -- With --stretches it lists, by processor time, the longest stretches of work that have no pause in them.
 
 local core = require("lunatensor.util.core")
+local errors = require("lunatensor.util.errors")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
-local NAME, BUDGET, LIMIT, ROUNDS = "openai-community/gpt2", 0.004, 0.005, 3
+local NAME, BUDGET, LIMIT, ROUNDS = "openai-community/gpt2", 0.004, 0.005, 5
 
 local function tokens(count)
   local ids = {}
@@ -29,11 +30,30 @@ end
 
 local function train(model)
   local rows = { { input_ids = tokens(64), labels = tokens(64) } }
-  return lt.trainer({ model = model, train = rows, batch_size = 1, max_steps = 4, disable_tqdm = true }):train()
+  local trainer = lt.trainer({ model = model, train = rows, batch_size = 1, max_steps = 4, disable_tqdm = true })
+  return errors.finally(trainer.train, function()
+    trainer:close()
+  end, trainer)
 end
 
 local function adapted()
   return load_model():add_adapter("new", { rank = 8 })
+end
+
+-- Short tiles and next to no Lua, so a step of this runs over only if the machine holds it up.
+local function steady_work()
+  local x = lt.ones({ 2 ^ 21 })
+  local squash = lt.compile(function()
+    x:copy_(x:tanh())
+  end)
+  squash()
+  return squash
+end
+
+local function repeat_it(work)
+  for _ = 1, 1000 do
+    work()
+  end
 end
 
 -- Each starts from a new model, so its steps include tracing and planning.
@@ -42,7 +62,11 @@ local PHASES = {
   { name = "prompt", title = "reading 500 tokens", prepare = load_model, work = generate(500, 1) },
   { name = "decode", title = "decoding 48 tokens", prepare = load_model, work = generate(8, 48) },
   { name = "train", title = "training an adapter, 4 steps of 64 tokens", prepare = adapted, work = train },
+  { name = "control", title = "the machine's noise: tanh", prepare = steady_work, work = repeat_it },
 }
+
+-- The first is what docs/hosts.md advises, and the second is what lua5.4 starts with.
+local COLLECTORS = { { "incremental", 200, 4 }, { "generational" } }
 
 local function settle()
   collectgarbage()
@@ -144,16 +168,22 @@ local function list_stretches(phase)
 end
 
 local stretches = tables.find(arg, "--stretches")
+
+local function for_chosen_phases(action)
+  for _, phase in ipairs(PHASES) do
+    if #arg == (stretches and 1 or 0) or tables.find(arg, phase.name) then action(phase) end
+  end
+end
+
 lt.load(NAME):close()
-if not stretches then
-  print(("job:step(%g), %d threads, %s\n"):format(BUDGET, lt.info().threads, lt.info().isa))
+if stretches then return for_chosen_phases(list_stretches) end
+print(("job:step(%g), %d threads, %s"):format(BUDGET, lt.info().threads, lt.info().isa))
+for _, collector in ipairs(COLLECTORS) do
+  collectgarbage(table.unpack(collector))
+  print(("\ncollectgarbage: %s\n"):format(table.concat(collector, ", ")))
   print(
     "| Work | Steps | Mean | Within 5 ms | 99th percentile | Longest | Throughput | Cancel | Held, cancelled, collected |"
   )
   print("|---|---|---|---|---|---|---|---|---|")
-end
-for _, phase in ipairs(PHASES) do
-  if #arg == (stretches and 1 or 0) or tables.find(arg, phase.name) then
-    (stretches and list_stretches or race)(phase)
-  end
+  for_chosen_phases(race)
 end

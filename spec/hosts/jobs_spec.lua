@@ -111,6 +111,51 @@ describe("a job", function()
       assert.equal(before, in_use())
     end
   end)
+
+  it("frees what a cancelled op or program had taken, without the collector", function()
+    local x = lt.ones({ 2 ^ 21 })
+    local function work(y)
+      return y:cumsum(1):tanh():softmax(1)
+    end
+    local compiled = lt.compile(work)
+    compiled(x)
+    for _, f in ipairs({ compiled, x.tanh }) do
+      local before, job = in_use(), lt.job(function()
+        return f(x)
+      end)
+      job:step(0)
+      assert.is_true(lt.memory().used > before + 2 ^ 22)
+      job:cancel()
+      assert.equal(before, lt.memory().used)
+    end
+  end)
+
+  for _, background in ipairs({ false, true }) do
+    it(
+      "keeps what is in new memory while it touches the pages" .. (background and " in the background" or ""),
+      function()
+        local bytes = ("\1\2\3\4\5\6\7"):rep(2 ^ 20)
+        local job = lt.job(function()
+          return lt.from_bytes(bytes, { #bytes }, "uint8"):to("int32"):to("uint8"):to_bytes()
+        end, { background = background })
+        finish(job)
+        assert.is_true(job:result() == bytes)
+      end
+    )
+  end
+
+  it("is cancelled at once while it traces an optimizer's update", function()
+    local weights = { lt.ones({ 3 }), lt.ones({ 2 }) }
+    local optimizer = lt.optim.sgd(weights, { learning_rate = 0.5 })
+    local job = lt.job(function()
+      optimizer:step({ lt.ones({ 3 }), lt.ones({ 2 }) })
+    end)
+    repeat
+      assert.is_false(job:step(0))
+    until debug.traceback(job.thread):find("algorithms.lua", 1, true)
+    job:cancel()
+    assert.same({ { 1, 1, 1 }, { 1, 1 } }, { weights[1]:totable(), weights[2]:totable() })
+  end)
 end)
 
 describe("the memory limit", function()

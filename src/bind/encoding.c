@@ -1,6 +1,7 @@
-/* Bytes in any encoding to UTF-8, and changes of case that ignore the locale. */
+/* Bytes in any encoding to UTF-8, and the order and changes of case that ignore the locale. */
 #include <errno.h>
 #include <iconv.h>
+#include <string.h>
 #include <utf8proc.h>
 
 #include "bind/bind.h"
@@ -83,10 +84,22 @@ static int uppercase(lua_State *L) {
   return map_characters(L, utf8proc_toupper);
 }
 
+/* bytewise(a, b): whether a comes first. */
+static int bytewise(lua_State *L) {
+  size_t a_length = 0, b_length = 0;
+  const char *a = luaL_checklstring(L, 1, &a_length), *b = luaL_checklstring(L, 2, &b_length);
+  int order = memcmp(a, b, a_length < b_length ? a_length : b_length);
+  lua_pushboolean(L, order < 0 || (order == 0 && a_length < b_length));
+  return 1;
+}
+
 void lt_open_encoding(lua_State *L) {
   static const luaL_Reg methods[] = {{"convert", converter_convert}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {
-      {"converter", new_converter}, {"lowercase", lowercase}, {"uppercase", uppercase}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"converter", new_converter},
+                                       {"lowercase", lowercase},
+                                       {"uppercase", uppercase},
+                                       {"bytewise", bytewise},
+                                       {NULL, NULL}};
   lt_lua_define_class(L, CONVERTER, methods, converter_close);
   lt_lua_set_functions(L, functions);
 }

@@ -2,14 +2,18 @@
 #include "bind/objects.h"
 #include "kernels/gemm.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #define RUNTIME "lunatensor.runtime"
 #define RUNTIME_CLASS "lunatensor.Runtime"
 
-enum { LEAST_GROWTH = 32 << 20 };
+enum { LEAST_GROWTH = 32 << 20, LARGE_ALLOCATION = 2048 };
 
 typedef struct {
   lt_runtime *runtime;
   size_t low_water;   /* the least native memory seen in use since the last collection */
+  size_t expected;    /* the level that it is known to be rising to, or 0 */
   double quiet_until; /* on lt_clock: till then, only the limit brings a collection */
 } holder;
 
@@ -44,11 +48,11 @@ bool lt_bind_reclaim(lua_State *L) {
 
 /* A full collection, because in generational mode no number of steps frees an old object while the Lua heap
    stays small. Letting memory grow by half between them keeps their cost in proportion. */
-static void collect_if_grown(lua_State *L, holder *self) {
-  const lt_heap *heap = self->runtime->heap;
-  if (heap->used <= self->low_water + self->low_water / 2 + LEAST_GROWTH || !lt_lua_may_collect(L)) return;
+static void collect_if_grown(lua_State *L, holder *self, size_t level) {
+  size_t live = self->expected > self->low_water ? self->expected : self->low_water;
+  if (level <= live + live / 2 + LEAST_GROWTH || !lt_lua_may_collect(L)) return;
   lua_gc(L, LUA_GCCOLLECT, 0);
-  self->low_water = heap->used;
+  self->low_water = self->runtime->heap->used;
 }
 
 void lt_bind_make_room(lua_State *L, size_t bytes) {
@@ -58,7 +62,7 @@ void lt_bind_make_room(lua_State *L, size_t bytes) {
   if (bytes > limit || used > limit - bytes)
     lt_bind_reclaim(L);
   else if (lt_clock() >= self->quiet_until)
-    collect_if_grown(L, self);
+    collect_if_grown(L, self, used);
 }
 
 static int close_runtime(lua_State *L) {
@@ -122,12 +126,41 @@ static int reclaim(lua_State *L) {
   return 0;
 }
 
+/* Frees the working memory that is kept for the next run. */
+static int trim(lua_State *L) {
+  lt_runtime_trim(lt_bind_runtime(L));
+  return 0;
+}
+
+/* glibc merges the small blocks that were freed only at the next large allocation, which after a sweep of the
+   collector takes milliseconds. Making one often keeps each short. */
+static int merge_freed(lua_State *L) {
+  (void)L;
+  void *volatile block = malloc(LARGE_ALLOCATION);
+  free(block);
+  return 0;
+}
+
 /* collect_ahead(time): makes a collection now if one is due, and lets none fall due before that time. */
 static int collect_ahead(lua_State *L) {
   double time = luaL_checknumber(L, 1);
   holder *self = holder_of(L);
-  collect_if_grown(L, self);
+  collect_if_grown(L, self, self->runtime->heap->used);
   self->quiet_until = time;
+  return 0;
+}
+
+/* expect_growth(bytes): up to that much is about to be taken and kept; 0 says that it has been. The
+   collections that this would bring give way to one now, or to none if there is little to free. */
+static int expect_growth(lua_State *L) {
+  size_t bytes = (size_t)fmin(luaL_checknumber(L, 1), (double)(SIZE_MAX / 4));
+  holder *self = holder_of(L);
+  size_t used = self->runtime->heap->used, kept = used < self->expected ? used : self->expected;
+  if (kept > self->low_water) self->low_water = kept;
+  self->expected = 0;
+  if (bytes == 0) return 0;
+  if (used - self->runtime->blis_bytes > LEAST_GROWTH) collect_if_grown(L, self, used + bytes);
+  self->expected = self->low_water + bytes;
   return 0;
 }
 
@@ -160,7 +193,10 @@ void lt_open_runtime(lua_State *L) {
                                        {"set_memory_limit", set_memory_limit},
                                        {"set_transport", set_transport},
                                        {"reclaim", reclaim},
+                                       {"trim", trim},
+                                       {"merge_freed", merge_freed},
                                        {"collect_ahead", collect_ahead},
+                                       {"expect_growth", expect_growth},
                                        {"reset_peak", reset_peak},
                                        {"plan_failure", plan_failure},
                                        {NULL, NULL}};

@@ -28,8 +28,15 @@ function core.set_memory_limit(bytes) end
 
 function core.reclaim() end
 
+function core.trim() end
+
+function core.merge_freed() end
+
 ---@param time number
 function core.collect_ahead(time) end
+
+---@param bytes number
+function core.expect_growth(bytes) end
 
 function core.reset_peak() end
 

@@ -28,3 +28,8 @@ function core.lowercase(text) end
 ---@param text string
 ---@return string
 function core.uppercase(text) end
+
+---@param a string
+---@param b string
+---@return boolean
+function core.bytewise(a, b) end

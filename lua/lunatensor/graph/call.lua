@@ -93,6 +93,16 @@ local function is_direct(x, written)
   return not (x._placement.partial or (written and x._base))
 end
 
+--- Makes the program for a call ahead of it, unless some input must first be copied.
+---@param graph lt.Graph
+---@param binding lt.Binding
+function call.prepare(graph, binding)
+  for i, x in ipairs(binding.inputs) do
+    if not is_direct(x, callable_of(graph).written[i]) then return end
+  end
+  call.program(graph, binding.inputs)
+end
+
 local function note_writes(callable, binding)
   for i in pairs(callable.written) do
     views.note_write(binding.inputs[i])

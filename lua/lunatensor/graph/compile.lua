@@ -4,6 +4,7 @@ local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local guards = require("lunatensor.graph.guards")
+local jobs = require("lunatensor.util.jobs")
 local record = require("lunatensor.graph.record")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
@@ -19,6 +20,8 @@ require("lunatensor.graph")
 ---@operator call: any
 local Compiled = { __name = "compiled function", __opaque = true }
 Compiled.__index = Compiled
+
+local compile = {}
 
 local MOST_REASONS = 32
 local ALIASED = "an argument shares its elements with another tensor that the graph uses"
@@ -38,6 +41,7 @@ local function trace(f, arguments)
   while true do
     local all_changes, own_changes = scope.changes, current.changes
     local graph = record.call(f, arguments, { held = held })
+    jobs.pause()
     local binding, problem = guards.bind(graph, arguments)
     if binding then
       local aliases = guards.aliases(graph, binding)
@@ -49,15 +53,15 @@ local function trace(f, arguments)
   end
 end
 
-function Compiled:__call(...)
-  local current = scope.current()
-  if current.overlay then return self.f(...) end
-  local arguments, entries, reason = table.pack(...), self.entries, nil
+--- The graph that fits the arguments, traced now if there was none.
+---@return lt.Graph, lt.Binding
+local function find(self, arguments)
+  local current, entries, reason = scope.current(), self.entries, nil
   for i, entry in ipairs(entries) do
     local binding, problem = bind(entry, arguments, current.stream)
     if binding then
       if i > 1 then table.insert(entries, 1, table.remove(entries, i)) end
-      return call.bound(entry.graph, binding)
+      return entry.graph, binding
     end
     reason = reason or problem
   end
@@ -66,7 +70,30 @@ function Compiled:__call(...)
   entries[self.cache_size + 1] = nil
   self.trace_count, self.reasons[#self.reasons + 1] = self.trace_count + 1, reason
   if #self.reasons > MOST_REASONS then table.remove(self.reasons, 1) end
-  return call.bound(graph, binding)
+  return graph, binding
+end
+
+function Compiled:__call(...)
+  if scope.current().overlay then return self.f(...) end
+  return call.bound(find(self, table.pack(...)))
+end
+
+--- Traces and plans a call, which writes nothing and so can be cancelled. Returns a function that makes the call.
+---@param f lt.Compiled|function
+---@param ... any
+---@return function
+function compile.prepare(f, ...)
+  local arguments = table.pack(...)
+  if getmetatable(f) ~= Compiled or scope.current().overlay then
+    return function()
+      return f(table.unpack(arguments, 1, arguments.n))
+    end
+  end
+  local graph, binding = find(f, arguments)
+  call.prepare(graph, binding)
+  return function()
+    return call.bound(graph, binding)
+  end
 end
 
 --- The graph of the last call, or nil before the first.
@@ -97,8 +124,10 @@ end
 ---@param f function|table
 ---@param options? lt.CompileOptions
 ---@return lt.Compiled
-return function(f, options)
+function compile.new(f, options)
   check.argument("compile", "its argument", f, check.callable)
   options = check.options("compile", options, { cache_size = check.default(check.positive_integer, 8) })
   return setmetatable({ f = f, cache_size = options.cache_size, entries = {}, trace_count = 0, reasons = {} }, Compiled)
 end
+
+return compile

@@ -109,13 +109,13 @@ return function(graph)
   listing.inputs = tables.map(graph.inputs, function(value)
     return operands[value]._buffer
   end)
-  listing.results = tables.map(graph.outputs, function(value)
+  listing.results = jobs.map(graph.outputs, function(value)
     local result = own_copy(machine, value, operands[value])
     result._buffer.external, result._buffer.is_result = true, true
     return result
   end)
   -- Each last value is set aside first, since writing one tensor back may destroy the value of another.
-  listing.write_backs = tables.map(graph.writes, function(write)
+  listing.write_backs = jobs.map(graph.writes, function(write)
     mark_states(write, operands)
     local last, target = own_copy(machine, write.value, operands[write.value]), operands[write.target]
     last._buffer.home = target._buffer

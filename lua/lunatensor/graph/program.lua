@@ -103,7 +103,7 @@ function Program:assemble(graph, source)
   self.held = tables.map(listing.held, function(held)
     return held.tensor
   end)
-  self.labels = tables.map(instructions, function(instruction)
+  self.labels = jobs.map(instructions, function(instruction)
     local node = instruction.node
     return { op = instruction.name, module = node.module, where = node.where }
   end)
@@ -119,7 +119,7 @@ function Program.new(graph, inputs)
   -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
   self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
   local before = {}
-  for _, node in ipairs(cleaned.nodes) do
+  for _, node in jobs.ipairs(cleaned.nodes) do
     local x = node.tensor
     if x then
       self.whole[x] = x._placement or false
@@ -208,7 +208,12 @@ function Program:run(inputs, binding)
     results[i] = eager:allocate(expression.substitute_all(result._shape, binding.value_of), result._dtype)
     natives[#natives + 1] = results[i]._native
   end
-  execute(self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives), self.labels)
+  local run = self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives)
+  errors.finally(execute, function(finished)
+    for i = 1, finished and 0 or #results do
+      results[i]:close()
+    end
+  end, run, self.labels)
   return self.gives_pieces and self:gather_results(results, binding) or results
 end
 

@@ -40,7 +40,7 @@ local NONE = {}
 ---@return lt.Trace
 function Trace.new(source)
   local source_nodes = {}
-  for _, node in ipairs(source and source.nodes or NONE) do
+  for _, node in jobs.ipairs(source and source.nodes or NONE) do
     if node.tensor then source_nodes[node.tensor] = node end
   end
   return setmetatable({
@@ -221,17 +221,14 @@ end
 function Trace:name_parts(module)
   if self.paths[module] then return end
   local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
-  local modules, tensors = methods.modules(module), methods.tensors(module)
-  for path, part in pairs(modules) do
-    if not self.paths[part] then holders.note(part, path, self.holders) end
-  end
-  for _, parts in ipairs({ modules, methods.parameters(module), tensors }) do
-    for path, part in pairs(parts) do
+  for _, kind in ipairs({ "modules", "parameters", "tensors" }) do
+    for path, part in pairs(methods[kind](module)) do
       if not self.paths[part] then
-        self.paths[part], self.buffers[part] = path, parts == tensors
+        self.paths[part], self.buffers[part] = path, kind == "tensors"
+        if kind == "modules" then holders.note(part, path, self.holders) end
       end
+      jobs.pause()
     end
-    jobs.pause()
   end
 end
 
@@ -256,7 +253,7 @@ end
 ---@private
 function Trace:visible_writes()
   local writes = {}
-  for _, base in ipairs(self.overlay.bases) do
+  for _, base in jobs.ipairs(self.overlay.bases) do
     local last = scope.with({ raw = true }, sharding.place, self.overlay.values[base], base._placement)
     for slot, target in ipairs(base._pieces or { base }) do
       local op = target._value.node.op
@@ -271,11 +268,11 @@ end
 --- A field that the traced code read, and then gave a new tensor, is put back, since that tensor has no elements.
 ---@private
 function Trace:settle_dependencies()
-  for _, entry in ipairs(holders.of_used(self.holders, self.used, self.paths)) do
+  for _, entry in jobs.ipairs(holders.of_used(self.holders, self.used, self.paths)) do
     self:add_dependency(entry)
   end
   local replaced
-  for _, dependency in ipairs(self.dependencies) do
+  for _, dependency in jobs.ipairs(self.dependencies) do
     local now = rawget(dependency.state, dependency.key)
     if class.is(now) and now._trace == self and not rawequal(now, dependency.value) then
       scope.change(dependency.state, dependency.key, dependency.value)

@@ -2,7 +2,10 @@
 --- and the largest go first, so that loading needs hardly more memory than the result.
 
 local class = require("lunatensor.tensor.class")
+local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
+local dtypes = require("lunatensor.tensor.dtypes")
+local errors = require("lunatensor.util.errors")
 local heads = require("lunatensor.models.heads")
 local jobs = require("lunatensor.util.jobs")
 local memory = require("lunatensor.tensor.memory")
@@ -61,16 +64,17 @@ function weights.packing(model, entry, precision)
   end
 end
 
+--- The tensors, and how many values they have in all.
 local function largest_first(model)
-  local entries, position = parameters.list(model), {}
+  local entries, position, count, total = parameters.list(model), {}, {}, 0.0
   for i, entry in ipairs(entries) do
-    position[entry] = i
+    position[entry], count[entry] = i, shapes.count(entry.tensor._shape)
+    total = total + count[entry]
   end
   table.sort(entries, function(a, b)
-    local difference = shapes.count(a.tensor._shape) - shapes.count(b.tensor._shape)
-    return difference > 0 or difference == 0 and position[a] < position[b]
+    return count[a] > count[b] or count[a] == count[b] and position[a] < position[b]
   end)
-  return entries
+  return entries, total
 end
 
 ---@class lt.WeightOrigins
@@ -80,11 +84,9 @@ end
 ---@field split fun(x: lt.Tensor) puts a tensor where its placement says
 ---@field precision lt.Precision
 
----@param model lt.Model
----@param filling lt.WeightOrigins
-function weights.fill(model, filling)
+local function fill(model, entries, filling)
   local assembly = models.assembly("load", model)
-  for _, entry in ipairs(largest_first(model)) do
+  for _, entry in ipairs(entries) do
     local x = entry.tensor
     local read, role, where = filling.stored[x], filling.roles[x], filling.placements[x]
     if read or role then class.rebind(x, read and widened(read()) or fresh(model, assembly, entry, role)) end
@@ -93,6 +95,16 @@ function weights.fill(model, filling)
     if precision then replace_memory(x, packing.pack, precision, options) end
     jobs.pause()
   end
+end
+
+---@param model lt.Model
+---@param filling lt.WeightOrigins
+function weights.fill(model, filling)
+  local entries, values = largest_first(model)
+  core.expect_growth(values * dtypes.bytes.float32)
+  errors.finally(fill, function()
+    core.expect_growth(0)
+  end, model, entries, filling)
 end
 
 return weights

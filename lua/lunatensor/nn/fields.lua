@@ -1,6 +1,7 @@
 --- Where a module keeps its fields, and the walk over the tensors and modules that they hold.
 
 local class = require("lunatensor.tensor.class")
+local jobs = require("lunatensor.util.jobs")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
 
@@ -93,6 +94,7 @@ function fields.walk(root, visit)
     if class.is(value) or records[value] then visit(path, value) end
     if not fields.is_container(value) then return end
     open[value] = true
+    jobs.soft_pause()
     for name, child in fields.named(value) do
       if type(child) == "table" then descend(path == "" and name or path .. "." .. name, child) end
     end

@@ -95,7 +95,9 @@ local function load_weights(source, reader, family, config, options)
   model.generation_config = companions.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
   local function free_if_failed(succeeded)
-    return succeeded or model:close()
+    if succeeded then return end
+    model:close()
+    if model.tokenizer then model.tokenizer:close() end
   end
   return errors.finally(finish, free_if_failed, model, roles, stored, options)
 end

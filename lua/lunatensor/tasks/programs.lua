@@ -35,7 +35,7 @@ function programs.of(model, forward, adapter)
   local by_adapter, key = branch(branch(compiled, model), forward), adapter or ""
   if not by_adapter[key] then
     local fields = { overrides = { training = false, active_adapter = adapter } }
-    by_adapter[key] = compile(function(...)
+    by_adapter[key] = compile.new(function(...)
       return scope.with(fields, forward, model, ...)
     end)
   end

@@ -19,8 +19,8 @@ local function noted(machine, native)
   return native
 end
 
---- Lowers an op, and frees what was made on the way. Left to the collector, a view of an input would keep that
---- input's memory after it is closed.
+--- Lowers an op, and frees what was made on the way, which is all of it if the op fails. Left to the collector, a view
+--- of an input would keep that input's memory after it is closed.
 ---@param op lt.Op
 ---@param attributes table
 ---@param inputs (lt.Tensor|false)[]
@@ -28,13 +28,14 @@ end
 ---@return lt.Tensor[]
 function eager.apply(op, attributes, inputs, results)
   local made = {}
-  local outputs = setmetatable({ made = made }, eager):lower(op, attributes, inputs, results)
-  for _, output in ipairs(outputs) do
+  local ok, outputs = pcall(eager.lower, setmetatable({ made = made }, eager), op, attributes, inputs, results)
+  for _, output in ipairs(ok and outputs or NONE) do
     made[output._native] = nil
   end
   for native in pairs(made) do
     native:close()
   end
+  if not ok then error(outputs, 0) end
   return outputs
 end
 

@@ -98,7 +98,7 @@ end
 ---@param f function
 ---@return function|lt.Compiled
 function objective.compiled(options, f)
-  return options.compile and compile(f) or f
+  return options.compile and compile.new(f) or f
 end
 
 --- The weight of a batch's loss among others.

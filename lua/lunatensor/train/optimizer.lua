@@ -186,9 +186,7 @@ function Optimizer:step(grads, options)
   end
   rate = class.is(rate) and rate or memory.tensor(rate)
   local scale = optimizers.clipping(norm, options.max_grad_norm)
-  jobs.uncancellable(function()
-    self.update(listed, rate, scale)
-  end)
+  jobs.uncancellable(compile.prepare(self.update, listed, rate, scale))
   return norm
 end
 
@@ -234,8 +232,8 @@ local OPTIONS =
 local function public(algorithm, subject, options)
   options = check.options(algorithm, options, tables.merge(OPTIONS, algorithms[algorithm].options))
   local self = optimizers.new(algorithm, distinct_parameters(algorithm, subject), options)
-  self.measure = compile(optimizers.norm)
-  self.update = compile(function(...)
+  self.measure = compile.new(optimizers.norm)
+  self.update = compile.new(function(...)
     optimizers.apply(self, ...)
   end)
   return self

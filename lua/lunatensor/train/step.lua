@@ -2,6 +2,7 @@
 --- parameters are. `measure` adds the replicas' sums and gives their norm, so that the trainer can refuse a step before
 --- any weight has changed. `update` divides by the window's labels, clips and steps. Each is traced once.
 
+local compile = require("lunatensor.graph.compile")
 local gradients = require("lunatensor.tensor.gradients")
 local groups = require("lunatensor.tensor.groups")
 local memory = require("lunatensor.tensor.memory")
@@ -109,12 +110,14 @@ function Step:differentiate(window, step, epoch, between)
   return { scalars = scalars, labels = labels, norm = norm }
 end
 
---- Changes the weights, unless the window had no label.
+--- Gives the function that changes the weights, unless the window had no label.
 ---@param found lt.Gradients
 ---@param rate number
-function Step:update(found, rate)
-  if found.labels == 0 then return end
-  self.programs.update(memory.tensor(rate), memory.tensor(1 / found.labels), memory.tensor(found.norm))
+---@return function?
+function Step:prepare_update(found, rate)
+  if found.labels == 0 then return nil end
+  local share, norm = memory.tensor(1 / found.labels), memory.tensor(found.norm)
+  return compile.prepare(self.programs.update, memory.tensor(rate), share, norm)
 end
 
 function Step:close()

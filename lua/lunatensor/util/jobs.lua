@@ -9,9 +9,9 @@ local jobs = {}
 -- Ctrl-C acts only between the main thread's Lua instructions, so no work stays away from them for longer.
 local LONGEST_SLICE = 0.05
 
--- Work stops only between tiles, and some are long, such as those that touch a huge page first. So a job whose steps
--- have run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
-local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.15, 0.75, 0.9
+-- Work stops only at a pause or between tiles, and some stretches between those are long. So a job whose steps have
+-- run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
+local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.05, 0.5, 0.9
 
 local SECONDS = check.kind("a number, 0 or more", function(value)
   return type(value) == "number" and value >= 0
@@ -36,6 +36,11 @@ local function current()
   return coroutine.isyieldable() and job_of[coroutine.running()] or nil
 end
 
+local function is_due(job)
+  core.merge_freed()
+  return core.clock() >= job.deadline
+end
+
 local function interrupt(job)
   if job.status ~= "cancelled" then coroutine.yield() end
   if job.status == "cancelled" and job.shields == 0 then errors.raise("the job was cancelled") end
@@ -45,7 +50,13 @@ end
 --- Elsewhere it does nothing.
 function jobs.pause()
   local job = current()
-  if job and (job.status == "cancelled" or core.clock() >= job.deadline) then interrupt(job) end
+  if job and (job.status == "cancelled" or is_due(job)) then interrupt(job) end
+end
+
+--- A pause that never raises, for work that also runs while a cancelled job cleans up.
+function jobs.soft_pause()
+  local job = current()
+  if job and job.status ~= "cancelled" and is_due(job) then coroutine.yield() end
 end
 
 local function next_after_pause(list, position)
@@ -60,6 +71,19 @@ end
 ---@return T[], integer
 function jobs.ipairs(list)
   return next_after_pause, list, 0
+end
+
+--- Like `tables.map`, with a pause now and then.
+---@generic T
+---@param list T[]
+---@param transform fun(item: T): any
+---@return any[]
+function jobs.map(list, transform)
+  local mapped = {}
+  for i, item in jobs.ipairs(list) do
+    mapped[i] = transform(item)
+  end
+  return mapped
 end
 
 --- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
@@ -153,7 +177,9 @@ function Job:cancel()
   check.self("cancel", self, Job)
   if self.status ~= "unfinished" then return end
   self.status = "cancelled"
-  if self.deadline and coroutine.status(self.thread) == "suspended" then coroutine.resume(self.thread) end
+  if not self.deadline or coroutine.status(self.thread) ~= "suspended" then return end
+  coroutine.resume(self.thread)
+  core.trim()
 end
 
 Job.close, Job.__close = Job.cancel, Job.cancel

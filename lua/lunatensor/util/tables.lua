@@ -1,35 +1,24 @@
 --- Small helpers for lists and maps.
 
+local core = require("lunatensor.util.core")
+
 local tables = {}
 
 --- Bytewise order, which unlike `<` ignores the locale.
----@param a string
----@param b string
----@return boolean
-function tables.bytewise(a, b)
-  for i = 1, math.min(#a, #b) do
-    local left, right = a:byte(i), b:byte(i)
-    if left ~= right then return left < right end
-  end
-  return #a < #b
-end
-
-local function key_order(a, b)
-  if type(a) ~= type(b) then return type(a) == "number" end
-  if type(a) == "number" then return a < b end
-  return tables.bytewise(a, b)
-end
+tables.bytewise = core.bytewise
 
 --- The number keys in order, then the string keys bytewise: the same in every run and on every rank.
 ---@param map table
 ---@return any[]
 function tables.sorted_keys(map)
-  local keys = {}
+  local numbers, strings = {}, {}
   for key in next, map do
-    if type(key) == "string" or type(key) == "number" then keys[#keys + 1] = key end
+    local list = type(key) == "string" and strings or type(key) == "number" and numbers
+    if list then list[#list + 1] = key end
   end
-  table.sort(keys, key_order)
-  return keys
+  table.sort(numbers)
+  table.sort(strings, tables.bytewise)
+  return tables.extend(numbers, strings)
 end
 
 --- Like `pairs`, in the order of `sorted_keys`.

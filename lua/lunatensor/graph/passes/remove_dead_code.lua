@@ -15,8 +15,8 @@ return function(graph)
   for _, write in ipairs(graph.writes) do
     live[write.target.node], live[write.value.node] = true, true
   end
-  for i = #graph.nodes, 1, -1 do
-    local node = graph.nodes[i]
+  for i in jobs.ipairs(graph.nodes) do
+    local node = graph.nodes[#graph.nodes + 1 - i]
     live[node] = live[node] or node.op == "input" or (ops[node.op] and ops[node.op].collective)
     for _, value in ipairs(live[node] and node.inputs or {}) do
       if value then live[value.node] = true end

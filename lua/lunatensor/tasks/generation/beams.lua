@@ -18,7 +18,7 @@ local tables = require("lunatensor.util.tables")
 local beams = {}
 
 --- The best continuations of all rows: their totals, their places in [rows * vocabulary], and their own scores.
-local best_continuations = compile(function(logits, limits, totals, count)
+local best_continuations = compile.new(function(logits, limits, totals, count)
   local logprobs, all = logits:log_softmax(2), { logits:axis(1) * logits:axis(2) }
   local best, places = (constraints.apply(logprobs, limits) + totals:unsqueeze(2)):view(all):topk(count)
   return best, places, logprobs:view(all):index_select(1, places)

@@ -9,7 +9,7 @@ local tables = require("lunatensor.util.tables")
 
 local sampling = {}
 
-local pick = compile(function(logits, limits, settings, stream, with_losses)
+local pick = compile.new(function(logits, limits, settings, stream, with_losses)
   local ids = ops.sample(constraints.apply(logits, limits), settings, random.with_stream(stream, random.key))
   return ids, with_losses and ops.cross_entropy(logits, ids) or nil
 end, { cache_size = 16 })
