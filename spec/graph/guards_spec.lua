@@ -78,6 +78,18 @@ describe("the guards", function()
         net.layers = { net.layers[2] }
       end,
       function()
+        net.layers = {}
+      end,
+      function()
+        net.layers[1] = lt.nn.Linear(2, 2)
+      end,
+      function()
+        table.remove(net.layers)
+      end,
+      function()
+        net.layers = { lt.nn.Linear(2, 2) }
+      end,
+      function()
         net.parts.shifts[1] = lt.zeros({ 2 })
       end,
       function()

@@ -7,21 +7,22 @@ local tables = require("lunatensor.util.tables")
 
 local holders = {}
 
+local function entry(state, key, name, path)
+  return { state = state, key = key, value = rawget(state, key), name = name, module = path, polled = true }
+end
+
 --- Adds to `found`, for each tensor and module in the plain tables of `module`, the entries on the way to it.
 ---@param module table
 ---@param path string
 ---@param found table<table, lt.Dependency[]>
 function holders.note(module, path, found)
   local open = {}
-  local function entry(state, key, name)
-    return { state = state, key = key, value = rawget(state, key), name = name, module = path, polled = true }
-  end
   local function visit(state, key, value, way)
     local is_part = class.is(value) or protocol.of(value)
     if not is_part and (type(value) ~= "table" or getmetatable(value) or open[value]) then return end
     local name = way[1] and way[1].name or key
-    way = tables.extend(tables.slice(way, 1), { entry(state, key, name) })
-    if type(key) == "number" then table.insert(way, entry(state, #state + 1, name)) end -- The list may grow.
+    way = tables.extend(tables.slice(way, 1), { entry(state, key, name, path) })
+    if type(key) == "number" then table.insert(way, entry(state, #state + 1, name, path)) end -- The list may grow.
     if is_part then
       found[value] = tables.extend(found[value] or {}, way)
       return
@@ -37,7 +38,16 @@ function holders.note(module, path, found)
   end
 end
 
---- The entries on the way to the parts that were used, and to the modules around those.
+--- An empty table may be a list that has yet to get its first part.
+local function add_empty_lists(module, path, entries)
+  for key, value in next, module do
+    if type(value) == "table" and not getmetatable(value) and next(value) == nil then
+      tables.extend(entries, { entry(module, key, key, path), entry(value, 1, key, path) })
+    end
+  end
+end
+
+--- The entries on the way to the parts that were used, to the modules around those, and to their empty lists.
 ---@param found table<table, lt.Dependency[]>
 ---@param used table<table, any>
 ---@param paths table<table, string>
@@ -46,6 +56,7 @@ function holders.of_used(found, used, paths)
   local reached, entries = {}, {}
   for part in next, used do
     local path = paths[part]
+    if protocol.of(part) then add_empty_lists(part, path, entries) end
     while path and not reached[path] do
       reached[path], path = true, path:match("^(.*)%.")
     end
