@@ -124,14 +124,17 @@ def read_stsb(bench):
     return [text for pair in pairs for text in pair[:2]], [float(pair[2]) for pair in pairs]
 
 
-@row("speed/embed-stsb")
-def embed_stsb(bench):
+def embed_row(precision, tolerance, bench):
     texts, _ = read_stsb(bench)
     inputs = {"model": folder(MINILM), "texts": texts}
     sides = [python(sentence_transformers_embed, batch_size=size, **inputs) for size in (32, 128)]
-    work = f"embedding {len(texts):,} STS-B sentences, float32"
-    rival = Rival("sentence-transformers", sides, 3, close(1e-4))
-    return bench.race(work, lua("encoders.embed", **inputs), [rival], rounds=3)
+    work = f"embedding {len(texts):,} STS-B sentences, {precision}"
+    rival = Rival("sentence-transformers, float32", sides, 3, close(tolerance))
+    return bench.race(work, lua("encoders.embed", precision=precision, **inputs), [rival], rounds=3)
+
+
+row("speed/embed-stsb-float32")(partial(embed_row, "float32", 1e-4))
+row("speed/embed-stsb-int8")(partial(embed_row, "int8", 0.15))
 
 
 @row("speed/start")
