@@ -88,6 +88,13 @@ function class.new(fields, source)
   return setmetatable(fields, Graph)
 end
 
+--- The layout of a dense tensor that a value could be. An input that was left out stays false.
+---@param value lt.Value|false
+---@return lt.Layout|false
+function class.layout_of(value)
+  return value and { _shape = value.shape, _dtype = value.dtype }
+end
+
 --- The nodes that read each value, once for each time that they do. The graph itself stands for a use as an output
 --- or as a write, so `#users[value] == 1` means that one thing needs it.
 ---@param graph lt.Graph

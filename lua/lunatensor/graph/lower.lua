@@ -2,6 +2,7 @@
 --- still has a buffer of its own: plan.lua decides which of them are the same memory.
 
 local Machine = require("lunatensor.tensor.machine")
+local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local scope = require("lunatensor.tensor.scope")
@@ -48,10 +49,6 @@ function ProgramMachine:run(name, instruction)
   self.instructions[#self.instructions + 1] = tables.merge(instruction, { name = name, node = self.node })
 end
 
-local function layout_of(value)
-  return { _shape = value.shape, _dtype = value.dtype }
-end
-
 local function external(machine, value)
   local operand = machine:allocate(value.shape, value.dtype)
   operand._buffer.external, operand._packing = true, value.packing
@@ -67,7 +64,7 @@ local function lower_nodes(machine, graph, listing)
       local inputs = tables.map(node.inputs, function(value)
         return value and operands[value]
       end)
-      outputs = machine:lower(ops[node.op], node.attributes, inputs, tables.map(node.outputs, layout_of))
+      outputs = machine:lower(ops[node.op], node.attributes, inputs, tables.map(node.outputs, graph_class.layout_of))
     else
       outputs = { external(machine, node.outputs[1]) }
     end

@@ -59,7 +59,7 @@ end
 local function unpack_written(graph)
   for _, write in ipairs(graph.writes) do
     local x = write.target.node.tensor
-    for _, part in ipairs(x and (x._pieces or { x }) or {}) do
+    for _, part in ipairs(x and class.parts(x) or {}) do
       if part._packing then class.rebind(part, scope.outside(ops.copy, part)) end
     end
   end
@@ -123,7 +123,7 @@ function Program.new(graph, inputs)
     local x = node.tensor
     if x then
       self.whole[x] = x._placement or false
-      for _, part in ipairs(x._pieces or { x }) do
+      for _, part in ipairs(class.parts(x)) do
         before[part] = part._native
       end
     end

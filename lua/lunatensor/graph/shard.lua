@@ -2,6 +2,7 @@
 --- pieces, so that `apply` inserts the collectives, and with each packed one in its present layout.
 
 local Trace = require("lunatensor.graph.trace")
+local class = require("lunatensor.tensor.class")
 local expression = require("lunatensor.tensor.expression")
 local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
@@ -72,7 +73,7 @@ return function(graph, inputs)
       forms[i] = { shape = x._shape, placement = x._placement }
       tables.extend(
         outputs,
-        tables.map(x._pieces or { x }, function(piece)
+        tables.map(class.parts(x), function(piece)
           return piece._value
         end)
       )

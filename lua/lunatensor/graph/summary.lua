@@ -4,8 +4,10 @@ local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
+local graph_class = require("lunatensor.graph.class")
 local guards = require("lunatensor.graph.guards")
 local ops = require("lunatensor.tensor.ops")
+local packing = require("lunatensor.tensor.packing")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.shapes")
 local tables = require("lunatensor.util.tables")
@@ -74,18 +76,6 @@ local function bind(graph, given)
   return binding, by_name
 end
 
-local function layout_of(value)
-  return value and { _shape = value.shape, _dtype = value.dtype }
-end
-
-local function bytes_held(x)
-  local bytes = 0 ---@type lt.Dim
-  for _, part in ipairs(x._pieces or { x }) do
-    bytes = bytes + (part._packing and part._packing.bytes or shapes.count(part._shape) * dtypes.bytes[part._dtype])
-  end
-  return bytes
-end
-
 --- Only ops that say what they cost are counted: products and attention, which is nearly all.
 ---@param graph lt.Graph
 ---@param sizes? table<string, integer>
@@ -98,14 +88,15 @@ return function(graph, sizes)
     local op = ops[node.op]
     if op then summary.ops[node.op] = (summary.ops[node.op] or 0) + 1 end
     if op and op.flops then
-      local sized = replay.substitute({ node.attributes, tables.map(node.inputs, layout_of) }, binding.value_of)
+      local sized =
+        replay.substitute({ node.attributes, tables.map(node.inputs, graph_class.layout_of) }, binding.value_of)
       summary.flops = summary.flops + op.flops(sized[1], table.unpack(sized[2]))
     elseif node.op == "parameter" and dtypes.is_float[node.dtype] and not node.attributes.buffer then
       summary.parameters = summary.parameters + shapes.count(node.shape)
-      summary.parameter_bytes = summary.parameter_bytes + bytes_held(node.tensor)
+      summary.parameter_bytes = summary.parameter_bytes + packing.bytes_held(node.tensor)
     end
   end
-  local program = call.program(graph, tables.map(graph.inputs, layout_of))
+  local program = call.program(graph, tables.map(graph.inputs, graph_class.layout_of))
   summary.instructions = #program.labels
   summary.arena_bytes, summary.live_bytes = program:measure(binding)
   return setmetatable(summary, Summary)

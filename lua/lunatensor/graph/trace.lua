@@ -255,7 +255,7 @@ function Trace:visible_writes()
   local writes = {}
   for _, base in jobs.ipairs(self.overlay.bases) do
     local last = scope.with({ raw = true }, sharding.place, self.overlay.values[base], base._placement)
-    for slot, target in ipairs(base._pieces or { base }) do
+    for slot, target in ipairs(class.parts(base)) do
       local op = target._value.node.op
       if op == "input" or op == "parameter" then
         writes[#writes + 1] = { target = target._value, value = (last._pieces and last._pieces[slot] or last)._value }

@@ -84,6 +84,13 @@ function class.outdate(x)
   if x._captured then scope.count_change() end
 end
 
+--- What this process holds of a tensor: its pieces, or itself if it is not sharded.
+---@param x lt.Tensor
+---@return lt.Tensor[]
+function class.parts(x)
+  return x._pieces or { x }
+end
+
 local CONTENTS = { "_shape", "_dtype", "_strides", "_packing", "_native", "_placement", "_pieces", "_reduced" }
 
 ---@param x lt.Tensor

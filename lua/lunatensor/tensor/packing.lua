@@ -3,6 +3,7 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
+local dtypes = require("lunatensor.tensor.dtypes")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
 local pack = require("lunatensor.tensor.ops.pack")
@@ -67,6 +68,17 @@ end
 ---@return integer
 function packing.bytes(weight, precision, options)
   return shapes.count(pack.byte_shape(weight._shape, layout_for(weight._dtype, precision, options))) --[[@as integer]]
+end
+
+--- The bytes of a tensor's elements in this process, packed as they are.
+---@param x lt.Tensor
+---@return lt.Dim
+function packing.bytes_held(x)
+  local bytes = 0 ---@type lt.Dim
+  for _, part in ipairs(class.parts(x)) do
+    bytes = bytes + (part._packing and part._packing.bytes or shapes.count(part._shape) * dtypes.bytes[part._dtype])
+  end
+  return bytes
 end
 
 --- Packs a matrix of floats in place, and lets go of the memory or file pages that it had.

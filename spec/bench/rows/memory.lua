@@ -1,18 +1,15 @@
 -- Our case for the rows of memory.py.
 local core = require("lunatensor.util.core")
-local dtypes = require("lunatensor.tensor.dtypes")
 local lt = require("lunatensor")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
-local shapes = require("lunatensor.tensor.shapes")
 
 local cases = {}
 
 local function weight_bytes(model)
   local bytes = 0
   for _, entry in ipairs(parameters.list(model)) do
-    local weight, packed = entry.tensor, packing.of(entry.tensor)
-    bytes = bytes + (packed and packed.bytes or shapes.count(weight:shape()) * dtypes.bytes[weight:dtype()])
+    bytes = bytes + packing.bytes_held(entry.tensor)
   end
   return bytes
 end
