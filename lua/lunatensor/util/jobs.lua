@@ -60,7 +60,7 @@ function jobs.soft_pause()
 end
 
 local function next_after_pause(list, position)
-  if position % 64 == 63 then jobs.pause() end
+  if position % 16 == 15 then jobs.pause() end
   if list[position + 1] ~= nil then return position + 1, list[position + 1] end
 end
 
