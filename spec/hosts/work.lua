@@ -11,18 +11,20 @@ local model = lt.load(files)
 local chat = model:chat({ system = "Be brief." })
 local function talk() return chat:say("Who is there?", { max_new_tokens = 4, temperature = 0.7, top_p = 0.9 }) end
 local wide = lt.ones({ 320, 320 })
+local huge_pages = lt.job(function() return lt.ones({ 5 * 2 ^ 18 }):close() end)
+huge_pages:step(0)
 if how == "leave a job" then
   local jobs = { lt.job(talk), lt.job(function() return wide:matmul(wide) end, { background = true }) }
   for _ = 1, 3 do
     jobs[1]:step(0)
   end
   jobs[2]:step(0)
-  KEPT = jobs
+  KEPT = { jobs, huge_pages }
   return "left"
 end
 local job = lt.job(talk, { background = true })
 repeat
-until job:step(0.001)
+until job:step(0.001) and huge_pages:step(0.001)
 local sum = wide:matmul(wide):sum():item()
 return ("%s; %d; %s"):format(table.concat(job:result().ids, " "), sum, lt.tensor({ 0.5, 1.25 }))
 ]]
