@@ -14,6 +14,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,7 +67,8 @@ class Worker:
 
     def ask(self, message):
         self.process.send_signal(signal.SIGCONT)
-        print(json.dumps(message, default=str), file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # it has ended, and the missing answer says so
+            print(json.dumps(message, default=str), file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
             raise WorkerError(f"{self.name} ended with status {self.process.wait()}")

@@ -112,14 +112,17 @@ describe("a job", function()
     end
   end)
 
-  it("frees what a cancelled op or program had taken, without the collector", function()
+  it("frees what a cancelled op, program or copy from a file had taken, without the collector", function()
     local x = lt.ones({ 2 ^ 21 })
     local function work(y)
       return y:cumsum(1):tanh():softmax(1)
     end
     local compiled = lt.compile(work)
     compiled(x)
-    for _, f in ipairs({ compiled, x.tanh }) do
+    local function copy_unaligned(y)
+      return require("lunatensor.tensor.memory").from_mapping(y._native, 1, { y:size(1) - 1 }, "float32")
+    end
+    for _, f in ipairs({ compiled, x.tanh, copy_unaligned }) do
       local before, job = in_use(), lt.job(function()
         return f(x)
       end)

@@ -126,10 +126,11 @@ local function copy_mapped_bytes(mapping, offset, target, total)
   for done = 0, total - 1, MAPPED_CHUNK do
     local shape = { math.min(MAPPED_CHUNK, total - done) }
     local from, to = mapping:view("uint8", shape, nil, offset + done), target:view("uint8", shape, nil, done)
-    eager:copy(class.new({ _native = from }), class.new({ _native = to }))
-    from:release_pages()
-    from:close()
-    to:close()
+    errors.finally(eager.copy, function()
+      from:release_pages()
+      from:close()
+      to:close()
+    end, eager, class.new({ _native = from }), class.new({ _native = to }))
   end
 end
 
@@ -144,7 +145,9 @@ function memory.from_mapping(mapping, offset, shape, dtype)
     return class.new({ _shape = shape, _dtype = dtype, _native = mapping:view(dtype, shape, nil, offset) })
   end
   local aligned = eager:allocate(shape, dtype)
-  copy_mapped_bytes(mapping, offset, aligned._native, byte_count(shape, dtype))
+  errors.finally(copy_mapped_bytes, function(copied)
+    if not copied then aligned:close() end
+  end, mapping, offset, aligned._native, byte_count(shape, dtype))
   return aligned
 end
 
