@@ -19,9 +19,9 @@ static void *carve(char **cursor, size_t bytes) {
 
 lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt_error *error) {
   size_t words = counts.operands + counts.integers + counts.reals + counts.storages;
+  size_t range_bytes = (counts.storages + LT_BLOCK_KINDS) * sizeof(lt_huge_pages);
   size_t bytes = counts.steps * sizeof(lt_step) + counts.tensors * sizeof(lt_tensor) + words * 8;
-  bytes += (counts.storages + LT_BLOCK_KINDS) * sizeof(lt_huge_pages);
-  char *cursor = lt_allocate(runtime->heap, 1, aligned(sizeof(lt_run)) + bytes, error);
+  char *cursor = lt_allocate(runtime->heap, 1, aligned(sizeof(lt_run)) + bytes + range_bytes, error);
   if (!cursor) return LT_NO_MEMORY;
   lt_run *made = carve(&cursor, aligned(sizeof(lt_run)));
   *made = (lt_run){.runtime = runtime, .counts = counts};
@@ -30,7 +30,7 @@ lt_status lt_run_new(lt_runtime *runtime, lt_run_counts counts, lt_run **run, lt
   made->operands = carve(&cursor, counts.operands * 8);
   made->integers = carve(&cursor, counts.integers * 8);
   made->reals = carve(&cursor, counts.reals * 8);
-  made->pages.ranges = carve(&cursor, (counts.storages + LT_BLOCK_KINDS) * sizeof(lt_huge_pages));
+  made->pages.ranges = carve(&cursor, range_bytes);
   made->storages = memset(cursor, 0, counts.storages * 8);
   runtime->references++;
   *run = made;

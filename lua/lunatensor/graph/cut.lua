@@ -3,6 +3,7 @@
 local Trace = require("lunatensor.graph.trace")
 local errors = require("lunatensor.util.errors")
 local expression = require("lunatensor.tensor.expression")
+local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
 local record = require("lunatensor.graph.record")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
@@ -82,7 +83,7 @@ local function leaves_of(signature, values, first, last, find)
 end
 
 local function new_input(trace, tensors, value)
-  tensors[value] = trace:input(value.name, { _shape = value.shape, _dtype = value.dtype })
+  tensors[value] = trace:input(value.name, graph_class.layout_of(value))
   return tensors[value]
 end
 

@@ -210,8 +210,9 @@ function Program:run(inputs, binding)
   end
   local run = self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives)
   errors.finally(execute, function(finished)
-    for i = 1, finished and 0 or #results do
-      results[i]:close()
+    if finished then return end
+    for _, result in ipairs(results) do
+      result:close()
     end
   end, run, self.labels)
   return self.gives_pieces and self:gather_results(results, binding) or results

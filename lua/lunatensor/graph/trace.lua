@@ -258,7 +258,7 @@ function Trace:visible_writes()
     for slot, target in ipairs(class.parts(base)) do
       local op = target._value.node.op
       if op == "input" or op == "parameter" then
-        writes[#writes + 1] = { target = target._value, value = (last._pieces and last._pieces[slot] or last)._value }
+        writes[#writes + 1] = { target = target._value, value = class.parts(last)[slot]._value }
       end
     end
   end

@@ -2,6 +2,7 @@
 
 local Program = require("lunatensor.graph.program")
 local dtypes = require("lunatensor.tensor.dtypes")
+local graph_class = require("lunatensor.graph.class")
 local pack = require("lunatensor.tensor.ops.pack")
 local packing = require("lunatensor.tensor.packing")
 local placement = require("lunatensor.tensor.placement")
@@ -67,9 +68,7 @@ local function bytes_on(rank, x)
 end
 
 local function count_collectives(graph)
-  local inputs = tables.map(graph.inputs, function(value)
-    return { _shape = value.shape, _dtype = value.dtype }
-  end)
+  local inputs = tables.map(graph.inputs, graph_class.layout_of)
   return Program.count_collectives((shard_graph(Program.clean(graph), inputs)))
 end
 
