@@ -30,6 +30,16 @@ local function report(done, allocated)
   print(form:format(done, allocated, usage.status("VmRSS"), usage.status("Threads")))
 end
 
+-- The process keeps a second set of buffers for BLIS from the first time that two threads are in it at once. A long
+-- product makes that happen now.
+local long_product = [[
+  local lt = require("lunatensor")
+  lt.set_threads(2)
+  return tostring(lt.ones({ 2000, 2000 }):matmul(lt.ones({ 2000, 2000 })):select(1, 1):sum():item() == 4e6)
+]]
+assert(host.guest(long_product) == "true")
+io.stdout:setvbuf("no") -- or its buffer would count as growth
+
 local first, rounds, growths = round(), math.floor(cycles / #chunks), {}
 local last = first
 report(#chunks, first)
@@ -39,8 +49,6 @@ for i = 2, rounds do
 end
 report(rounds * #chunks, last)
 
--- The process keeps a second buffer for BLIS from the first time that two threads happen to be in it at once.
-local BLIS_BUFFER = 19e6
 table.sort(growths)
-assert(growths[math.ceil(#growths / 2)] < 4096 and last - first < BLIS_BUFFER + 2 ^ 18, "memory has grown")
+assert(growths[math.ceil(#growths / 2)] < 4096 and last - first < 2 ^ 16, "memory has grown")
 assert(usage.status("Threads") == 1, "threads were left behind")
