@@ -46,7 +46,9 @@ LT_INLINE vec side_of(vec a, vec b, int distance, int side) {
 
 /* The larger of two values that have no sign. NaN counts as the largest. */
 LT_INLINE vec larger_magnitude(vec a, vec b) {
-#if defined(LT_COMPILE_AVX2)
+#if defined(LT_COMPILE_AVX512)
+  return (vec)_mm512_max_epi32((__m512i)a, (__m512i)b);
+#elif defined(LT_COMPILE_AVX2)
   return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
 #else
   return vec_select((ivec)a > (ivec)b, a, b);
@@ -140,7 +142,11 @@ LT_INLINE void shorten_halves(block_run *run) {
 }
 
 LT_INLINE void store_bytes(const ivec levels[BLOCK_VECTORS], int8_t *to) {
-#if defined(LT_COMPILE_AVX2)
+#if defined(LT_COMPILE_AVX512) && !defined(LT_EMULATE_X86)
+  __m128i bytes[2] = {_mm512_cvtepi32_epi8((__m512i)levels[0]), _mm512_cvtepi32_epi8((__m512i)levels[1])};
+  memcpy(to, &bytes[0], sizeof *bytes);
+  memcpy(to + LT_LANES, &bytes[1], sizeof *bytes);
+#elif defined(LT_COMPILE_AVX2)
   __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)levels[0], (__m256i)levels[1]),
                                      _mm256_packs_epi32((__m256i)levels[2], (__m256i)levels[3]));
   bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));

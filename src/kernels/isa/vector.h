@@ -159,7 +159,9 @@ LT_INLINE float vec_largest(vec v) {
 }
 
 LT_INLINE vec vec_load_bfloat16(const uint16_t *from) {
-#if defined(LT_COMPILE_AVX2)
+#if defined(LT_COMPILE_AVX512) && !defined(LT_EMULATE_X86)
+  return (vec)((uvec)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)) << 16);
+#elif defined(LT_COMPILE_AVX2)
   return (vec)((uvec)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)) << 16);
 #else
   uint16_t __attribute__((vector_size(2 * LT_LANES))) halves;
