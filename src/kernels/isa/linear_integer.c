@@ -81,11 +81,17 @@ LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
   LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte);
 }
 
-/* A few rows use each weight once, straight from memory. The processor fetches several streams faster than
-   one, so the tile's panels are dealt into runs that advance side by side. int4 has so much arithmetic for
-   each byte that the processor looks too little ahead, and needs prefetching. */
-LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product *product) {
-  const int runs = PANELS > 1 ? 1 : format == LT_FORMAT_INT4 ? 2 : 4;
+LT_INLINE void fetch_to_second_cache(const uint8_t *from, int64_t bytes) {
+  LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte, 0, 2);
+}
+
+/* A few rows use each weight once, straight from memory, and the processor fetches several streams faster
+   than one.
+
+   Where a pass has one panel, the tile's panels are dealt into runs that advance side by side. int4 has so
+   much arithmetic for each byte that the processor looks too little ahead, and needs prefetching. */
+LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_product *product) {
+  const int runs = format == LT_FORMAT_INT4 ? 2 : 4;
   const int64_t ahead = format == LT_FORMAT_INT4 ? 1024 : 0,
                 length = lt_round_up(product->count, LT_STRIP_ROWS) / runs;
   for (int64_t j = 0; j < length; j += HEIGHT) {
@@ -98,11 +104,39 @@ LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product 
     for (int64_t block = 0; block < passes[0].blocks; block++)
       for (int i = 0; i < runs; i++) {
         pass p = passes[i];
-        for (int v = 0; ahead && v < VECTORS; v += PANEL_VECTORS)
-          fetch(weight_block(format, &p, v, block) + ahead, lt_block_bytes(format));
+        if (ahead) fetch(weight_block(format, &p, 0, block) + ahead, lt_block_bytes(format));
         add_block(format, native, rows, &p, block);
       }
   }
+}
+
+/* Otherwise a pass's panels are the streams. They are too short for the processor to see coming, so each is
+   fetched ahead, and on into the panel that takes its place in the tile's next pass. The second cache can
+   wait for more lines at once than the first. */
+LT_INLINE void stream_panels(lt_format format, bool native, int rows, const lt_product *product) {
+  enum { AHEAD = 2048 };
+  const int64_t block_bytes = lt_block_bytes(format), panel_bytes = lt_panel_bytes(product->weight);
+  for (int64_t j = 0; j < product->count; j += HEIGHT) {
+    pass p = pass_at(product, j);
+    clear_sums(rows, &p);
+    for (int64_t byte = 0; j == 0 && byte < AHEAD; byte += LINE_BYTES)
+      for (int i = 0; i < PANELS; i++) fetch_to_second_cache(p.panels[i] + byte, LINE_BYTES);
+    for (int64_t block = 0; block < p.blocks; block++) {
+      int64_t ahead = block * block_bytes + AHEAD;
+      if (ahead >= panel_bytes) ahead += (PANELS - 1) * panel_bytes;
+      if (ahead < panel_bytes || j + HEIGHT < product->count) {
+        LT_UNROLLED for (int i = 0; i < PANELS; i++) fetch_to_second_cache(p.panels[i] + ahead, block_bytes);
+      }
+      add_block(format, native, rows, &p, block);
+    }
+  }
+}
+
+LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product *product) {
+  if (PANELS == 1)
+    stream_runs(format, native, rows, product);
+  else
+    stream_panels(format, native, rows, product);
 }
 
 /* Many rows take turns on panels that stay in the cache, and each turn fetches a share of the next ones. */
@@ -114,8 +148,7 @@ LT_INLINE void take_turns(lt_format format, bool native, int64_t rows, pass p) {
        rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride) {
     clear_sums(MAX_ROWS, &p);
     for (int64_t block = 0; block < p.blocks; block++, ahead += step) {
-      LT_UNROLLED for (int byte = 0; byte < FETCHED; byte += LINE_BYTES)
-          __builtin_prefetch(ahead + byte, 0, 2);
+      fetch_to_second_cache(ahead, FETCHED);
       add_block(format, native, MAX_ROWS, &p, block);
     }
   }
