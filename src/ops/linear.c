@@ -11,7 +11,7 @@
 
 #include <string.h>
 
-enum { MAX_WEIGHTS = 3, MAX_TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 12 };
+enum { MAX_WEIGHTS = 3, TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 12 };
 enum { LONG_SUM = 8192 };
 
 typedef struct {
@@ -82,6 +82,13 @@ static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
   return LT_OK;
 }
 
+/* A weight that must be copied into panels repays that over more rows. Products of encoded rows are so quick
+   that writing the output weighs more, and that goes faster in a short, wide tile. */
+static int64_t enough_rows(const linear_plan *plan) {
+  if (plan->weights[0].layout != LT_PACKED) return 2L * TILE_ROWS;
+  return plan->multiplier->encode ? TILE_ROWS / 2 : TILE_ROWS;
+}
+
 /* Tall tiles use each weight many times for one fetch. Narrow ones leave enough tiles to share. A tile of few
    rows takes as long as its weights take to fetch. */
 static void divide(linear_plan *plan, int outputs) {
@@ -92,9 +99,7 @@ static void divide(linear_plan *plan, int outputs) {
                       LT_BLOCK_COLUMNS);
   int64_t depth = lt_max(1, plan->tile_depth) * (plan->gated ? 2 : 1), width = 0;
   for (int i = 0; i < outputs; i++) width += plan->weights[i].rows;
-  /* A weight that must be copied into panels repays that over more rows. */
-  int64_t enough = plan->weights[0].layout == LT_PACKED ? MAX_TILE_ROWS : 2 * MAX_TILE_ROWS;
-  int64_t tallest = lt_min(enough, lt_max(24, 2L * LT_TILE_PRODUCTS / LT_STRIP_ROWS / depth));
+  int64_t tallest = lt_min(enough_rows(plan), lt_max(24, 2L * LT_TILE_PRODUCTS / LT_STRIP_ROWS / depth));
   plan->tile_rows = lt_even_share(plan->rows, tallest, 12);
   int64_t widest = lt_min(MAX_TILE_COLUMNS, LT_TILE_PRODUCTS / lt_max(plan->tile_rows, 24) / depth);
   int64_t shared = width * lt_min(16, lt_divide_up(plan->rows, plan->tile_rows)) / 12;
