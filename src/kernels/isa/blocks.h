@@ -36,6 +36,17 @@ LT_INLINE vec load_scales(lt_format format, const uint8_t *block, int part) {
   return vec_load_bfloat16((const uint16_t *)(block + lt_value_bytes(format)) + (int64_t)part * LT_LANES);
 }
 
+/* The second cache can wait for more lines at once than the first. */
+LT_INLINE void fetch_to_second_cache(const uint8_t *from, int64_t bytes) {
+  LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte, 0, 2);
+}
+
+/* Starts several streams together. */
+LT_INLINE void fetch_side_by_side(const uint8_t *const *streams, int count, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES)
+    for (int i = 0; i < count; i++) fetch_to_second_cache(streams[i] + byte, LINE_BYTES);
+}
+
 /* The stored integer that stands for 0. */
 LT_INLINE int zero_point(lt_format format) {
   return format == LT_FORMAT_INT8 ? 128 : 8;

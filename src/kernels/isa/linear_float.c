@@ -8,7 +8,8 @@ enum {
   /* The sums that fill the registers: 6 x 64 with AVX-512, 6 x 16 with AVX2 and NEON, otherwise 2 x 16. */
   MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 6 : 2,
   PANELS = LT_LANES == 16 ? 4 : 1,
-  DEPTH = PANELS == 1 ? 384 : 128 /* the columns of those panels that stay in the first cache */
+  STREAMS_AHEAD = LT_LANES == 16,
+  DEPTH = 384 /* the columns of a piece: one panel of it stays in the first cache, and four in the second */
 };
 _Static_assert(LT_PRODUCT_SCRATCH / LT_STRIP_ROWS >= DEPTH, "the scratch holds a strip");
 
@@ -44,7 +45,8 @@ LT_INLINE void add_column(lt_format format, int rows, int panels, const pass *p,
   }
 }
 
-LT_INLINE void run_pass(lt_format format, int rows, int panels, bool fetches, const pass *p) {
+/* For each two words it fetches `fetched` bytes ahead of each panel. */
+LT_INLINE void run_pass(lt_format format, int rows, int panels, int64_t fetched, const pass *p) {
   accumulators sums;
   LT_UNROLLED for (int i = 0; i < rows; i++) {
     LT_UNROLLED for (int64_t v = 0; v < panels * PANEL_VECTORS; v++) {
@@ -52,8 +54,8 @@ LT_INLINE void run_pass(lt_format format, int rows, int panels, bool fetches, co
     }
   }
   for (int64_t pair = 0; pair < p->depth / 2; pair++) {
-    LT_UNROLLED for (int i = 0; i < panels; i++) if (fetches)
-        __builtin_prefetch(p->ahead[i] + pair * p->ahead_step, 0, 2);
+    LT_UNROLLED for (int i = 0; i < panels; i++)
+        fetch_to_second_cache(p->ahead[i] + pair * p->ahead_step, fetched);
     add_column(format, rows, panels, p, 2 * pair, sums);
     add_column(format, rows, panels, p, 2 * pair + 1, sums);
   }
@@ -73,21 +75,41 @@ LT_INLINE void aim(const uint8_t **panels, int count, const lt_weight *weight, i
 }
 
 /* A few rows use each weight once, straight from memory. The fewer they are, the more panels go at once: the
-   processor fetches several streams faster than one, and faster than our own prefetching does. */
+   processor fetches several streams faster than one. With AVX-512 it also pays to fetch a block ahead. */
 
+/* Adds the columns of `part`, while fetching from the start of `next` on. */
+LT_INLINE void stream_part(lt_format format, int rows, int panels, const lt_product *product, lt_region part,
+                           lt_region next) {
+  const int64_t per_word = format == LT_FORMAT_BFLOAT16_DOT ? 2 : 1;
+  const int64_t pair_bytes = 2 * per_word * lt_value_bytes(format) / LT_BLOCK_COLUMNS;
+  pass p = {.x = (const uint8_t *)product->x + part.column / per_word * 4,
+            .x_stride = product->x_stride,
+            .depth = lt_divide_up(part.columns, per_word),
+            .sums = product->sums + (part.row - product->first),
+            .sums_stride = product->sums_stride,
+            .resume = part.column > 0,
+            .ahead_step = pair_bytes};
+  aim(p.panels, panels, product->weight, part.row, part.column);
+  aim(p.ahead, panels, product->weight, next.row, next.column);
+  if (STREAMS_AHEAD && part.row == product->first && part.column == 0)
+    fetch_side_by_side(p.panels, panels, lt_value_bytes(format));
+  run_pass(format, rows, panels, STREAMS_AHEAD ? pair_bytes : 0, &p);
+}
+
+/* The last block is a part of its own, since what follows it is the start of the tile's next panels. */
 LT_INLINE void stream_rows(lt_format format, int rows, const lt_product *product) {
   const int room = LT_LANES == 16 ? 24 : LT_REGISTERS / 2, fit = room / (rows * PANEL_VECTORS);
   const int panels = fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
-  const lt_weight *weight = product->weight;
-  pass p = {.x = product->x, .x_stride = product->x_stride, .sums_stride = product->sums_stride};
-  p.depth = format == LT_FORMAT_BFLOAT16_DOT ? lt_divide_up(weight->columns, 2) : weight->columns;
-
-  for (int64_t j = 0; j < product->count; j += (int64_t)panels * LT_PANEL_ROWS) {
-    aim(p.panels, panels, weight, product->first + j, 0);
-
-    p.sums = product->sums + j;
-    run_pass(format, rows, panels, false, &p);
-  }
+  const int64_t height = (int64_t)panels * LT_PANEL_ROWS, end = product->first + product->count;
+  const int64_t columns = product->weight->columns;
+  const int64_t last = STREAMS_AHEAD ? (columns - 1) / LT_BLOCK_COLUMNS * LT_BLOCK_COLUMNS : 0;
+  for (int64_t row = product->first; row < end; row += height)
+    for (lt_region part = {row, height, 0, 0}; part.column < columns; part.column += part.columns) {
+      part.columns = (part.column < last ? last : columns) - part.column;
+      lt_region next = {.row = row, .column = LT_BLOCK_COLUMNS};
+      if (part.column == last) next = (lt_region){.row = row + height < end ? row + height : row};
+      stream_part(format, rows, panels, product, part, next);
+    }
 }
 
 LT_INLINE void stream(lt_format format, const lt_product *product) {
@@ -103,12 +125,12 @@ LT_INLINE void stream(lt_format format, const lt_product *product) {
 
 LT_INLINE void run_rows(lt_format format, int64_t rows, const pass *p) {
   switch (rows) {
-  case 1: run_pass(format, 1, PANELS, true, p); break;
-  case 2: run_pass(format, 2, PANELS, true, p); break;
-  case 3: run_pass(format, lt_min(3, MAX_ROWS), PANELS, true, p); break;
-  case 4: run_pass(format, lt_min(4, MAX_ROWS), PANELS, true, p); break;
-  case 5: run_pass(format, lt_min(5, MAX_ROWS), PANELS, true, p); break;
-  default: run_pass(format, MAX_ROWS, PANELS, true, p);
+  case 1: run_pass(format, 1, PANELS, LINE_BYTES, p); break;
+  case 2: run_pass(format, 2, PANELS, LINE_BYTES, p); break;
+  case 3: run_pass(format, lt_min(3, MAX_ROWS), PANELS, LINE_BYTES, p); break;
+  case 4: run_pass(format, lt_min(4, MAX_ROWS), PANELS, LINE_BYTES, p); break;
+  case 5: run_pass(format, lt_min(5, MAX_ROWS), PANELS, LINE_BYTES, p); break;
+  default: run_pass(format, MAX_ROWS, PANELS, LINE_BYTES, p);
   }
 }
 

@@ -81,10 +81,6 @@ LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
   LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte);
 }
 
-LT_INLINE void fetch_to_second_cache(const uint8_t *from, int64_t bytes) {
-  LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte, 0, 2);
-}
-
 /* A few rows use each weight once, straight from memory, and the processor fetches several streams faster
    than one.
 
@@ -111,16 +107,14 @@ LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_pro
 }
 
 /* Otherwise a pass's panels are the streams. They are too short for the processor to see coming, so each is
-   fetched ahead, and on into the panel that takes its place in the tile's next pass. The second cache can
-   wait for more lines at once than the first. */
+   fetched ahead, and on into the panel that takes its place in the tile's next pass. */
 LT_INLINE void stream_panels(lt_format format, bool native, int rows, const lt_product *product) {
   enum { AHEAD = 2048 };
   const int64_t block_bytes = lt_block_bytes(format), panel_bytes = lt_panel_bytes(product->weight);
   for (int64_t j = 0; j < product->count; j += HEIGHT) {
     pass p = pass_at(product, j);
     clear_sums(rows, &p);
-    for (int64_t byte = 0; j == 0 && byte < AHEAD; byte += LINE_BYTES)
-      for (int i = 0; i < PANELS; i++) fetch_to_second_cache(p.panels[i] + byte, LINE_BYTES);
+    if (j == 0) fetch_side_by_side(p.panels, PANELS, AHEAD);
     for (int64_t block = 0; block < p.blocks; block++) {
       int64_t ahead = block * block_bytes + AHEAD;
       if (ahead >= panel_bytes) ahead += (PANELS - 1) * panel_bytes;
