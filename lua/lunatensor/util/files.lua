@@ -7,7 +7,8 @@ local tables = require("lunatensor.util.tables")
 
 local files = {}
 
-local CHUNK = 256 * 1024
+-- The collector works in proportion to each allocation, so a larger piece could outlast a job's step.
+local CHUNK = 32 * 1024
 
 ---@param ... string
 ---@return string
