@@ -37,6 +37,10 @@ describe("a job ends when one rank", function()
       "if second then return end pcall(state.barrier, state) " .. BUSY,
       "rank 1 has ended",
     },
+    ["has no memory left even for a message"] = {
+      "if second then lt.set_memory_limit(1) end state:gather({})",
+      "gather: .*out of memory",
+    },
     ["is killed"] = { 'if second then os.execute("kill -9 $PPID") end state:barrier()', "[Kk]illed" },
   }
   for name, case in tables.sorted_pairs(ENDINGS) do
@@ -76,7 +80,9 @@ describe("ranks that disagree", function()
       assert_raises(function() return second and state:gather({}) or state:barrier() end, "disagree on the call")
 
       local short = net(1, 2 ^ 16)
-      if second then lt.set_memory_limit(lt.memory().used - 2 ^ 16) end
+      collectgarbage()
+      require("lunatensor.util.core").reclaim()
+      if second then lt.set_memory_limit(lt.memory().used + 2 ^ 16) end -- Room for messages, but not for a piece.
       assert_raises(function() short:shard(state, { plan = { { pattern = "weight", axis = 1 } } }) end, "memory")
       lt.set_memory_limit(nil)
       assert(short:shard_plan().ranks == 1)
