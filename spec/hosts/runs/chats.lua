@@ -45,12 +45,12 @@ local function talk_until(share)
     if not chats[who] or taken % 31 == 0 then chats[who] = model:chat({ system = "Be brief.", max_length = 128 }) end
     WAYS[taken % #WAYS + 1](chats[who], ("Turn %d: what now?"):format(taken))
   until turns and taken >= share * turns or seconds and core.clock() - start >= share * seconds
-  local resident = usage.status("VmRSS")
+  local resident = usage.status("VmHWM") -- The peak, since dropped chats pile up between collections.
   chats = {}
   collectgarbage()
   core.reclaim()
   local held = { native = lt.memory().used, lua = collectgarbage("count"), resident = resident }
-  print(("%d turns: native %d B, Lua %.0f kB, resident %d kB"):format(taken, held.native, held.lua, held.resident))
+  print(("%d turns: native %d B, Lua %.0f kB, peak RSS %d kB"):format(taken, held.native, held.lua, held.resident))
   return held
 end
 
