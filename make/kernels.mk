@@ -1,9 +1,8 @@
-# The programs that spec/kernels/kernels_spec.lua runs. `native` has the module's own objects. On x86 two more
-# try what the processor may lack: `avx512` through SIMDe, and `neon` under QEMU. That one links only the ops that
-# the cases name, so it needs no BLIS for ARM. To leave the two out: make test EMULATED_KERNELS=
+# The programs that spec/kernels/kernels_spec.lua runs. `make test` runs `native`, which has the module's own objects.
+# On x86, `make test-emulated` tries what the processor may lack: `avx512` through SIMDe, and `neon` under QEMU. That one
+# links only the ops that the cases name, so it needs no BLIS for ARM.
 
-EMULATED_KERNELS ?= $(if $(filter x86_64-%,$(TARGET)),$(if $(findstring -fsanitize,$(CFLAGS)),,avx512 neon))
-TEST_PACKAGES += $(if $(EMULATED_KERNELS),libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+EMULATION_PACKAGES = libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 AARCH64_CC ?= $(filter ccache,$(CC)) aarch64-linux-gnu-gcc
 
 KERNEL_CASES = $(wildcard spec/kernels/*.c)
@@ -14,9 +13,13 @@ kernel_objects = $(KERNEL_SOURCES:%.c=$(1)/%.o) $(foreach isa,$(2),$(ISA_SOURCES
 link_kernels = @echo "link $@" && mkdir -p $(@D) && $(1) $^ -Wl,--gc-sections $(2) -pthread -lm -o $@
 compile_kernels = @echo "cc $< ($(1))" && mkdir -p $(@D) && $(2) $(KERNEL_CFLAGS) -MMD -MP -c $< -o $@
 
-.PHONY: kernel-checks
-test-prerequisites: kernel-checks
-kernel-checks: $(addprefix $(BUILD)/kernels/,native $(EMULATED_KERNELS))
+.PHONY: test-emulated
+test-prerequisites: $(BUILD)/kernels/native
+
+test-emulated: test-packages
+	@make/install-packages $(EMULATION_PACKAGES)
+	@$(MAKE) $(SUBMAKE_FLAGS) all $(BUILD)/kernels/avx512 $(BUILD)/kernels/neon
+	EMULATED_KERNELS=1 $(IN_TREE) $(BUSTED) spec/kernels
 
 $(BUILD)/kernels/native: $(KERNEL_CASES:%.c=$(BUILD)/obj/%.o) $(call kernel_objects,$(BUILD)/obj,$(ISAS))
 	$(call link_kernels,$(CC) $(CFLAGS),$(BLIS_LIBS))

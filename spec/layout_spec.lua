@@ -4,7 +4,29 @@ local tables = require("lunatensor.util.tables")
 
 -- Each folder may use those before it.
 local C_FOLDERS = { "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi", "cli" }
-local LUA_FOLDERS = { "util", "tensor", "io", "graph", "parallel", "nn", "text", "models", "tasks", "train", "cli" }
+local LUA_FOLDERS = {
+  "util",
+  "tensor",
+  "io",
+  "data",
+  "graph",
+  "parallel",
+  "nn",
+  "text",
+  "models",
+  "generation",
+  "tasks",
+  "loading",
+  "train",
+  "serve",
+  "cli",
+}
+
+-- Fields that only their own folder may touch. tensor/class.lua and parallel/state.lua have functions for the others.
+local PRIVATE_FIELDS = {
+  tensor = { "_native", "_pieces", "_base", "_version", "_writes", "_constant" },
+  parallel = { "_groups" },
+}
 
 local function read_tree(root)
   local found = {}
@@ -111,6 +133,32 @@ describe("the library's Lua", function()
       if not tables.find(LUA_FOLDERS, file.folder) then return "in no known folder" end
       local whole = file.folder ~= "cli" and file.text:match('require%("lunatensor"%)')
       return whole or later_folder(file, LUA_FOLDERS, 'require[(,] ?"lunatensor%.(%w+)')
+    end)
+  end)
+
+  it("loads on first use only modules that exist, from folders above its own", function()
+    local count = 0
+    forbid(LUA_FILES, function(file)
+      for name, folder in file.text:gmatch('[%w_]+ = { "((%l+)%.[%l_.]+)"[, ]') do
+        if tables.find(LUA_FOLDERS, folder) then
+          count = count + 1
+          if not package.searchpath("lunatensor." .. name, package.path) then return "no module " .. name end
+          if file.folder and tables.find(LUA_FOLDERS, folder) > tables.find(LUA_FOLDERS, file.folder) then
+            return name
+          end
+        end
+      end
+    end)
+    assert.is_true(count > 50)
+  end)
+
+  it("leaves another folder's private fields alone", function()
+    forbid(LUA_FILES, function(file)
+      for owner, names in pairs(PRIVATE_FIELDS) do
+        for _, name in ipairs(file.folder ~= owner and names or {}) do
+          if without_literals(file.text):find("%f[%w_]" .. name .. "%f[^%w_]") then return name end
+        end
+      end
     end)
   end)
 

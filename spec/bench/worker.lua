@@ -1,6 +1,6 @@
 -- Our side of a row: a process that sets up one case and runs it on request. sides.py describes the messages.
 local core = require("lunatensor.util.core")
-local groups = require("lunatensor.tensor.groups")
+local groups = require("lunatensor.tensor.sharding.groups")
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
 

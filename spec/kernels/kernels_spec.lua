@@ -1,12 +1,11 @@
---- Reports the cases of the C programs that `make kernel-checks` builds from this folder.
+--- Reports the cases of the C programs that make/kernels.mk builds from this folder.
 
-local files = require("lunatensor.util.files")
 local process = require("spec.support.process")
 
 local FOLDER = (os.getenv("BUILD") or "build") .. "/kernels/"
 
 local PROGRAMS = {
-  { title = "kernels on this processor", file = "native", required = true },
+  { title = "kernels on this processor", file = "native" },
   { title = "kernels under SIMDe", file = "avx512" },
   { title = "kernels under QEMU", file = "neon", runner = "qemu-aarch64 -cpu max " },
   -- The same code again, to see that nothing assumes the dot product instructions.
@@ -32,7 +31,7 @@ local function report(program)
 end
 
 for _, program in ipairs(PROGRAMS) do
-  if program.required or files.exists(FOLDER .. program.file) then
+  if (program.file == "native") ~= (os.getenv("EMULATED_KERNELS") ~= nil) then
     describe(program.title, function()
       report(program)
     end)

@@ -33,12 +33,12 @@ end
 describe("a state under MPI", function()
   it("lays the processes out as a grid, and shares Lua values among them", function()
     local output = on(4, 2)([[
-      local groups = require("lunatensor.tensor.groups")
+      local groups = require("lunatensor.tensor.sharding.groups")
       local rank = state.rank
       assert_close({ state.world_size, state.replicas, state.replica }, { 4, 2, math.floor(rank / 2) }, 0)
       assert(state.is_main == (rank == 0) and lt.state.new({ backend = "mpi" }).replicas == 4)
-      assert_close(groups.exchange("model", state._model_group, rank), { 2 * state.replica, 2 * state.replica + 1 }, 0)
-      assert_close(groups.sum(lt.tensor({ rank }), state._data_group), lt.tensor({ 2 + 2 * (rank % 2) }), 0)
+      assert_close(groups.exchange("model", require("lunatensor.parallel.state").groups(state).model, rank), { 2 * state.replica, 2 * state.replica + 1 }, 0)
+      assert_close(groups.sum(lt.tensor({ rank }), require("lunatensor.parallel.state").groups(state).data), lt.tensor({ 2 + 2 * (rank % 2) }), 0)
 
       assert(#state:split({ "a", "b", "c" }) == (rank < 3 and 1 or 0))
       assert(table.concat(state:gather(state:split({ "a", "b", "c" }))) == "abc")
@@ -124,10 +124,10 @@ describe("collectives under MPI", function()
 
   it("give the bytes that threads do, for any shape, ranges and dtype", function()
     on(3, 3)([[
-      local placement, sharding = require("lunatensor.tensor.placement"), require("lunatensor.tensor.sharding")
+      local placement, sharding = require("lunatensor.tensor.sharding.placement"), require("lunatensor.tensor.sharding")
       local function both(x, axis, unit, groups, use)
         local bytes = {}
-        for i, group in ipairs({ state._model_group, placement.threads(3) }) do
+        for i, group in ipairs({ require("lunatensor.parallel.state").groups(state).model, placement.threads(3) }) do
           local where = require("lunatensor.parallel.plan").place("x", x:shape(), { axis = axis, unit = unit, groups = groups }, group)
           bytes[i] = use(sharding.place(x, where)):to_bytes()
         end

@@ -2,7 +2,7 @@
 
 local class = require("lunatensor.tensor")
 local lt = require("lunatensor")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local random_program = require("spec.support.random_programs")
 local shuffle = require("lunatensor.util.shuffle")
 local sharding = require("lunatensor.tensor.sharding")

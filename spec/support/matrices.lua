@@ -1,6 +1,6 @@
 --- Helpers for the specs of products.
 
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local sharding = require("lunatensor.tensor.sharding")
 
 local matrices = {}

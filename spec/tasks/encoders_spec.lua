@@ -1,5 +1,5 @@
 local lt = require("lunatensor")
-local programs = require("lunatensor.tasks.programs")
+local programs = require("lunatensor.models.programs")
 local shuffle = require("lunatensor.util.shuffle")
 local tables = require("lunatensor.util.tables")
 local tasks = require("spec.support.tasks")

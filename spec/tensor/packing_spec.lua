@@ -2,7 +2,7 @@ local lt = require("lunatensor")
 local matrices = require("spec.support.matrices")
 local ops = require("lunatensor.tensor.ops")
 local packing = require("lunatensor.tensor.packing")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 
 local assert_near = matrices.assert_near
 

@@ -1,7 +1,7 @@
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
 local ops = require("lunatensor.tensor.ops")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 

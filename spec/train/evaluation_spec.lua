@@ -1,5 +1,5 @@
 local lt = require("lunatensor")
-local metrics = require("lunatensor.train.metrics")
+local metrics = require("lunatensor.train.evaluation.metrics")
 local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")

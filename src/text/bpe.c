@@ -1,6 +1,6 @@
 /* Byte-pair encoding: start from characters, and keep merging the pair of lowest rank, leftmost first. */
 #include "base/sizes.h"
-#include "text/model.h"
+#include "text/algorithms.h"
 #include "text/utf8.h"
 
 enum { FAN_OUT = 16, MAX_LEVELS = 8, NO_MERGE = INT32_MAX };

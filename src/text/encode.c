@@ -1,4 +1,5 @@
 /* Encoding. Each step hands its pieces to the next one at once, so no list of words is ever built. */
+#include "text/cut.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 #include "text/utf8.h"

@@ -1,4 +1,5 @@
-/* The model: a vocabulary, and the rule by which it cuts a word into tokens. */
+/* A tokenizer's model: its vocabulary, and the scratch lists in which algorithms.h cuts a word into tokens.
+ */
 #ifndef LT_TEXT_MODEL_H
 #define LT_TEXT_MODEL_H
 
@@ -61,27 +62,13 @@ typedef struct {
 lt_status lt_model_name_id(lt_model *model, int64_t id, lt_piece token, lt_text_context *context);
 lt_status lt_model_add_token(lt_model *model, int64_t id, lt_piece token, double score,
                              lt_text_context *context);
-/* A lower rank merges sooner. */
-lt_status lt_bpe_add_merge(lt_model *model, lt_piece left, lt_piece right, int32_t rank,
-                           lt_text_context *context);
 
 /* Empty if the id is unused. */
 lt_piece lt_model_token(const lt_model *model, int64_t id);
 
-/* Cuts a word that is not empty, and leaves its tokens in `cuts`. */
-lt_status lt_model_cut(lt_model *model, lt_piece word, lt_text_context *context);
-
 /* Frees the scratch lists that have room for more than `kept` items. */
 void lt_model_trim(lt_model *model, size_t kept);
 void lt_model_release(lt_model *model);
-
-/* The rest is for the models themselves. Each of these appends the tokens of a word to `cuts`. */
-lt_status lt_bpe_cut(lt_model *model, lt_piece word, lt_text_context *context);
-lt_status lt_unigram_cut(lt_model *model, lt_piece word, lt_text_context *context);
-lt_status lt_word_piece_cut(lt_model *model, lt_piece word, lt_text_context *context);
-
-/* The length of the word's first part that no merge can join to the rest. */
-size_t lt_bpe_independent_part(const lt_model *model, lt_piece word);
 
 /* Appends a token. An id of LT_NONE is the unknown token, and an error if there is none. */
 lt_status lt_model_emit(lt_model *model, int32_t id, size_t end, lt_text_context *context);

@@ -1,5 +1,7 @@
 #include "text/packed.h"
 
+#include "text/algorithms.h"
+
 #include "text/utf8.h"
 
 /* Each `take` gives false unless what it asks for comes next. */

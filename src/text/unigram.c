@@ -1,5 +1,5 @@
 /* Unigram: the sequence of tokens with the best total score, by Viterbi's algorithm. */
-#include "text/model.h"
+#include "text/algorithms.h"
 #include "text/utf8.h"
 
 static const double UNKNOWN_PENALTY = 10;

@@ -1,5 +1,5 @@
 /* WordPiece: the longest token first. A word that cannot be finished is one unknown token. */
-#include "text/model.h"
+#include "text/algorithms.h"
 #include "text/utf8.h"
 
 static size_t count_characters(lt_piece word) {

@@ -1,12 +1,13 @@
 --- Values as the REPL shows them: tables in Lua's syntax, and objects as they print.
 
+local compat = require("lunatensor.util.compat")
 local tables = require("lunatensor.util.tables")
 
 local WIDTH, MOST_FIELDS, MOST_LEVELS = 100, 100, 4
 
 local function quoted(text)
   local escaped = ("%q"):format(text):gsub("\\\n", "\\n")
-  if utf8.len(text) then return escaped end
+  if compat.utf8.len(text) then return escaped end
   return (escaped:gsub("[\128-\255]", function(byte)
     return "\\" .. byte:byte()
   end))

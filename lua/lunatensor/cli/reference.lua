@@ -54,7 +54,7 @@ local NOTHING = { text = "", params = {}, returns = {}, fields = {} }
 --- The methods that are loaded on first use, by class: name = { module, field }.
 ---@return table<string, table<string, string[]>>
 function reference.lazy_methods()
-  return { ["lt.Model"] = require("lunatensor.tasks.methods"), ["lt.Module"] = require("lunatensor.nn.module").LAZY }
+  return { ["lt.Model"] = require("lunatensor.loading.methods"), ["lt.Module"] = require("lunatensor.nn.module").LAZY }
 end
 
 --- Finds comments by their place, by the class that they declare, and by the class whose method they describe.

@@ -1,14 +1,16 @@
 --- Calling a graph whose guards have passed: as a program, or as a part of the caller's tape or trace.
 
 local Program = require("lunatensor.graph.program")
+local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local scope = require("lunatensor.tensor.scope")
 local sharding = require("lunatensor.tensor.sharding")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 local tree = require("lunatensor.tensor.tree")
 local views = require("lunatensor.tensor.views")
@@ -84,13 +86,14 @@ end
 
 --- Whether a program can use the tensor's memory as it is.
 local function is_direct(x, written)
-  if not x._pieces then
-    return not (x._strides or (written and (x._packing or (x._base and (x._base._pieces or x._base._packing)))))
+  local pieces, base = class.pieces(x), class.base(x)
+  if not pieces then
+    return not (x._strides or (written and (x._packing or (base and (class.pieces(base) or base._packing)))))
   end
-  for _, piece in ipairs(x._pieces) do
+  for _, piece in ipairs(pieces) do
     if piece._strides or (written and piece._packing) then return false end
   end
-  return not (x._placement.partial or (written and x._base))
+  return not (x._placement.partial or (written and base))
 end
 
 --- Makes the program for a call ahead of it, unless some input must first be copied.
@@ -164,7 +167,7 @@ function call.bound(graph, binding)
       or size.wrap(expression.substitute(leaf.dim, binding.value_of))
   end
   local results = tree.build(graph._results.skeleton, leaves)
-  return table.unpack(results, 1, results.n)
+  return compat.unpack(results, 1, results.n)
 end
 
 return call

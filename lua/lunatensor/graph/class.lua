@@ -57,8 +57,8 @@ local jobs = require("lunatensor.util.jobs")
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
----@field _leaves? table<string, true> the paths of the modules that `nodes` shows as single nodes
----@field _unfused? lt.Graph the same computation in public ops, if this one has others
+---@field _leaf_modules? table<string, true> the paths of the modules that `nodes` shows as single nodes
+---@field _traced? lt.Graph on a graph that is fused or shows leaf modules: see `class.traced`
 local Graph = { __name = "graph", __opaque = true }
 Graph.__index = Graph
 
@@ -86,6 +86,14 @@ function class.new(fields, source)
     if source and fields[name] == nil then fields[name] = source[name] end
   end
   return setmetatable(fields, Graph)
+end
+
+--- The graph in public ops that this one was made from, or itself if it has no others. A fused graph, or one that
+--- shows leaf modules, is there to be looked at: calling, saving and differentiating all start from the traced one.
+---@param graph lt.Graph
+---@return lt.Graph
+function class.traced(graph)
+  return graph._traced or graph
 end
 
 --- The layout of a dense tensor that a value could be. An input that was left out stays false.

@@ -1,7 +1,8 @@
 --- Attributes, sizes and skeletons as JSON values, for graph.json. Decoding raises on anything that it doesn't know.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
 
@@ -17,7 +18,7 @@ local NON_FINITE = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
 ---@param what string
 ---@return T
 function codec.expect(value, kind, what)
-  local fits = type(value) == kind or (kind == "integer" and math.type(value) == kind)
+  local fits = type(value) == kind or (kind == "integer" and compat.number_kind(value) == kind)
   if value ~= json.null and (fits or (kind == "list" and json.is_array(value))) then return value end
   error(("%s must be %s %s, not %s"):format(what, kind == "integer" and "an" or "a", kind, errors.describe(value)), 0)
 end

@@ -2,6 +2,7 @@
 
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local guards = require("lunatensor.graph.guards")
 local jobs = require("lunatensor.util.jobs")
@@ -75,7 +76,7 @@ end
 
 function Compiled:__call(...)
   if scope.current().overlay then return self.f(...) end
-  return call.bound(find(self, table.pack(...)))
+  return call.bound(find(self, compat.pack(...)))
 end
 
 --- Traces and plans a call, which writes nothing and so can be cancelled. Returns a function that makes the call.
@@ -83,10 +84,10 @@ end
 ---@param ... any
 ---@return function
 function compile.prepare(f, ...)
-  local arguments = table.pack(...)
+  local arguments = compat.pack(...)
   if getmetatable(f) ~= Compiled or scope.current().overlay then
     return function()
-      return f(table.unpack(arguments, 1, arguments.n))
+      return f(compat.unpack(arguments, 1, arguments.n))
     end
   end
   local graph, binding = find(f, arguments)

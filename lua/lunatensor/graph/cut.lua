@@ -1,14 +1,16 @@
 --- Cuts a joint graph into a forward, which also returns the saved values, and a backward, which takes them.
 
 local Trace = require("lunatensor.graph.trace")
+local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
 local record = require("lunatensor.graph.record")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 local replay = require("lunatensor.graph.replay")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Descriptor
@@ -103,8 +105,8 @@ local function forward_graph(trace, joint, saved)
   local kept = tables.map(saved, function(value)
     return written[value.node] and ops.copy(tensors[value]) or tensors[value]
   end)
-  local values, results = record.results(trace, table.pack(outputs, kept, sizes_of(joint)))
-  local arguments = record.arguments(trace, table.pack(inputs))
+  local values, results = record.results(trace, compat.pack(outputs, kept, sizes_of(joint)))
+  local arguments = record.arguments(trace, compat.pack(inputs))
   replay.writes(trace, graph.writes, tensors)
   return trace:finish({ outputs = values, _arguments = arguments, _results = results })
 end
@@ -157,11 +159,11 @@ local function backward_graph(trace, joint, saved)
   replay.nodes(backward_nodes(joint, gradients, is_saved), tensors, nil, with_stand_ins)
   local values, results = record.results(
     trace,
-    table.pack(tables.map(gradients, function(value)
+    compat.pack(tables.map(gradients, function(value)
       return tensors[value]
     end))
   )
-  local arguments = record.arguments(trace, table.pack(sizes_of(joint), kept, seeds))
+  local arguments = record.arguments(trace, compat.pack(sizes_of(joint), kept, seeds))
   return trace:finish({ outputs = values, _arguments = arguments, _results = results })
 end
 
@@ -170,35 +172,31 @@ local function build(make, joint, saved)
   return remove_dead_code(trace:recording(make, trace, joint, saved))
 end
 
-local function writes_to(x)
-  return (x._base or x)._writes or 0
-end
-
 --- What each call's saved values go with: the sizes, and how often each tensor that the backward reads had been written.
-local contexts = setmetatable({}, { __mode = "k" })
+local forward_runs = setmetatable({}, { __mode = "k" })
 
 local function run_forward(split, inputs)
   local outputs, saved, sizes = split.graphs.forward(inputs)
   local reads = {}
   for i, x in ipairs(saved) do
-    reads[i] = { name = split.descriptor.saved[i], tensor = x, writes = writes_to(x) }
+    reads[i] = { name = split.descriptor.saved[i], tensor = x, writes = class.write_count(x) }
   end
   for _, node in ipairs(split.graphs.backward.nodes) do
     if node.tensor then
-      table.insert(reads, { name = node.name, tensor = node.tensor, writes = writes_to(node.tensor) })
+      table.insert(reads, { name = node.name, tensor = node.tensor, writes = class.write_count(node.tensor) })
     end
   end
-  contexts[saved] = { split = split, sizes = sizes, reads = reads }
+  forward_runs[saved] = { split = split, sizes = sizes, reads = reads }
   return outputs, saved
 end
 
 local function run_backward(split, saved, output_gradients)
-  local context = contexts[saved]
-  if not (context and context.split == split) then
+  local forward_run = forward_runs[saved]
+  if not (forward_run and forward_run.split == split) then
     errors.raise("backward: expected the list that this forward saved, not %s", errors.describe(saved))
   end
-  for _, read in ipairs(context.reads) do
-    if writes_to(read.tensor) ~= read.writes then
+  for _, read in ipairs(forward_run.reads) do
+    if class.write_count(read.tensor) ~= read.writes then
       errors.raise("backward: %s was written after the forward", read.name)
     end
   end
@@ -206,7 +204,7 @@ local function run_backward(split, saved, output_gradients)
   if not (tables.is_list(output_gradients) and #output_gradients == expected) then
     errors.raise("backward: expected a list of %d gradients, as descriptor.output_gradients says", expected)
   end
-  return split.graphs.backward(context.sizes, saved, output_gradients)
+  return split.graphs.backward(forward_run.sizes, saved, output_gradients)
 end
 
 ---@param joint lt.Joint

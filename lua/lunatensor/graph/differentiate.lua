@@ -1,13 +1,14 @@
 --- Appends a graph's backward to it. Run whole, that joint graph is fused; cut.lua makes two graphs of it.
 
-local Tape = require("lunatensor.tensor.tape")
+local Tape = require("lunatensor.tensor.autograd.tape")
 local Trace = require("lunatensor.graph.trace")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local jobs = require("lunatensor.util.jobs")
 local record = require("lunatensor.graph.record")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 local replay = require("lunatensor.graph.replay")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Joint
@@ -66,8 +67,8 @@ local function add_backward(trace, graph, tape)
     )
   end)
   local grads = tape:gradients(roots, seeds, watched)
-  local arguments = record.arguments(trace, table.pack(listed(graph._arguments, graph.inputs, tensors), seeds))
-  local values, results = record.results(trace, table.pack(outputs, grads))
+  local arguments = record.arguments(trace, compat.pack(listed(graph._arguments, graph.inputs, tensors), seeds))
+  local values, results = record.results(trace, compat.pack(outputs, grads))
   replay.writes(trace, graph.writes, tensors)
   return trace:finish({ outputs = values, _arguments = arguments, _results = results }),
     in_forward,

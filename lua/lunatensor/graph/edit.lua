@@ -2,12 +2,13 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
-local leaves = require("lunatensor.graph.leaves")
+local leaf_modules = require("lunatensor.graph.leaf_modules")
 local remove_dead_code = require("lunatensor.graph.passes.remove_dead_code")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 local text = require("lunatensor.graph.text")
 local tree = require("lunatensor.tensor.tree")
@@ -21,7 +22,7 @@ local function select_outputs(graph, wanted)
       values[value.name] = value
     end
   end
-  local names, skeleton, paths = tree.flatten(table.pack(wanted), function(leaf)
+  local names, skeleton, paths = tree.flatten(compat.pack(wanted), function(leaf)
     return type(leaf) == "string"
   end)
   local outputs = tables.map(names, function(name)
@@ -47,7 +48,7 @@ function edit.with_outputs(graph, wanted)
   for key, name in pairs(check.argument("with_outputs", "its argument", wanted, check.table)) do
     check.argument("with_outputs", "the node for " .. errors.describe(key), name, check.string)
   end
-  return leaves.through(graph, function(plain)
+  return leaf_modules.through(graph, function(plain)
     return select_outputs(plain, wanted)
   end)
 end
@@ -77,7 +78,7 @@ function edit.rewrite(graph, replace)
     end
     return outputs
   end)
-  return leaves.collapse(remove_dead_code(rewritten), graph._leaves)
+  return leaf_modules.collapse(remove_dead_code(rewritten), graph._leaf_modules)
 end
 
 return edit

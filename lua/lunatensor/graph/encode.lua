@@ -3,7 +3,7 @@
 local core = require("lunatensor.util.core")
 local dtypes = require("lunatensor.tensor.dtypes")
 local jobs = require("lunatensor.util.jobs")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 local SIZE_KINDS = { constant = 0, argument = 1, add = 2, mul = 3, div = 4, mod = 5, min = 6, max = 7 }

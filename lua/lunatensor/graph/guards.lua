@@ -1,13 +1,13 @@
 --- Whether a graph may serve a call. All of it is checked before anything is changed.
 
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local record = require("lunatensor.graph.record")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
-local size = require("lunatensor.tensor.size")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 local tree = require("lunatensor.tensor.tree")
 local views = require("lunatensor.tensor.views")
@@ -205,7 +205,7 @@ end
 
 --- The tensor that owns the elements of `x`. Under a trace, that may be one which the trace has captured.
 local function owner_of(x)
-  local base = x._base or x
+  local base = class.base(x) or x
   return base._value and base._value.node.tensor or base
 end
 

@@ -5,13 +5,14 @@ require("lunatensor.tensor")
 local Program = require("lunatensor.graph.program")
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local cut = require("lunatensor.graph.cut")
 local differentiate = require("lunatensor.graph.differentiate")
 local edit = require("lunatensor.graph.edit")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
 local guards = require("lunatensor.graph.guards")
-local leaves = require("lunatensor.graph.leaves")
+local leaf_modules = require("lunatensor.graph.leaf_modules")
 local passes = require("lunatensor.graph.passes")
 local protocol = require("lunatensor.tensor.protocol")
 local record = require("lunatensor.graph.record")
@@ -57,22 +58,22 @@ end
 function graphs.trace(subject, ...)
   check.argument("trace", "its first argument", subject, check.callable)
   local module, names = protocol.of(subject), NAMES.accept((...))
-  if not (module and names and #names > 0) then return record.call(subject, table.pack(...), {}) end
+  if not (module and names and #names > 0) then return record.call(subject, compat.pack(...), {}) end
   local options = check.options("trace", select(2, ...) or nil, { leaves = NAMES })
   local paths = options.leaves and leaf_paths(subject --[[@as table]], options.leaves)
-  return leaves.collapse(
-    record.call(subject, table.pack(module.inputs(subject --[[@as table]], names)), { loose = true }),
+  return leaf_modules.collapse(
+    record.call(subject, compat.pack(module.inputs(subject --[[@as table]], names)), { loose = true }),
     paths
   )
 end
 
 function Graph:__call(...)
-  local binding, problem = guards.bind(self._unfused or self, table.pack(...))
+  local binding, problem = guards.bind(graph_class.traced(self), compat.pack(...))
   if not binding then return errors.raise("graph: %s", problem) end
-  if guards.aliases(self._unfused or self, binding) then
+  if guards.aliases(graph_class.traced(self), binding) then
     errors.raise("graph: an argument shares its elements with another tensor that the graph uses: pass a clone")
   end
-  return call.bound(self._unfused or self, binding)
+  return call.bound(graph_class.traced(self), binding)
 end
 
 Graph.__tostring = text.graph
@@ -111,7 +112,7 @@ end
 ---@return lt.Split
 function Graph:differentiate(options)
   options = check.options("differentiate", options, { recompute = check.boolean, save_all = check.boolean })
-  local joint = differentiate(expect("differentiate", self)._unfused or self, options.recompute)
+  local joint = differentiate(graph_class.traced(expect("differentiate", self)), options.recompute)
   local split = cut.at(joint, cut.savable(joint))
   return options.save_all and split or passes.remove_unused_forward_outputs(split)
 end
@@ -137,7 +138,7 @@ end
 
 --- Lets go of its programs now, and of its tensors if `lt.load_graph` made it.
 function Graph:close()
-  call.forget(expect("close", self)._unfused or self)
+  call.forget(graph_class.traced(expect("close", self)))
   for _, x in pairs(self._owned or {}) do
     x:close()
   end

@@ -6,10 +6,12 @@ local Trace = require("lunatensor.graph.trace")
 local apply = require("lunatensor.tensor.apply")
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
 local codec = require("lunatensor.graph.codec")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local files = require("lunatensor.util.files")
 local guards = require("lunatensor.graph.guards")
 local json = require("lunatensor.util.json")
@@ -19,8 +21,8 @@ local replay = require("lunatensor.graph.replay")
 local safetensors = require("lunatensor.io.safetensors")
 local save = require("lunatensor.graph.save")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
-local size = require("lunatensor.tensor.size")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 local expect = codec.expect
@@ -76,7 +78,7 @@ end
 function Loader:held_tensor(entry, attributes)
   local x = self.stored[entry.name] or refuse("%s has no tensor for it", save.TENSORS)
   if entry.packing then self:restore_packing(x, entry.packing) end
-  x._constant = entry.op == "constant" or nil
+  if entry.op == "constant" then class.mark_constant(x) end
   scope.current().origin.tensor, scope.current().origin.attributes = x, attributes
   return self.trace:capture(x)
 end
@@ -153,7 +155,7 @@ function Loader:signature(data, what, values)
   self.place = "the " .. what .. "s"
   local skeleton = self:skeleton(data.skeleton, seen)
   local count = skeleton.keys and skeleton.children[tables.find(skeleton.keys, "n")]
-  local whole = count and math.type(count.value) == "integer" and count.value >= 0 and count.value <= 250
+  local whole = count and compat.number_kind(count.value) == "integer" and count.value >= 0 and count.value <= 250
   if not whole or #seen ~= #leaves or tensors ~= #values then refuse("they don't match the nodes") end
   return { skeleton = skeleton, leaves = leaves, loose = data.loose }
 end

@@ -6,7 +6,7 @@ local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Buffer

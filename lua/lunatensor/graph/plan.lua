@@ -3,7 +3,7 @@
 --- C places the buffers in the arena at each call, once it knows their sizes.
 
 local jobs = require("lunatensor.util.jobs")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 --- Buffers that are one piece of memory, one after another.
 ---@class lt.Region

@@ -6,13 +6,13 @@ local eager = require("lunatensor.tensor.eager")
 local encode = require("lunatensor.graph.encode")
 local errors = require("lunatensor.util.errors")
 local execute = require("lunatensor.tensor.execute")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local guards = require("lunatensor.graph.guards")
 local jobs = require("lunatensor.util.jobs")
 local lower = require("lunatensor.graph.lower")
 local ops = require("lunatensor.tensor.ops")
 local passes = require("lunatensor.graph.passes")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local plan = require("lunatensor.graph.plan")
 local replay = require("lunatensor.graph.replay")
 local scope = require("lunatensor.tensor.scope")
@@ -65,12 +65,6 @@ local function unpack_written(graph)
   end
 end
 
---- How a tensor is held, without a reference to its memory.
-local function holding(x)
-  local pieces = x._pieces and tables.map(x._pieces, holding)
-  return { _shape = x._shape, _dtype = x._dtype, _packing = x._packing, _placement = x._placement, _pieces = pieces }
-end
-
 local function guards_beyond(graph, all)
   local known, further = {}, {}
   for _, guard in ipairs(graph.guards) do
@@ -114,7 +108,7 @@ end
 ---@return lt.Program
 function Program.new(graph, inputs)
   unpack_written(graph)
-  local self = setmetatable({ inputs = tables.map(inputs, holding), whole = {} }, Program)
+  local self = setmetatable({ inputs = tables.map(inputs, class.outline), whole = {} }, Program)
   local cleaned = Program.clean(graph)
   -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
   self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
@@ -124,7 +118,7 @@ function Program.new(graph, inputs)
     if x then
       self.whole[x] = x._placement or false
       for _, part in ipairs(class.parts(x)) do
-        before[part] = part._native
+        before[part] = class.native(part)
       end
     end
   end
@@ -146,7 +140,7 @@ end
 function Program:is_current()
   if self.checked == scope.changes then return true end
   for i, x in ipairs(self.held) do
-    if not self.memory[i] or x._native ~= self.memory[i] then return false end
+    if not self.memory[i] or class.native(x) ~= self.memory[i] then return false end
   end
   for x, where in pairs(self.whole) do
     if (x._placement or false) ~= where then return false end
@@ -157,8 +151,8 @@ end
 
 local function held_alike(x, expected)
   if x._packing ~= expected._packing or not placement.same(x._placement, expected._placement) then return false end
-  for slot = 1, x._pieces and #x._pieces or 0 do
-    if x._pieces[slot]._packing ~= expected._pieces[slot]._packing then return false end
+  for slot, piece in ipairs(class.pieces(x) or {}) do
+    if piece._packing ~= class.pieces(expected)[slot]._packing then return false end
   end
   return true
 end
@@ -200,13 +194,13 @@ function Program:run(inputs, binding)
   if problem then errors.raise("graph: %s", problem) end
   local natives, results = {}, {}
   for _, x in ipairs(inputs) do
-    for slot = 1, x._pieces and #x._pieces or 1 do
-      natives[#natives + 1] = (x._pieces and x._pieces[slot] or x)._native
+    for _, part in ipairs(class.parts(x)) do
+      natives[#natives + 1] = class.native(part)
     end
   end
   for i, result in ipairs(self.results) do
     results[i] = eager:allocate(expression.substitute_all(result._shape, binding.value_of), result._dtype)
-    natives[#natives + 1] = results[i]._native
+    natives[#natives + 1] = class.native(results[i])
   end
   local run = self.native:start(tables.map(self.symbols, binding.value_of), self.memory, natives)
   errors.finally(execute, function(finished)

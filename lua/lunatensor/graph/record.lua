@@ -3,12 +3,13 @@
 local Trace = require("lunatensor.graph.trace")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local protocol = require("lunatensor.tensor.protocol")
-local shapes = require("lunatensor.tensor.shapes")
-local size = require("lunatensor.tensor.size")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 local tree = require("lunatensor.tensor.tree")
 
@@ -140,7 +141,7 @@ function record.call(f, arguments, options)
     for i = 1, given.n do
       if protocol.of(given[i]) then trace:name_parts(given[i]) end
     end
-    local outputs, results = record.results(trace, table.pack(f(table.unpack(given, 1, given.n))))
+    local outputs, results = record.results(trace, compat.pack(f(compat.unpack(given, 1, given.n))))
     check_unchanged(skeleton, given, stand_ins)
     return trace:finish({ outputs = outputs, _arguments = signature, _results = results })
   end)

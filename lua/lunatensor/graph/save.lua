@@ -3,6 +3,7 @@
 local codec = require("lunatensor.graph.codec")
 local errors = require("lunatensor.util.errors")
 local folders = require("lunatensor.io.folder")
+local graph_class = require("lunatensor.graph.class")
 local guards = require("lunatensor.graph.guards")
 local json = require("lunatensor.util.json")
 local ops = require("lunatensor.tensor.ops")
@@ -84,7 +85,7 @@ end
 ---@param graph lt.Graph
 ---@param folder string
 function save.write(graph, folder)
-  graph = graph._unfused or graph
+  graph = graph_class.traced(graph)
   local problem = guards.outdated(graph)
   if problem then errors.raise("save: %s", problem) end
   local fields, tensors = document(graph), {}

@@ -3,11 +3,11 @@
 
 local Trace = require("lunatensor.graph.trace")
 local class = require("lunatensor.tensor.class")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local graph_class = require("lunatensor.graph.class")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
@@ -27,7 +27,7 @@ end
 local function add_input(trace, name, shape, x)
   if not x._placement then return trace:input(name, { _shape = shape, _dtype = x._dtype, _packing = x._packing }) end
   local axis = x._placement.axis
-  local pieces = tables.map(x._pieces, function(piece)
+  local pieces = tables.map(class.pieces(x), function(piece)
     return add_input(trace, name, shapes.replace(shape, axis, piece._shape[axis]), piece)
   end)
   return sharding.wrap(pieces, x._placement, shape)

@@ -2,6 +2,7 @@
 
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
@@ -9,7 +10,7 @@ local guards = require("lunatensor.graph.guards")
 local ops = require("lunatensor.tensor.ops")
 local packing = require("lunatensor.tensor.packing")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Summary
@@ -81,7 +82,7 @@ end
 ---@param sizes? table<string, integer>
 ---@return lt.Summary
 return function(graph, sizes)
-  graph = graph._unfused or graph
+  graph = graph_class.traced(graph)
   local binding, by_name = bind(graph, sizes)
   local summary = { nodes = #graph.nodes, ops = {}, parameters = 0, parameter_bytes = 0, flops = 0, sizes = by_name }
   for _, node in ipairs(graph.nodes) do
@@ -90,7 +91,7 @@ return function(graph, sizes)
     if op and op.flops then
       local sized =
         replay.substitute({ node.attributes, tables.map(node.inputs, graph_class.layout_of) }, binding.value_of)
-      summary.flops = summary.flops + op.flops(sized[1], table.unpack(sized[2]))
+      summary.flops = summary.flops + op.flops(sized[1], compat.unpack(sized[2]))
     elseif node.op == "parameter" and dtypes.is_float[node.dtype] and not node.attributes.buffer then
       summary.parameters = summary.parameters + shapes.count(node.shape)
       summary.parameter_bytes = summary.parameter_bytes + packing.bytes_held(node.tensor)

@@ -1,7 +1,7 @@
 --- A graph as text, one line a node.
 
-local expression = require("lunatensor.tensor.expression")
-local placement = require("lunatensor.tensor.placement")
+local expression = require("lunatensor.tensor.sizes.expression")
+local placement = require("lunatensor.tensor.sharding.placement")
 local tables = require("lunatensor.util.tables")
 
 local text = {}

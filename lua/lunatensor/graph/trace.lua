@@ -3,8 +3,8 @@
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
-local holders = require("lunatensor.graph.holders")
 local jobs = require("lunatensor.util.jobs")
+local plain_tables = require("lunatensor.graph.plain_tables")
 local protocol = require("lunatensor.tensor.protocol")
 local scope = require("lunatensor.tensor.scope")
 local sharding = require("lunatensor.tensor.sharding")
@@ -148,7 +148,7 @@ function Trace:reference(x)
   if x._placement and x._placement.partial then class.rebind(x, scope.outside(sharding.replicate, x)) end
   if x._placement and self.expands then
     return sharding.wrap(
-      tables.map(x._pieces, function(piece)
+      tables.map(class.pieces(x), function(piece)
         return self:capture(piece)
       end),
       x._placement,
@@ -157,7 +157,7 @@ function Trace:reference(x)
   end
   local origin = self.source_nodes[x] or scope.current().origin
   local known = origin and origin.tensor == x and origin or nil
-  local node = { op = x._constant and "constant" or "parameter", inputs = NONE, tensor = x }
+  local node = { op = class.is_constant(x) and "constant" or "parameter", inputs = NONE, tensor = x }
   node.attributes = known and known.attributes or NONE
   return scope.with({ origin = origin or false }, self.add, self, node, { x })[1]
 end
@@ -168,8 +168,9 @@ end
 function Trace:capture(x)
   if not self.captured[x] then
     x._captured, self.used[x] = true, true
-    if x._base then self:depend(x, "_base") end
-    self.captured[x] = x._base and scope.with({ tapes = {} }, views.derive, x._base, x._chain) or self:reference(x)
+    local base = class.base(x)
+    if base then self:depend(x, class.BASE_KEY) end
+    self.captured[x] = base and scope.with({ tapes = {} }, views.derive, base, x._chain) or self:reference(x)
   end
   return self.captured[x]
 end
@@ -225,7 +226,7 @@ function Trace:name_parts(module)
     for path, part in pairs(methods[kind](module)) do
       if not self.paths[part] then
         self.paths[part], self.buffers[part] = path, kind == "tensors"
-        if kind == "modules" then holders.note(part, path, self.holders) end
+        if kind == "modules" then plain_tables.note(part, path, self.holders) end
       end
       jobs.pause()
     end
@@ -268,7 +269,7 @@ end
 --- A field that the traced code read, and then gave a new tensor, is put back, since that tensor has no elements.
 ---@private
 function Trace:settle_dependencies()
-  for _, entry in jobs.ipairs(holders.of_used(self.holders, self.used, self.paths)) do
+  for _, entry in jobs.ipairs(plain_tables.of_used(self.holders, self.used, self.paths)) do
     self:add_dependency(entry)
   end
   local replaced

@@ -2,7 +2,7 @@
 --- a time, the main process alone writes, and all return or raise together.
 
 local files = require("lunatensor.util.files")
-local groups = require("lunatensor.tensor.groups")
+local groups = require("lunatensor.tensor.sharding.groups")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local sharding = require("lunatensor.tensor.sharding")

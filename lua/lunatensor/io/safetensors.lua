@@ -8,7 +8,7 @@ local header = require("lunatensor.io.safetensors_header")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local memory = require("lunatensor.tensor.memory")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local source = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
 

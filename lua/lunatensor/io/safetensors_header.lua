@@ -1,11 +1,12 @@
 --- The header of a safetensors file: its length in 8 little-endian bytes, then JSON that places each tensor in the
 --- data after it. A header that `parse` accepts covers the data exactly, with no gap and no overlap.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
-local impostors = require("lunatensor.io.impostors")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
+local wrong_files = require("lunatensor.io.wrong_files")
 
 local header = {}
 
@@ -48,7 +49,7 @@ end
 local function are_counts(list)
   if not json.is_array(list) then return false end
   for _, count in ipairs(list) do
-    if math.type(count) ~= "integer" or count < 0 or count > MAX_EXACT then return false end
+    if compat.number_kind(count) ~= "integer" or count < 0 or count > MAX_EXACT then return false end
   end
   return true
 end
@@ -104,9 +105,9 @@ end
 
 local function parse_length(label, start, size)
   if size < 8 then refuse(label, "it has only %d bytes", size) end
-  local length = string.unpack("<i8", start)
+  local length = compat.unpack_bytes("<i8", start)
   if length >= 0 and length <= math.min(size - 8, MAX_LENGTH) then return length end
-  impostors.refuse(label, start)
+  wrong_files.refuse(label, start)
   if start:find("^PK\3\4") then refuse(label, "it is a zip archive, as PyTorch's pickled checkpoints are") end
   if start:find("^GGUF") then refuse(label, "it is a GGUF file") end
   local plausible = length >= 0 and length <= MAX_LENGTH
@@ -155,7 +156,7 @@ function header.format(entries, metadata)
     order[#order + 1], position = entry.name, range[2]
   end
   local text = json.encode(json.ordered(fields, order))
-  return string.pack("<s8", text .. (" "):rep(-#text % 8))
+  return compat.pack_bytes("<s8", text .. (" "):rep(-#text % 8))
 end
 
 return header

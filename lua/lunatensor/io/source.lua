@@ -4,8 +4,8 @@ local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
-local impostors = require("lunatensor.io.impostors")
 local json = require("lunatensor.util.json")
+local wrong_files = require("lunatensor.io.wrong_files")
 
 local source = {}
 
@@ -133,7 +133,7 @@ end
 function Source:read(file)
   local path, held = self.store:fetch(checked(self, file))
   local contents = path and files.read(path) or type(held) == "table" and held:to_bytes() or held --[[@as string?]]
-  if contents then impostors.refuse(self:label(file), contents) end
+  if contents then wrong_files.refuse(self:label(file), contents) end
   return contents
 end
 

@@ -1,6 +1,7 @@
 --- A model's config: the fields of config.json, checked and completed by its family's schema.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
@@ -73,7 +74,7 @@ local READ_BY_SHARED_CODE = {
 
 local function kind_of(field)
   if type(field) == "table" then return field end
-  local number = math.type(field) == "integer" and check.positive_integer or check.non_negative
+  local number = compat.number_kind(field) == "integer" and check.positive_integer or check.non_negative
   return check.default(type(field) == "number" and number or check[type(field)], field)
 end
 

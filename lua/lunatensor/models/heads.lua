@@ -1,20 +1,21 @@
 --- The heads, each written once for all families: what it reads from a backbone, what it gives, and its loss.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local create = require("lunatensor.tensor.ops.create")
 local cross_entropy = require("lunatensor.tensor.ops.cross_entropy").cross_entropy
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
 local join = require("lunatensor.tensor.ops.join")
 local ops = require("lunatensor.tensor.ops")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 --- A family's own part of a head.
----@class lt.HeadLayout
+---@class lt.HeadRecipe
 ---@field readout? lt.Readout
 ---@field pool? lt.Pooling
 ---@field class? string what follows the family's name in transformers' class, if not the usual
@@ -29,10 +30,8 @@ local tables = require("lunatensor.util.tables")
 ---@field class string
 ---@field logits? fun(config: lt.Config): integer
 ---@field over_vocabulary? boolean
----@field forward fun(model: lt.Model, given: table, layout: lt.HeadLayout): table
----@field count_labels fun(given: table, config: lt.Config, layout: lt.HeadLayout): integer
-
-local IGNORED = -100
+---@field forward fun(model: lt.Model, given: table, recipe: lt.HeadRecipe): table
+---@field count_labels fun(given: table, config: lt.Config, recipe: lt.HeadRecipe): integer
 
 ---@type table<string, lt.Head>
 local heads = {}
@@ -95,10 +94,10 @@ local function shifted(labels)
 end
 
 local function by_token(shifts)
-  return function(model, given, layout)
+  return function(model, given, recipe)
     local logits = model:read_out(kept(model:run_backbone(given).last_hidden_state, given))
     local labels = class_labels(given, "labels", logits)
-    return with_loss(logits, labels and shifts and not layout.aligned_labels and shifted(labels) or labels)
+    return with_loss(logits, labels and shifts and not recipe.aligned_labels and shifted(labels) or labels)
   end
 end
 
@@ -111,8 +110,8 @@ end
 
 heads.masked_lm = language_model("ForMaskedLM", by_token(false), count_labels)
 heads.seq2seq_lm = language_model("ForConditionalGeneration", by_token(false), count_labels)
-heads.causal_lm = language_model("ForCausalLM", by_token(true), function(given, _, layout)
-  return count_not_ignored(given_labels(given, "labels"):slice(2, layout.aligned_labels and 1 or 2))
+heads.causal_lm = language_model("ForCausalLM", by_token(true), function(given, _, recipe)
+  return count_not_ignored(given_labels(given, "labels"):slice(2, recipe.aligned_labels and 1 or 2))
 end)
 
 heads.token_classification = {
@@ -141,15 +140,15 @@ local function sequence_loss(logits, given, config)
   return (logits:softplus() - logits * targets):mean()
 end
 
-local function pooled_logits(model, given, layout)
-  return model:read_out(layout.pool(model:run_backbone(given), given, model.config))
+local function pooled_logits(model, given, recipe)
+  return model:read_out(recipe.pool(model:run_backbone(given), given, model.config))
 end
 
 heads.sequence_classification = {
   class = "ForSequenceClassification",
   logits = number_of_labels,
-  forward = function(model, given, layout)
-    local logits = pooled_logits(model, given, layout)
+  forward = function(model, given, recipe)
+    local logits = pooled_logits(model, given, recipe)
     return { logits = logits, loss = given.labels and sequence_loss(logits, given, model.config) }
   end,
   count_labels = function(given, config)
@@ -178,9 +177,9 @@ heads.multiple_choice = {
   logits = function()
     return 1
   end,
-  forward = function(model, given, layout)
+  forward = function(model, given, recipe)
     local rows, shape = choices_as_rows(given)
-    local logits = pooled_logits(model, rows, layout):view(shape)
+    local logits = pooled_logits(model, rows, recipe):view(shape)
     return with_loss(logits, class_labels(given, "labels", logits))
   end,
   count_labels = count_labels,

@@ -11,9 +11,10 @@ local tables = require("lunatensor.util.tables")
 ---@field config lt.ConfigSchema
 ---@field Backbone table a module class, made with a config and `{ pooler, encoder_only }`
 ---@field words string the path of the backbone's word embedding
----@field heads table<string, lt.HeadLayout>
+---@field heads table<string, lt.HeadRecipe>
 ---@field shard_rules fun(config: lt.Config): lt.PlanRule[]
 ---@field causal_switch? string the config field that makes an encoder attend only backwards
+---@field decoder_weight? string of an encoder-decoder: a checkpoint without this weight holds the encoder alone
 ---@field accepts_segments? boolean several texts may be packed in a row
 ---@field deviation? fun(config: lt.Config, name: string, shape: integer[]): number of a fresh weight
 

@@ -1,6 +1,6 @@
 --- What `lt.trace` passes to a model for each name of an input.
 
-local cache = require("lunatensor.nn.cache")
+local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local input = require("lunatensor.graph.record").input
@@ -20,25 +20,29 @@ local function label_spec(model, length)
   return input({ "batch", config.num_labels > 1 and config.num_labels or nil })
 end
 
-local function cache_spec(model)
+local function cache_spec(model, is_encoder_decoder)
   local config = model.config
   local function entries(positions)
     local layers = config.num_decoder_layers or config.num_hidden_layers
     return input({ layers, 2, "batch", config.num_key_value_heads, positions, config.head_dim })
   end
-  return cache.of({ entries = entries("capacity"), past = input("past"), cross = model.decoder and entries("length") })
+  return cache.of({
+    entries = entries("capacity"),
+    past = input("past"),
+    cross = is_encoder_decoder and entries("length"),
+  })
 end
 
-local function all_specs(model, cached)
+local function all_specs(model, cached, is_encoder_decoder)
   local config, specs = model.config, {}
   local rows = model.head == "multiple_choice" and { "batch", "choices", "length" } or { "batch", "length" }
   for _, name in ipairs(inputs.BY_TOKEN) do
     specs[name] = input(rows, "int64")
   end
   specs.inputs_embeds = input(tables.extend(tables.slice(rows, 1), { config.word_width or config.hidden_size }))
-  if cached and not model.decoder then specs.attention_mask = integers("batch", "keys") end
+  if cached and not is_encoder_decoder then specs.attention_mask = integers("batch", "keys") end
   return tables.merge(specs, {
-    cache = cache_spec(model),
+    cache = cache_spec(model, is_encoder_decoder),
     cls_positions = integers("texts"),
     decoder_attention_mask = integers("batch", cached and "keys" or "target"),
     decoder_input_ids = integers("batch", "target"),
@@ -55,9 +59,10 @@ end
 
 ---@param model lt.Model
 ---@param names string[]
+---@param is_encoder_decoder boolean
 ---@return table
-return function(model, names)
-  local specs, chosen = all_specs(model, tables.find(names, "cache")), {}
+return function(model, names, is_encoder_decoder)
+  local specs, chosen = all_specs(model, tables.find(names, "cache"), is_encoder_decoder), {}
   if tables.find(names, "target_mapping") then specs.labels = integers("batch", "target") end
   for _, name in ipairs(names) do
     if not specs[name] then

@@ -1,13 +1,13 @@
 --- The table that a model is called with: checking it, and the context that a stack of layers takes from it.
 
-local cache = require("lunatensor.nn.cache")
+local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
-local shapes = require("lunatensor.tensor.shapes")
-local size = require("lunatensor.tensor.size")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 --- What the layers of one stack share in one call.

@@ -1,6 +1,6 @@
 --- A model: a family's backbone and one of the heads, under the names that transformers gives their weights.
 
-local cache = require("lunatensor.nn.cache")
+local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
@@ -29,12 +29,13 @@ local Model = module.class("Model")
 --- How a model is put together.
 ---@class lt.Assembly
 ---@field family lt.Family
----@field layout lt.HeadLayout
+---@field recipe lt.HeadRecipe
 ---@field architecture string
 ---@field prefix string|false
 ---@field words string the path of the word embedding
 ---@field steps (function|string)[] of the head: a string is the path of a module
 ---@field last_layer? string the path of the head's last linear layer
+---@field encoder_only? boolean an encoder-decoder family's decoder was left out
 ---@field in_backbone table<lt.Tensor, true> without a pooler, which goes with the head that uses it
 
 ---@type table<lt.Model, lt.Assembly>
@@ -60,8 +61,8 @@ end
 --- nil if the family has no such head.
 ---@param family lt.Family
 ---@param head string
----@return lt.HeadLayout?
-function model.layout(family, head)
+---@return lt.HeadRecipe?
+function model.recipe(family, head)
   return family.heads[head] or head == "base" and {} or nil
 end
 
@@ -70,7 +71,7 @@ end
 ---@param head string
 ---@return string
 function model.architecture(family, head)
-  return family.name .. (assert(model.layout(family, head)).class or heads[head].class)
+  return family.name .. (assert(model.recipe(family, head)).class or heads[head].class)
 end
 
 local function add_backbone(self, assembly, options)
@@ -86,16 +87,16 @@ local function add_backbone(self, assembly, options)
 end
 
 local function add_head(self, assembly)
-  local head, layout = heads[self.head], assembly.layout
-  for i, step in ipairs(layout.readout and layout.readout(self.config, head.logits(self.config)) or {}) do
+  local head, recipe = heads[self.head], assembly.recipe
+  for i, step in ipairs(recipe.readout and recipe.readout(self.config, head.logits(self.config)) or {}) do
     assembly.steps[i] = type(step) == "table" and step[1] or step
     if type(step) == "table" then
       paths.set(self, step[1], step[2])
       if step[2].weight then assembly.last_layer = step[1] end
     end
   end
-  assembly.last_layer = layout.last_layer or assembly.last_layer
-  if layout.bias_name then paths.set(self, layout.bias_name, paths.get(self, assembly.last_layer).bias) end
+  assembly.last_layer = recipe.last_layer or assembly.last_layer
+  if recipe.bias_name then paths.set(self, recipe.bias_name, paths.get(self, assembly.last_layer).bias) end
   if head.over_vocabulary and self.config.tie_word_embeddings then
     paths.set(self, assembly.last_layer .. ".weight", paths.get(self, assembly.words).weight)
   end
@@ -107,17 +108,18 @@ end
 ---@param options { pooler?: boolean, encoder_only?: boolean } for the base head: which parts the backbone has
 ---@return lt.Model
 function model.new(family, config, head, options)
-  local layout = assert(model.layout(family, head))
-  local prefix = head ~= "base" and layout.prefix ~= false and (layout.prefix or family.prefix)
+  local recipe = assert(model.recipe(family, head))
+  local prefix = head ~= "base" and recipe.prefix ~= false and (recipe.prefix or family.prefix)
   local architecture = options.encoder_only and family.name .. "EncoderModel" or model.architecture(family, head)
   local self = module.class(architecture, Model)()
   local assembly =
-    { family = family, layout = layout, architecture = architecture, prefix = prefix, steps = {}, in_backbone = {} }
+    { family = family, recipe = recipe, architecture = architecture, prefix = prefix, steps = {}, in_backbone = {} }
   assembly.words = (prefix and prefix .. "." or "") .. family.words
   assemblies[self] = assembly
   self.config, self.head, self.labels = config, head, configs.labels(config)
   self.accepts_segments = family.accepts_segments or false
-  if head ~= "base" then options = { pooler = layout.pool == pooling.pooler, encoder_only = layout.encoder_only } end
+  if head ~= "base" then options = { pooler = recipe.pool == pooling.pooler, encoder_only = recipe.encoder_only } end
+  assembly.encoder_only = options.encoder_only
   add_backbone(self, assembly, options)
   add_head(self, assembly)
   return self
@@ -145,24 +147,31 @@ function Model:read_out(x)
   return x
 end
 
----@param given table tensors under transformers' names; nn/cache.lua tells how to decode
+---@param given table tensors under transformers' names; nn/state/cache.lua tells how to decode
 ---@return table
 function Model:forward(given)
-  local layout = model.assembly("forward", self).layout
+  local recipe = model.assembly("forward", self).recipe
   inputs.check(given)
-  return heads[self.head].forward(self, layout.prepare and layout.prepare(given, self.config) or given, layout)
+  return heads[self.head].forward(self, recipe.prepare and recipe.prepare(given, self.config) or given, recipe)
 end
 
 --- How many labels the batch's loss is the mean of.
 ---@param batch table
 ---@return integer
 function Model:count_labels(batch)
-  local layout = model.assembly("count_labels", self).layout
+  local recipe = model.assembly("count_labels", self).recipe
   return heads[self.head].count_labels(
     check.argument("count_labels", "the batch", batch, check.table),
     self.config,
-    layout
+    recipe
   )
+end
+
+--- Whether it is an encoder-decoder. One that was loaded as its encoder alone is not.
+---@param self lt.Model
+---@return boolean
+function model.is_encoder_decoder(self)
+  return self.config.is_encoder_decoder == true and not assemblies[self].encoder_only
 end
 
 --- The ranks that share a model, if it is sharded.
@@ -181,17 +190,21 @@ end
 ---@return lt.Cache
 function Model:new_cache(rows, capacity, source_length)
   local family, config = model.assembly("new_cache", self).family, self.config
-  if not (config.is_causal or family.causal_switch and config[family.causal_switch] or self.decoder) then
+  if
+    not (config.is_causal or family.causal_switch and config[family.causal_switch] or model.is_encoder_decoder(self))
+  then
     errors.raise("new_cache: this %s model does not decode from left to right, so it has no cache", config.model_type)
   end
-  if source_length and not self.decoder then errors.raise("new_cache: only an encoder-decoder has a source") end
+  if source_length and not model.is_encoder_decoder(self) then
+    errors.raise("new_cache: only an encoder-decoder has a source")
+  end
   return cache.new({
     layers = config.num_decoder_layers or config.num_hidden_layers,
     rows = check.argument("new_cache", "the number of rows", rows, check.positive_integer),
     heads = config.num_key_value_heads,
     capacity = check.argument("new_cache", "the capacity", capacity, check.count),
     width = config.head_dim,
-    source_length = self.decoder
+    source_length = model.is_encoder_decoder(self)
       and check.argument("new_cache", "the source length", source_length, check.positive_integer),
   }, model.group(self))
 end
@@ -199,12 +212,12 @@ end
 ---@param names string[]
 ---@return table
 function Model:input_specs(names)
-  return input_specs(self, names)
+  return input_specs(self, names, model.is_encoder_decoder(self))
 end
 
 ---@return string[]
 function Model:usual_inputs()
-  return { "input_ids", "attention_mask", self.decoder and "decoder_input_ids" or nil }
+  return { "input_ids", "attention_mask", model.is_encoder_decoder(self) and "decoder_input_ids" or nil }
 end
 
 local function starts_with(path)

@@ -2,6 +2,7 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local create = require("lunatensor.tensor.ops.create")
 local module = require("lunatensor.nn.module")
 local ops = require("lunatensor.tensor.ops")
@@ -156,7 +157,7 @@ local Sequential = module.class("Sequential")
 
 ---@param ... lt.Module|function or one list of them
 function Sequential:init(...)
-  local steps = table.pack(...)
+  local steps = compat.pack(...)
   if steps.n == 1 and tables.is_list(steps[1]) and not getmetatable(steps[1]) then steps = steps[1] end
   self.length = steps.n or #steps
   for i = 1, self.length do

@@ -7,7 +7,7 @@ local errors = require("lunatensor.util.errors")
 local fields = require("lunatensor.nn.fields")
 local jobs = require("lunatensor.util.jobs")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 

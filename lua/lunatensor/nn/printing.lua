@@ -2,7 +2,7 @@
 
 local fields = require("lunatensor.nn.fields")
 local parameters = require("lunatensor.nn.parameters")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local printing = {}
 

@@ -1,5 +1,6 @@
 --- The graph of a module's forward, for planning and for counting collectives.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local protocol = require("lunatensor.tensor.protocol")
@@ -25,7 +26,7 @@ local function guesses(module)
 end
 
 local function attempt(module, arguments)
-  local traced, outcome = pcall(record.call, module, table.pack(table.unpack(arguments)), { loose = true })
+  local traced, outcome = pcall(record.call, module, compat.pack(compat.unpack(arguments)), { loose = true })
   jobs.pause() -- A cancelled job raises here again.
   return traced and outcome or nil, outcome
 end

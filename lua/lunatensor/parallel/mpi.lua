@@ -2,8 +2,8 @@
 
 local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
-local groups = require("lunatensor.tensor.groups")
-local placement = require("lunatensor.tensor.placement")
+local groups = require("lunatensor.tensor.sharding.groups")
+local placement = require("lunatensor.tensor.sharding.placement")
 local runtime = require("lunatensor.util.runtime")
 
 local mpi = {}

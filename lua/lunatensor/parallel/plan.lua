@@ -3,9 +3,9 @@
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local packing = require("lunatensor.tensor.packing")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local protocol = require("lunatensor.tensor.protocol")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Cut

@@ -6,17 +6,17 @@ local class = require("lunatensor.tensor")
 local eager = require("lunatensor.tensor.eager")
 local errors = require("lunatensor.util.errors")
 local forward = require("lunatensor.parallel.forward")
-local groups = require("lunatensor.tensor.groups")
+local groups = require("lunatensor.tensor.sharding.groups")
 local jobs = require("lunatensor.util.jobs")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
 local packing = require("lunatensor.tensor.packing")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local plan = require("lunatensor.parallel.plan")
 local protocol = require("lunatensor.tensor.protocol")
 local report = require("lunatensor.parallel.report")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local state = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
@@ -48,7 +48,7 @@ local function parameters_of(caller, module)
 end
 
 local function group_of(ranks)
-  return type(ranks) == "number" and placement.threads(ranks) or ranks._model_group
+  return type(ranks) == "number" and placement.threads(ranks) or state.groups(ranks).model
 end
 
 local function placements_for(module, parameters, group, options)
@@ -65,8 +65,8 @@ end
 
 --- Enough of a tensor's bytes to tell one checkpoint from another, without reading it.
 local function sample(x)
-  if not x._native or x._strides then return "" end
-  local bytes = x._native:read_bytes(0, SAMPLED_BYTES)
+  if not class.native(x) or x._strides then return "" end
+  local bytes = class.native(x):read_bytes(0, SAMPLED_BYTES)
   memory.release_pages(x)
   return ", starting 0x" .. bytes:gsub(".", function(byte)
     return ("%02x"):format(byte:byte())
@@ -147,7 +147,7 @@ end
 
 --- Whole rows of a file are used where they lie, and other ranges are copied.
 local function stored_piece(x, axis, ranges)
-  local in_place = axis == 1 and #ranges == 1 and x._native:is_mapped()
+  local in_place = axis == 1 and #ranges == 1 and class.native(x):is_mapped()
   return in_place and eager:narrow(x, 1, ranges[1].offset, ranges[1].count)
     or ops.split(x, { axis = axis, ranges = ranges })
 end

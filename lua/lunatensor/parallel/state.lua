@@ -1,10 +1,11 @@
 --- `lt.state`: the processes of a job, how they share a model, and the seed of their work.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
-local groups = require("lunatensor.tensor.groups")
+local groups = require("lunatensor.tensor.sharding.groups")
 local mpi = require("lunatensor.parallel.mpi")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.StateOptions
@@ -21,9 +22,6 @@ local tables = require("lunatensor.util.tables")
 ---@field is_main boolean
 ---@field replicas integer copies of the model, which share the data
 ---@field replica integer the one that this process works on, from 0
----@field _world_group lt.Group all processes
----@field _model_group lt.Group the ranks of this replica
----@field _data_group lt.Group this process and its counterparts in the other replicas
 local State = { __name = "state" }
 
 local state = {}
@@ -82,9 +80,21 @@ local function expect(caller, self)
   return fields(self)
 end
 
+---@class lt.StateGroups
+---@field world lt.Group all processes
+---@field model lt.Group the ranks of this replica
+---@field data lt.Group this process and its counterparts in the other replicas
+
+--- The groups that a state's process belongs to.
+---@param self lt.State
+---@return lt.StateGroups
+function state.groups(self)
+  return fields(self)._groups
+end
+
 --- Waits until every process has called it.
 function methods:barrier()
-  groups.exchange("barrier", expect("barrier", self)._world_group)
+  groups.exchange("barrier", expect("barrier", self)._groups.world)
 end
 
 ---@class lt.ShareOptions
@@ -95,7 +105,7 @@ local SHARE_OPTIONS = { by = check.default(check.one_of({ "process", "replica" }
 local function sharers(caller, self, list, options)
   local own = expect(caller, self)
   check.argument(caller, "its argument", list, check.list)
-  return check.options(caller, options, SHARE_OPTIONS).by == "replica" and own._data_group or own._world_group
+  return check.options(caller, options, SHARE_OPTIONS).by == "replica" and own._groups.data or own._groups.world
 end
 
 --- This process's share of a list. The shares follow each other, and the first ones may have one item more.
@@ -130,10 +140,10 @@ function methods:main_first(f, ...)
   local own, results = expect("main_first", self), nil
   check.argument("main_first", "its argument", f, check.callable)
   if own.world_size == 1 then return f(...) end
-  groups.on_main("main_first", own._world_group, function(...)
-    results = table.pack(f(...))
+  groups.on_main("main_first", own._groups.world, function(...)
+    results = compat.pack(f(...))
   end, ...)
-  if results then return table.unpack(results, 1, results.n) end
+  if results then return compat.unpack(results, 1, results.n) end
   return groups.alone("main_first", f, ...)
 end
 
@@ -144,8 +154,8 @@ function methods:print(...)
 end
 
 local function on_threads(own)
-  own._world_group, own._data_group = placement.threads(1), placement.threads(1)
-  own._model_group = placement.threads(own.tensor_parallel)
+  own._groups.world, own._groups.data = placement.threads(1), placement.threads(1)
+  own._groups.model = placement.threads(own.tensor_parallel)
 end
 
 --- Neighbouring processes share a model, since they have the most traffic and launchers put them on one machine.
@@ -157,21 +167,22 @@ local function on_processes(caller, own)
     errors.raise(message, caller, width, world.size)
   end
   local replica, column = math.floor(world.rank / width), world.rank % width
-  own._world_group = groups.world
-  own._model_group = placement.processes(replica * width, 1, width, column)
-  own._data_group = placement.processes(column, width, math.floor(world.size / width), replica)
+  own._groups.world = groups.world
+  own._groups.model = placement.processes(replica * width, 1, width, column)
+  own._groups.data = placement.processes(column, width, math.floor(world.size / width), replica)
 end
 
 local function create(caller, options)
   options = check.options(caller, options, state.OPTIONS)
   local own = tables.merge({ backend = "threads", tensor_parallel = 1, seed = 42 }, options)
+  own._groups = {}
   if own.backend == "mpi" then
     on_processes(caller, own)
   else
     on_threads(own)
   end
-  own.rank, own.world_size = own._world_group.ranks[1], own._world_group.size
-  own.replica, own.replicas, own.is_main = own._data_group.ranks[1], own._data_group.size, own.rank == 0
+  own.rank, own.world_size = own._groups.world.ranks[1], own._groups.world.size
+  own.replica, own.replicas, own.is_main = own._groups.data.ranks[1], own._groups.data.size, own.rank == 0
   local self = setmetatable({}, State)
   fields_of[self] = own
   return self

@@ -2,8 +2,8 @@
 
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
-local needs = require("lunatensor.tasks.needs")
 local scores = require("lunatensor.tasks.scores")
 local tables = require("lunatensor.util.tables")
 local windows = require("lunatensor.tasks.windows")
@@ -86,15 +86,15 @@ end
 ---@param options? lt.AnswerOptions
 ---@return lt.Answer|lt.Answer[]
 return function(model, input, context, options)
-  needs.model("answer", model, "question_answering")
-  local questions, is_single = needs.items("answer", input, check.string)
+  expect.model("answer", model, "question_answering")
+  local questions, is_single = expect.items("answer", input, check.string)
   check.argument("answer", "the context", context, check.string)
   options = check.options("answer", options, OPTIONS)
   options.max_length = options.max_length or math.min(USUAL_LENGTH, model.tensorizer.settings.max_length or math.huge)
   local rows = tables.map(questions, function(question)
     return { text = question, pair = context }
   end)
-  local class_id = needs.tokenizer("answer", model).cls_token_id
+  local class_id = expect.tokenizer("answer", model).cls_token_id
   local results = tables.map(windows.read("answer", model, rows, options), function(row_windows)
     return answer_in(context, row_windows, class_id, options)
   end)

@@ -4,11 +4,11 @@
 local check = require("lunatensor.util.check")
 local create = require("lunatensor.tensor.ops.create")
 local errors = require("lunatensor.util.errors")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
 local memory = require("lunatensor.tensor.memory")
-local needs = require("lunatensor.tasks.needs")
-local programs = require("lunatensor.tasks.programs")
-local size = require("lunatensor.tensor.size")
+local programs = require("lunatensor.models.programs")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 -- Enough tokens to pay for reading the weights, and few enough for a layer's activations to stay in the cache.
@@ -35,7 +35,7 @@ batches.OPTIONS = { max_length = check.positive_integer, batch_size = check.posi
 ---@param max_length? integer
 ---@return lt.NumberizedRow[]
 function batches.numberize(caller, model, rows, max_length)
-  needs.length(caller, model, max_length)
+  expect.length(caller, model, max_length)
   local tensorizer = max_length and model.tensorizer:with({ max_length = max_length }) or model.tensorizer
   return tables.map(rows, function(row, i)
     local numberized = tensorizer:numberize(row)

@@ -3,9 +3,9 @@
 local batches = require("lunatensor.tasks.batches")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
 local models = require("lunatensor.models.model")
-local needs = require("lunatensor.tasks.needs")
 local pooling = require("lunatensor.models.blocks.pooling")
 local scores = require("lunatensor.tasks.scores")
 local tables = require("lunatensor.util.tables")
@@ -45,7 +45,7 @@ local function forward(model, inputs, spans)
 end
 
 local function logits_of(caller, model, rows, options)
-  local pool = models.assembly(caller, model).layout.pool
+  local pool = models.assembly(caller, model).recipe.pool
   local by_first_token = pool == pooling.first or pool == pooling.pooler
   local plan = { forward = forward, packed = by_first_token, batch_size = options.batch_size }
   return batches.collect(caller, model, batches.numberize(caller, model, rows, options.max_length), plan)
@@ -62,9 +62,9 @@ end
 ---@param options? lt.ClassifyOptions
 ---@return lt.Classification|lt.Classification[]
 function classify.classify(model, input, options)
-  needs.model("classify", model, "sequence_classification")
+  expect.model("classify", model, "sequence_classification")
   options = check.options("classify", options, OPTIONS)
-  local rows, is_single = needs.items("classify", input, needs.ROW)
+  local rows, is_single = expect.items("classify", input, expect.ROW)
   local to_scores = FUNCTIONS[options.function_to_apply or usual_function(model.config)]
   local results = tables.map(logits_of("classify", model, rows, options), function(logits)
     local values, best, by_label = to_scores(logits), scores.best(logits), {}
@@ -98,7 +98,7 @@ end
 ---@param options? lt.RerankOptions
 ---@return lt.RankedDocument[]
 function classify.rerank(model, query, documents, options)
-  needs.model("rerank", model, "sequence_classification")
+  expect.model("rerank", model, "sequence_classification")
   check.argument("rerank", "the query", query, check.string)
   documents = check.argument("rerank", "the documents", documents, check.list_of(check.string))
   options = check.options("rerank", options, RERANK_OPTIONS)

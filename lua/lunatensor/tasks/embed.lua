@@ -6,10 +6,10 @@ local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
 local embedders = require("lunatensor.tasks.embedder")
 local errors = require("lunatensor.util.errors")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
 local join = require("lunatensor.tensor.ops.join")
 local memory = require("lunatensor.tensor.memory")
-local needs = require("lunatensor.tasks.needs")
 local tables = require("lunatensor.util.tables")
 
 local function weighted_sum(hidden, spans, weight_of)
@@ -134,9 +134,9 @@ end
 ---@param options? lt.EmbedOptions
 ---@return lt.Tensor
 return function(model, input, options)
-  needs.model("embed", model)
+  expect.model("embed", model)
   options = check.options("embed", options, OPTIONS)
-  local checkpoint, rows, is_single = embedders.of(model), needs.items("embed", input, needs.ROW)
+  local checkpoint, rows, is_single = embedders.of(model), expect.items("embed", input, expect.ROW)
   local steps = steps_of(checkpoint, options)
   if #rows == 0 then
     local last = steps.layers[#steps.layers]

@@ -3,7 +3,7 @@
 local batches = require("lunatensor.tasks.batches")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
-local needs = require("lunatensor.tasks.needs")
+local expect = require("lunatensor.models.expect")
 local scores = require("lunatensor.tasks.scores")
 local tables = require("lunatensor.util.tables")
 
@@ -57,9 +57,10 @@ end
 ---@param options? lt.FillMaskOptions
 ---@return lt.Filling[]|lt.Filling[][]
 return function(model, input, options)
-  needs.model("fill_mask", model, "masked_lm")
+  expect.model("fill_mask", model, "masked_lm")
   options = check.options("fill_mask", options, OPTIONS)
-  local tokenizer, texts, is_single = needs.tokenizer("fill_mask", model), needs.items("fill_mask", input, check.string)
+  local tokenizer, texts, is_single =
+    expect.tokenizer("fill_mask", model), expect.items("fill_mask", input, check.string)
   if not tokenizer.mask_token then errors.raise("fill_mask: the tokenizer has no mask token") end
   local rows, results = batches.numberize("fill_mask", model, texts, options.max_length), {}
   for number, row in ipairs(rows) do

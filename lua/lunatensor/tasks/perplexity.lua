@@ -1,10 +1,10 @@
 --- `model:perplexity`: how surprised a causal language model is by a text of any length.
 
 local check = require("lunatensor.util.check")
-local contexts = require("lunatensor.tasks.generation.context")
 local errors = require("lunatensor.util.errors")
-local needs = require("lunatensor.tasks.needs")
-local programs = require("lunatensor.tasks.programs")
+local expect = require("lunatensor.models.expect")
+local programs = require("lunatensor.models.programs")
+local readers = require("lunatensor.generation.reader")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.PerplexityOptions
@@ -35,15 +35,15 @@ end
 ---@param options? lt.PerplexityOptions
 ---@return number|number[]
 return function(model, input, options)
-  needs.model("perplexity", model, "causal_lm")
+  expect.model("perplexity", model, "causal_lm")
   options = check.options("perplexity", options, OPTIONS)
-  needs.length("perplexity", model, options.max_length)
-  local length = options.max_length or math.min(needs.positions(model), LONGEST_USUAL_WINDOW)
+  expect.length("perplexity", model, options.max_length)
+  local length = options.max_length or math.min(expect.positions(model), LONGEST_USUAL_WINDOW)
   if (options.stride or 0) > length then
     errors.raise("perplexity: a stride of %d would skip tokens, since a window has %d", options.stride, length)
   end
-  local rows, is_single = needs.items("perplexity", input, needs.ROW)
-  local context = contexts.new(model, programs.adapter("perplexity", model))
+  local rows, is_single = expect.items("perplexity", input, expect.ROW)
+  local context = readers.new(model, programs.adapter("perplexity", model))
   local results = errors.finally(
     tables.map,
     function()

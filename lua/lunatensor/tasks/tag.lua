@@ -1,8 +1,8 @@
 --- `model:tag`: the entities that a token classifier finds in a text.
 
 local check = require("lunatensor.util.check")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
-local needs = require("lunatensor.tasks.needs")
 local scores = require("lunatensor.tasks.scores")
 local tables = require("lunatensor.util.tables")
 local windows = require("lunatensor.tasks.windows")
@@ -99,9 +99,9 @@ end
 ---@param options? lt.TagOptions
 ---@return lt.Entity[]|lt.Entity[][]
 return function(model, input, options)
-  needs.model("tag", model, "token_classification")
+  expect.model("tag", model, "token_classification")
   options = check.options("tag", options, OPTIONS)
-  local strategy, texts, is_single = options.aggregation_strategy, needs.items("tag", input, check.string)
+  local strategy, texts, is_single = options.aggregation_strategy, expect.items("tag", input, check.string)
   local by_text, stride = windows.read("tag", model, texts, options)
   local results = tables.map(texts, function(text, i)
     local tokens = tokens_of(by_text[i], stride)

@@ -2,8 +2,8 @@
 
 local batches = require("lunatensor.tasks.batches")
 local check = require("lunatensor.util.check")
+local expect = require("lunatensor.models.expect")
 local join = require("lunatensor.tensor.ops.join")
-local needs = require("lunatensor.tasks.needs")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.WindowOptions: lt.BatchOptions
@@ -34,8 +34,8 @@ end
 ---@param options lt.WindowOptions
 ---@return lt.Window[][], integer
 function windows.read(caller, model, rows, options)
-  needs.tokenizer(caller, model)
-  needs.length(caller, model, options.max_length)
+  expect.tokenizer(caller, model)
+  expect.length(caller, model, options.max_length)
   local length = options.max_length or model.tensorizer.settings.max_length
   local stride = options.stride or math.min(USUAL_STRIDE, math.floor((length or math.huge) / 3))
   local all = {}

@@ -2,6 +2,7 @@
 
 local errors = require("lunatensor.util.errors")
 local scope = require("lunatensor.tensor.scope")
+local tables = require("lunatensor.util.tables")
 
 --- All that shape rules and lowering may look at.
 ---@class lt.Layout
@@ -89,6 +90,64 @@ end
 ---@return lt.Tensor[]
 function class.parts(x)
   return x._pieces or { x }
+end
+
+--- The pieces of a sharded tensor, one for each of this process's ranks; nil for any other.
+---@param x lt.Tensor
+---@return lt.Tensor[]?
+function class.pieces(x)
+  return x._pieces
+end
+
+--- The C tensor that holds its elements; nil if it is sharded, traced, or not loaded yet.
+---@param x lt.Tensor
+---@return lt.Native?
+function class.native(x)
+  return x._native
+end
+
+--- The tensor that owns a view's elements; nil if it is no view.
+---@param x lt.Tensor
+---@return lt.Tensor?
+function class.base(x)
+  return x._base
+end
+
+--- Where `base` looks, for a guard that must notice when a view is rebound.
+class.BASE_KEY = "_base"
+
+--- How often its elements have been written, through it or through any view of them.
+---@param x lt.Tensor
+---@return integer
+function class.write_count(x)
+  return (x._base or x)._writes or 0
+end
+
+--- A number that grows whenever the tensor is written or gets other memory.
+---@param x lt.Tensor
+---@return integer
+function class.revision(x)
+  return (x._version or 0) + class.write_count(x)
+end
+
+--- Promises that nothing will write to it, so that passes may fold it into other constants.
+---@param x lt.Tensor
+function class.mark_constant(x)
+  x._constant = true
+end
+
+---@param x lt.Tensor
+---@return boolean
+function class.is_constant(x)
+  return x._constant == true
+end
+
+--- A stand-in with a tensor's shape, dtype, packing and placement, which holds none of its memory.
+---@param x lt.Tensor
+---@return lt.Tensor
+function class.outline(x)
+  local pieces = x._pieces and tables.map(x._pieces, class.outline)
+  return { _shape = x._shape, _dtype = x._dtype, _packing = x._packing, _placement = x._placement, _pieces = pieces }
 end
 
 local CONTENTS = { "_shape", "_dtype", "_strides", "_packing", "_native", "_placement", "_pieces", "_reduced" }

@@ -5,7 +5,7 @@ local class = require("lunatensor.tensor.class")
 local core = require("lunatensor.util.core")
 local dtypes = require("lunatensor.tensor.dtypes")
 local execute = require("lunatensor.tensor.execute")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 ---@class lt.EagerMachine: lt.Machine
 ---@field made? table<lt.Native, true> during `apply`

@@ -3,7 +3,7 @@
 local class = require("lunatensor.tensor")
 local errors = require("lunatensor.util.errors")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 

@@ -1,8 +1,9 @@
 --- What an op's `lower` is written against. The eager machine runs each C op at once, and a program's machine
 --- appends it as an instruction; each supplies `allocate`, `view` and `run`, and this file gives them the rest.
 
+local compat = require("lunatensor.util.compat")
 local ops = require("lunatensor.tensor.ops")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 ---@class lt.Instruction
 ---@field inputs? (lt.Layout|false)[] a packed one reaches C as its bytes
@@ -32,7 +33,7 @@ end
 ---@param inputs (lt.Layout|false)[]
 ---@return lt.Layout[]
 function Machine.results(op, attributes, inputs)
-  return { layouts(op.shape(attributes, table.unpack(inputs))) }
+  return { layouts(op.shape(attributes, compat.unpack(inputs))) }
 end
 
 ---@param op lt.Op
@@ -60,7 +61,7 @@ end
 ---@return lt.Layout ...
 function Machine:call(op, attributes, ...)
   local inputs = { ... }
-  return table.unpack(self:lower(op, attributes, inputs, self.results(op, attributes, inputs)))
+  return compat.unpack(self:lower(op, attributes, inputs, self.results(op, attributes, inputs)))
 end
 
 --- Copies, and casts, between two layouts of one shape.

@@ -7,9 +7,9 @@ local dtypes = require("lunatensor.tensor.dtypes")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
 local pack = require("lunatensor.tensor.ops.pack")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
@@ -56,7 +56,7 @@ end
 ---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]
 ---@field sensitive? boolean int4 would hurt the model most here, so it takes int8 instead
 
-local function layout_for(dtype, precision, options)
+local function format_for(dtype, precision, options)
   local formats = { float32 = dtype, bfloat16 = "bfloat16_dot", int4 = options.sensitive and "int8" }
   return { format = formats[precision] or precision, transposed = options.transposed or false }
 end
@@ -67,7 +67,7 @@ end
 ---@param options lt.PackOptions
 ---@return integer
 function packing.bytes(weight, precision, options)
-  return shapes.count(pack.byte_shape(weight._shape, layout_for(weight._dtype, precision, options))) --[[@as integer]]
+  return shapes.count(pack.byte_shape(weight._shape, format_for(weight._dtype, precision, options))) --[[@as integer]]
 end
 
 --- The bytes of a tensor's elements in this process, packed as they are.
@@ -86,7 +86,7 @@ end
 ---@param precision lt.Precision float32 keeps its values and width
 ---@param options? lt.PackOptions
 function packing.pack(weight, precision, options)
-  local layout = layout_for(weight._dtype, precision, options or {})
+  local layout = format_for(weight._dtype, precision, options or {})
   local present = packing.of(weight)
   if present and present.format == layout.format and present.transposed == layout.transposed then return end
   class.rebind(weight, scope.outside(packed_copy, weight, layout))

@@ -1,6 +1,7 @@
 --- `lt.profile`: where native time goes, by op and by module.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
@@ -58,7 +59,7 @@ local function add_table(lines, title, rows, total)
     local figures =
       { row.calls, row.seconds * 1e3, 100 * row.seconds / total, row.flops / nanoseconds, row.bytes / nanoseconds }
     lines[#lines + 1] = padded(row.name)
-      .. (" %8d %10.3f %5.1f%% %8.1f %8.1f"):format(table.unpack(figures)):gsub(",", ".")
+      .. (" %8d %10.3f %5.1f%% %8.1f %8.1f"):format(compat.unpack(figures)):gsub(",", ".")
   end
 end
 
@@ -80,8 +81,8 @@ end
 return function(f, ...)
   check.argument("profile", "its argument", f, check.callable)
   local collector, start = setmetatable({ ops = {}, modules = {} }, Collector), core.clock()
-  local results = table.pack(scope.with({ profile = collector }, f, ...))
+  local results = compat.pack(scope.with({ profile = collector }, f, ...))
   local report =
     { seconds = core.clock() - start, ops = slowest_first(collector.ops), modules = slowest_first(collector.modules) }
-  return setmetatable(report, Profile), table.unpack(results, 1, results.n)
+  return setmetatable(report, Profile), compat.unpack(results, 1, results.n)
 end

@@ -1,10 +1,11 @@
 --- The dtype in which mixed operands meet, and how Lua numbers become operands.
 
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 
 ---@alias lt.TensorLike lt.Tensor|lt.Size|number|boolean
 
@@ -65,7 +66,7 @@ end
 ---@return lt.Dim|number, lt.Dtype
 function promotion.constant(caller, value)
   if type(value) == "boolean" then return value and 1 or 0, "bool" end
-  if math.type(value) == "float" then return value, "float32" end
+  if compat.number_kind(value) == "float" then return value, "float32" end
   local dim = size.to_dim(value)
   if not dim then errors.raise("%s: expected a tensor or a number, not %s", caller, errors.describe(value)) end
   ---@cast dim -nil

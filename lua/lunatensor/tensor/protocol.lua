@@ -9,7 +9,7 @@
 ---@field shard_rules fun(module: table): table? the predefined plan
 
 local scope = require("lunatensor.tensor.scope")
-local settling = require("lunatensor.tensor.settling")
+local whole_results = require("lunatensor.tensor.sharding.whole_results")
 
 local protocol = {}
 
@@ -28,7 +28,7 @@ end
 ---@return any ...
 function protocol.call(module, forward, ...)
   local trace = scope.current().trace
-  if not trace then return settling.call(forward, module, ...) end
+  if not trace then return whole_results.call(forward, module, ...) end
   return trace:call_module(module, forward, ...)
 end
 

@@ -3,19 +3,20 @@
 
 local errors = require("lunatensor.util.errors")
 
+--- Each field's line says who sets it, and then who reads it.
 ---@class lt.Scope
----@field trace? lt.Trace ops are recorded in it rather than run
----@field tapes lt.Tape[] the innermost last
----@field overlay? lt.Overlay holds writes back, under a trace or a tape
----@field raw? boolean operands are taken as they are, without a look at the overlay
----@field origin? lt.Node new nodes take its module and line
----@field module? string the path of the module being called, under a trace
----@field stream? lt.Tensor the random stream, if it is not the default one
----@field overrides? table<string, any> what `depend` gives for these keys; only for the states in `within`, if set
----@field alone? string the call inside which this process works without the others of its job
----@field settling? boolean an outer call will make its results whole
----@field changes? integer its own share of `scope.changes`
----@field profile? table collects the cost of each run
+---@field trace? lt.Trace ops are recorded in it rather than run. graph/trace; `apply`, `depend`, sizes
+---@field tapes lt.Tape[] the gradient tapes that record, the innermost last. autograd/tape; `apply`
+---@field overlay? lt.Overlay holds writes back. graph/trace and autograd/gradients; views
+---@field raw? boolean operands bypass the overlay. sharding, the reverse walk and graph/trace; views
+---@field origin? lt.Node the node being replayed, which lends new ones its name and line. graph/replay, autograd; graph/trace
+---@field module? string the path of the module being called. graph/trace, both ways
+---@field stream? lt.Tensor the random stream, if not the default one. ops/random; ops/random and graph/compile
+---@field overrides? table<string, any> what `depend` gives for these keys, in the states of `within` if that is set. models/programs and train/objective; `depend`
+---@field alone? string the call in which this process works without its MPI peers. sharding/groups; collectives and io/folder
+---@field outer_call_gathers? boolean an enclosing call will gather sharded results. sharding/whole_results, both ways
+---@field changes? integer this coroutine's share of `scope.changes`. `count_change`; graph/compile
+---@field profile? table collects the cost of each run. profile; execute
 
 local scope = {}
 

@@ -1,9 +1,10 @@
 --- Nested tables of tensors and sizes, taken apart into a list of leaves and a skeleton that can hold others.
 
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local protocol = require("lunatensor.tensor.protocol")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 --- A leaf's position in the list; or a table's keys, with a skeleton for each; or a value that is kept as it is.
@@ -86,7 +87,8 @@ end
 
 local function same_constant(a, b)
   if type(a) ~= "number" or type(b) ~= "number" then return rawequal(a, b) end
-  return math.type(a) == math.type(b) and (a == b and (a ~= 0 or 1 / a == 1 / b) or (a ~= a and b ~= b))
+  return compat.number_kind(a) == compat.number_kind(b)
+    and (a == b and (a ~= 0 or 1 / a == 1 / b) or (a ~= a and b ~= b))
 end
 
 local function within(key, path, problem)

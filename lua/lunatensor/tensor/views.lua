@@ -5,12 +5,12 @@
 --- value of the whole base, which the scope's overlay holds; reading the base or any view of it then starts from that.
 
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local eager = require("lunatensor.tensor.eager")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 

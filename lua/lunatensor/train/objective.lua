@@ -1,5 +1,6 @@
 --- The loss of a batch, be it the model's own or the user's, and how many labels it is the mean of.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
@@ -10,7 +11,7 @@ local fields = require("lunatensor.nn.fields")
 local models = require("lunatensor.models.model")
 local module = require("lunatensor.nn.module")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 --- `scalars` holds `loss` and whatever else is to be logged. The rest are logits, where there are any.
@@ -18,7 +19,6 @@ local tables = require("lunatensor.util.tables")
 
 local objective = {}
 
-local IGNORED = -100
 local LOGITS = { "logits", "start_logits", "end_logits" }
 local LOG_FIELDS = { "step", "epoch", "learning_rate", "grad_norm" }
 

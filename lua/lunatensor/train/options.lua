@@ -1,10 +1,10 @@
 --- The trainer's options: their kinds, the defaults that depend on others, and the state that they ask for.
 
-local algorithms = require("lunatensor.train.algorithms")
+local algorithms = require("lunatensor.train.optim.algorithms")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local module = require("lunatensor.nn.module")
-local schedules = require("lunatensor.train.schedules")
+local schedules = require("lunatensor.train.optim.schedules")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 

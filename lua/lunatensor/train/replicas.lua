@@ -1,8 +1,9 @@
 --- What the processes of a run do together. Each of them makes the same calls.
 
-local groups = require("lunatensor.tensor.groups")
+local groups = require("lunatensor.tensor.sharding.groups")
 local ops = require("lunatensor.tensor.ops")
-local placement = require("lunatensor.tensor.placement")
+local placement = require("lunatensor.tensor.sharding.placement")
+local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 
 local replicas = {}
@@ -16,7 +17,7 @@ function replicas.shares(state, positions, batch_size)
   local shares = {}
   for done = 0, #positions - 1, batch_size do
     local range =
-      placement.even(state._data_group, 1, math.min(batch_size, #positions - done)).ranges[state.replica + 1][1]
+      placement.even(states.groups(state).data, 1, math.min(batch_size, #positions - done)).ranges[state.replica + 1][1]
     if range then
       local before = done + range.offset
       shares[#shares + 1] = { positions = tables.slice(positions, before + 1, before + range.count), before = before }
@@ -31,7 +32,7 @@ end
 ---@return table<string, number>
 function replicas.sum(state, numbers)
   local sums = {}
-  for _, each in ipairs(groups.exchange("trainer", state._data_group, numbers)) do
+  for _, each in ipairs(groups.exchange("trainer", states.groups(state).data, numbers)) do
     for name, number in pairs(each) do
       sums[name] = (sums[name] or 0) + number
     end
@@ -53,7 +54,7 @@ end
 function replicas.align(state, parameters)
   for _, parameter in ipairs(state.replicas > 1 and parameters or {}) do
     local x = parameter.tensor
-    x:copy_(groups.sum(state.replica == 0 and x or ops.zeros_like(x), state._data_group))
+    x:copy_(groups.sum(state.replica == 0 and x or ops.zeros_like(x), states.groups(state).data))
   end
 end
 

@@ -1,6 +1,6 @@
 --- One run of a trainer: the loop of updates, and the logging, evaluating and saving between them.
 
-local Order = require("lunatensor.train.order")
+local Order = require("lunatensor.data.order")
 local Step = require("lunatensor.train.step")
 local bars = require("lunatensor.util.progress")
 local checkpoints = require("lunatensor.train.checkpoints")
@@ -8,11 +8,12 @@ local errors = require("lunatensor.util.errors")
 local evaluation = require("lunatensor.train.evaluation")
 local files = require("lunatensor.util.files")
 local jobs = require("lunatensor.util.jobs")
-local optimizers = require("lunatensor.train.optimizer")
-local output = require("lunatensor.train.output")
+local optimizers = require("lunatensor.train.optim")
+local output = require("lunatensor.train.checkpoints.output_dir")
 local progresses = require("lunatensor.train.progress")
 local replicas = require("lunatensor.train.replicas")
-local schedules = require("lunatensor.train.schedules")
+local schedules = require("lunatensor.train.optim.schedules")
+local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 local trainer_options = require("lunatensor.train.options")
 local weights = require("lunatensor.train.weights")
@@ -188,7 +189,7 @@ end
 ---@private
 function Run:prepare(resume, path, record)
   local options, state = self.options, self.state
-  local split = options.shard_optimizer and state.replicas > 1 and state._data_group or nil
+  local split = options.shard_optimizer and state.replicas > 1 and states.groups(state).data or nil
   self.optimizer = self.optimizer
     or optimizers.new(options.optim, self.parameters, trainer_options.for_optimizer(options), split)
   replicas.align(state, self.parameters)

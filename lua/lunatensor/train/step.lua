@@ -3,14 +3,15 @@
 --- any weight has changed. `update` divides by the window's labels, clips and steps. Each is traced once.
 
 local compile = require("lunatensor.graph.compile")
-local gradients = require("lunatensor.tensor.gradients")
-local groups = require("lunatensor.tensor.groups")
+local gradients = require("lunatensor.tensor.autograd.gradients")
+local groups = require("lunatensor.tensor.sharding.groups")
 local memory = require("lunatensor.tensor.memory")
 local objective = require("lunatensor.train.objective")
 local ops = require("lunatensor.tensor.ops")
-local optimizers = require("lunatensor.train.optimizer")
+local optimizers = require("lunatensor.train.optim")
 local random = require("lunatensor.tensor.ops.random")
 local replicas = require("lunatensor.train.replicas")
+local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Step
@@ -43,7 +44,7 @@ end
 
 local function measure(self, share)
   for _, sum in ipairs(self.state.replicas > 1 and self.sums or {}) do
-    sum:copy_(groups.sum(sum, self.state._data_group))
+    sum:copy_(groups.sum(sum, states.groups(self.state).data))
   end
   return optimizers.norm(self.sums) * share
 end

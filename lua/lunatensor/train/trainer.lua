@@ -1,17 +1,19 @@
 --- `lt.trainer`.
 
-local Data = require("lunatensor.train.data")
+local Data = require("lunatensor.data.examples")
 local Run = require("lunatensor.train.run")
 local callbacks = require("lunatensor.train.callbacks")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local evaluation = require("lunatensor.train.evaluation")
+local learner = require("lunatensor.train.learner")
 local models = require("lunatensor.models.model")
 local module = require("lunatensor.nn.module")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local progresses = require("lunatensor.train.progress")
 local shard = require("lunatensor.parallel.shard")
+local states = require("lunatensor.parallel.state")
 local trainer_options = require("lunatensor.train.options")
 
 ---@class lt.Trainer
@@ -31,7 +33,7 @@ local in_training = setmetatable({}, { __mode = "k" })
 
 --- A model that the user has sharded stays so, unless the state asks for other ranks.
 local function place_model(model, state)
-  local group = state._model_group
+  local group = states.groups(state).model
   for _, x in pairs(parameters.of(model)) do
     if x._placement and x._placement.group == group then return end
   end
@@ -101,12 +103,8 @@ end
 function Trainer:evaluate(rows)
   local options, data = expect("evaluate", self), self.eval
   if rows ~= nil then
-    data = Data.new(
-      check.argument("evaluate", "its argument", rows, trainer_options.SCHEMA.eval),
-      "the rows",
-      options,
-      self.data
-    )
+    rows = check.argument("evaluate", "its argument", rows, trainer_options.SCHEMA.eval)
+    data = Data.new(rows, "the rows", learner(options.model), options, self.data)
   end
   if not data then return errors.raise("evaluate: give it rows, or give the trainer the option 'eval'") end
   local metrics = evaluation.new(options, self.state)(data)
@@ -148,8 +146,8 @@ return function(given)
   end
   if not (options.train or options.eval) then errors.raise("trainer: give rows in the option 'train' or 'eval'") end
   self.notify = callbacks(self, options.callbacks or {})
-  self.data = options.train and Data.new(options.train, "train", options)
-  self.eval = options.eval and Data.new(options.eval, "eval", options, self.data)
+  self.data = options.train and Data.new(options.train, "train", learner(options.model), options)
+  self.eval = options.eval and Data.new(options.eval, "eval", learner(options.model), options, self.data)
   self.progress = progresses.new(0, self.data and self.data.truncated or 0)
   place_model(self.model, self.state)
   self.notify("on_init_end")

@@ -3,6 +3,7 @@
 --- A kind is a table `{ expected = "a positive integer", accept = function }`. `accept` returns the value to use,
 --- which may be converted, or nil to refuse it.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local tables = require("lunatensor.util.tables")
 
@@ -30,7 +31,7 @@ end
 ---@param value any
 ---@return integer?
 function check.to_integer(value)
-  return type(value) == "number" and math.tointeger(value) or nil
+  return type(value) == "number" and compat.to_integer(value) or nil
 end
 
 local function integers(expected, least)

@@ -1,6 +1,7 @@
 --- Jobs: coroutines that advance within a time budget. Every long loop in the library calls `pause`.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 
@@ -121,7 +122,7 @@ function jobs.new(work, options)
   local job = setmetatable({ status = "unfinished", background = options.background, shields = 0, margin = 0 }, Job)
   -- A coroutine that died of an error would keep its stack, and all that is on it.
   job.thread = coroutine.create(function()
-    job.outcome = table.pack(pcall(work))
+    job.outcome = compat.pack(pcall(work))
   end)
   job_of[job.thread] = job
   return job
@@ -169,7 +170,7 @@ function Job:result()
   if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status == "unfinished" then errors.raise("result: the job is unfinished; call step until it returns true") end
   if self.status == "cancelled" then errors.raise("result: the job was cancelled") end
-  return table.unpack(self.outcome, 2, self.outcome.n)
+  return compat.unpack(self.outcome, 2, self.outcome.n)
 end
 
 --- Ends an unfinished job: its work raises where it was paused, and so lets go of what it holds.

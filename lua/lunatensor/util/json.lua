@@ -1,5 +1,6 @@
 --- JSON, as Python reads and writes it. Integers and floats stay apart, and so do `[]` and `{}`.
 
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
@@ -103,12 +104,14 @@ local function escape(character)
 end
 
 local function encode_string(text)
-  if not utf8.len(text) then errors.raise("cannot write %s as JSON: it is not valid UTF-8", errors.describe(text)) end
+  if not compat.utf8.len(text) then
+    errors.raise("cannot write %s as JSON: it is not valid UTF-8", errors.describe(text))
+  end
   return '"' .. text:gsub('[\0-\31"\\]', escape) .. '"'
 end
 
 local function encode_number(number)
-  if math.type(number) == "integer" then return ("%d"):format(number) end
+  if compat.number_kind(number) == "integer" then return ("%d"):format(number) end
   if number ~= number then return "NaN" end
   if math.abs(number) == math.huge then return number > 0 and "Infinity" or "-Infinity" end
   if number % 1 == 0 and math.abs(number) < 1e16 then return ("%.0f.0"):format(number) end

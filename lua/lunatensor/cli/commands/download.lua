@@ -1,11 +1,11 @@
 --- `lunatensor download`.
 
 local arguments = require("lunatensor.cli.arguments")
-local companions = require("lunatensor.tasks.companions")
 local files = require("lunatensor.util.files")
-local load = require("lunatensor.tasks.load")
+local load = require("lunatensor.loading.load")
 local safetensors = require("lunatensor.io.safetensors")
 local streams = require("lunatensor.cli.streams")
+local task_files = require("lunatensor.loading.task_files")
 local tensorizers = require("lunatensor.text.tensorizer")
 
 local download = { summary = "Put all that a model needs in the cache, and print its folder." }
@@ -20,8 +20,8 @@ end
 local function fetch(name, options)
   local source, _, config = load.open(name, options)
   safetensors.open_checkpoint(source):close()
-  companions.sentence_files(source)
-  companions.generation_config(config, source)
+  task_files.sentence_files(source)
+  task_files.generation_config(config, source)
   tensorizers.from_source(source, config)
   return (files.split(assert(source:path("config.json"))))
 end

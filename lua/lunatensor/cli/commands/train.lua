@@ -2,6 +2,7 @@
 
 local arguments = require("lunatensor.cli.arguments")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local lt = require("lunatensor")
@@ -76,7 +77,8 @@ end
 local function summary(result)
   local parts = {}
   for name, value in tables.sorted_pairs(result) do
-    local text = math.type(value) == "float" and ("%.4g"):format(value) or type(value) ~= "table" and tostring(value)
+    local text = compat.number_kind(value) == "float" and ("%.4g"):format(value)
+      or type(value) ~= "table" and tostring(value)
     parts[#parts + 1] = text and name .. ": " .. text or nil
   end
   return table.concat(parts, "\n")

@@ -1,6 +1,6 @@
 --- Replaces each symbol that a guard ties to a number, or to another symbol. Dynamic sizes stay symbolic.
 
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local replay = require("lunatensor.graph.replay")
 
 ---@param graph lt.Graph

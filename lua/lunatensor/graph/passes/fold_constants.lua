@@ -1,11 +1,12 @@
 --- Computes now what depends on no input, parameter or dynamic size, if the result is small.
 
 local apply = require("lunatensor.tensor.apply")
+local class = require("lunatensor.tensor.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 local MOST_ELEMENTS = 65536
@@ -44,7 +45,8 @@ return function(graph)
       folded[node] = ok and not ops[node.op].strides and node.op ~= "full" and outputs or nil
     end
     for i, value in ipairs(ok and node.outputs or {}) do
-      known[value], outputs[i]._constant = outputs[i], true
+      known[value] = outputs[i]
+      class.mark_constant(outputs[i])
     end
   end
   if not next(folded) then return graph end

@@ -18,5 +18,5 @@ return function(graph)
   for _, fusion in ipairs(FUSIONS) do
     fused = remove_dead_code(fusion(fused))
   end
-  return graph_class.new({ _unfused = graph._unfused or graph }, fused)
+  return graph_class.new({ _traced = graph_class.traced(graph) }, fused)
 end

@@ -3,7 +3,7 @@
 local check = require("lunatensor.util.check")
 local cut = require("lunatensor.graph.cut")
 local graph_class = require("lunatensor.graph.class")
-local leaves = require("lunatensor.graph.leaves")
+local leaf_modules = require("lunatensor.graph.leaf_modules")
 local remove_unused_forward_outputs = require("lunatensor.graph.passes.remove_unused_forward_outputs")
 
 local GRAPH = check.kind("a graph", function(value)
@@ -27,9 +27,9 @@ for name, pass in pairs({
   ---@param graph lt.Graph
   ---@return lt.Graph
   passes[name] = function(graph)
-    return leaves.through(check.argument(name, "its argument", graph, GRAPH), function(plain)
+    return leaf_modules.through(check.argument(name, "its argument", graph, GRAPH), function(plain)
       local passed = pass(plain)
-      passed._unfused = passed._unfused or plain._unfused
+      passed._traced = passed._traced or plain._traced
       return passed
     end)
   end

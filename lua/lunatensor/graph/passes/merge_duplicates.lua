@@ -1,13 +1,16 @@
 --- Computes each thing once: a node with the op, inputs and attributes of an earlier one gives way to it.
 
-local expression = require("lunatensor.tensor.expression")
+local compat = require("lunatensor.util.compat")
+local expression = require("lunatensor.tensor.sizes.expression")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local tables = require("lunatensor.util.tables")
 
 local function key_of(data)
-  if type(data) == "number" then return math.type(data) == "float" and ("%a"):format(data) or tostring(data) end
+  if type(data) == "number" then
+    return compat.number_kind(data) == "float" and ("%a"):format(data) or tostring(data)
+  end
   if type(data) ~= "table" then return ("%q"):format(tostring(data)) end
   if expression.is(data) then return "<" .. data.key .. ">" end
   local parts = {}

@@ -25,5 +25,5 @@ return function(graph)
   for _, node in jobs.ipairs(graph.nodes) do
     if live[node] then nodes[#nodes + 1] = node end
   end
-  return #nodes < #graph.nodes and graph_class.new({ nodes = nodes, _unfused = graph._unfused }, graph) or graph
+  return #nodes < #graph.nodes and graph_class.new({ nodes = nodes, _traced = graph._traced }, graph) or graph
 end

@@ -1,6 +1,7 @@
 --- A repository on the Hub, as a store of files. The first answer pins the commit, and every file is of that one.
 
 local cache = require("lunatensor.io.hub.cache")
+local compat = require("lunatensor.util.compat")
 local download = require("lunatensor.io.hub.download")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
@@ -87,7 +88,7 @@ local function gather(metadata, response)
   local etag, size = headers["x-linked-etag"] or own.etag, headers["x-linked-size"] or own["content-length"]
   metadata.commit = metadata.commit or headers["x-repo-commit"]
   metadata.etag = metadata.etag or (etag and etag:gsub("^W/", ""):gsub('"', ""))
-  metadata.size = metadata.size or (size and size:find("^[0-9]+$") and math.tointeger(tonumber(size)))
+  metadata.size = metadata.size or (size and size:find("^[0-9]+$") and compat.to_integer(tonumber(size)))
   return metadata.commit and metadata.etag and metadata.size
 end
 

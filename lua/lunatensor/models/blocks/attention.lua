@@ -1,6 +1,7 @@
 --- Multi-head attention, with grouped queries, rotary positions and a cache where the context has them.
 
 local attention = require("lunatensor.tensor.ops.attention").attention
+local compat = require("lunatensor.util.compat")
 local nn = require("lunatensor.nn")
 
 ---@class lt.AttentionBlockOptions
@@ -63,7 +64,7 @@ local function split_fused(self, fused)
   for i = 1, 3 do
     parts[i] = by_head and by_head:select(4, i) or self:split_heads(fused:slice(3, width * (i - 1) + 1, width * i))
   end
-  return table.unpack(parts)
+  return compat.unpack(parts)
 end
 
 --- One of the projections, by heads.

@@ -1,7 +1,8 @@
 --- The ways in which a model learns where its tokens are, but for the rotary one.
 
+local class = require("lunatensor.tensor.class")
 local create = require("lunatensor.tensor.ops.create")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
 local jobs = require("lunatensor.util.jobs")
@@ -17,7 +18,7 @@ local positions = {}
 ---@return lt.Tensor
 function positions.constant(data, dtype)
   local x = scope.outside(memory.tensor, data, dtype)
-  x._constant = true
+  class.mark_constant(x)
   return x
 end
 

@@ -99,7 +99,7 @@ function readouts.summary(name)
 end
 
 --- The heads that nearly every decoder has, under the names that most give them.
----@type table<string, lt.HeadLayout>
+---@type table<string, lt.HeadRecipe>
 readouts.DECODER_HEADS = {
   causal_lm = { readout = readouts.linear("lm_head", { bias = false }) },
   sequence_classification = { pool = pooling.last, readout = readouts.linear("score", { bias = false }) },

@@ -162,6 +162,7 @@ return {
   prefix = "transformer",
   Backbone = Backbone,
   words = "shared",
+  decoder_weight = "decoder.final_layer_norm.weight",
   config = {
     fields = {
       vocab_size = 32128,

@@ -1,9 +1,10 @@
 --- The optimizer's ops.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
-local rules = require("lunatensor.tensor.rules")
+local rules = require("lunatensor.tensor.ops.rules")
 local tables = require("lunatensor.util.tables")
 
 local ROLES = { "the parameter", "the gradient", "the mean", "the mean square", "the rate", "the step", "the scale" }
@@ -38,7 +39,7 @@ ops.define({
       reals = { a.beta1, a.beta2, a.epsilon, a.weight_decay },
       overwrites = { { after[1], before[1] }, { after[2], before[3] }, { after[3], before[4] } },
     })
-    return table.unpack(after)
+    return compat.unpack(after)
   end,
   shard = function(_, parameter)
     local all = rules.labels(#parameter._shape)

@@ -2,6 +2,7 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
@@ -145,7 +146,7 @@ function Tensor:clamp(low, high)
   local both = low ~= nil and high ~= nil
   local operands = { class.expect("clamp", self), low == nil and high or low, high }
   local dtype = promotion.operands("clamp", operands, both and 3 or 2)
-  if both then return promotion.cast(ops.clamp(table.unpack(operands)), dtype) end
+  if both then return promotion.cast(ops.clamp(compat.unpack(operands)), dtype) end
   -- Unlike `maximum` and `minimum`, this leaves the whole gradient to an element that is at the bound.
   local beyond = (high == nil and ops.lt or ops.gt)(self, operands[2])
   return promotion.cast(ops.where(beyond, operands[2], self), dtype)

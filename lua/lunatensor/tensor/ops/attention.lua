@@ -3,13 +3,14 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local compat = require("lunatensor.util.compat")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
 local random = require("lunatensor.tensor.ops.random")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 -- The inputs. From MASK to KEY they are optional, and the backward has the last three as well.
@@ -94,7 +95,7 @@ local function lowering(name, input_count)
     local outputs = operands.allocate(machine, results)
     local integers = { a.causal and 1 or 0, a.window or 0, a.first_head or 0 }
     machine:run(name, { inputs = given, outputs = outputs, integers = integers, reals = { a.scale, a.dropout or 0 } })
-    return table.unpack(outputs)
+    return compat.unpack(outputs)
   end
 end
 
@@ -126,7 +127,7 @@ local function gradient(call, grad)
     given[i] = call.inputs[i] or false
   end
   given[GRAD + 1] = tables.merge(call.attributes, { bias_gradient = call.needs[BIAS] or nil })
-  local grads = { ops.attention_backward(table.unpack(given, 1, GRAD + 1)) }
+  local grads = { ops.attention_backward(compat.unpack(given, 1, GRAD + 1)) }
   return grads[Q]:transpose(2, 3), grads[K]:transpose(2, 3), grads[V]:transpose(2, 3), nil, grads[4]
 end
 

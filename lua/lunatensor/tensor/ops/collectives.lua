@@ -2,9 +2,9 @@
 --- all of them, which are copied and added here; under MPI one, which a C op exchanges with the other processes.
 
 local ops = require("lunatensor.tensor.ops")
-local placement = require("lunatensor.tensor.placement")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local placement = require("lunatensor.tensor.sharding.placement")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 --- Calls `visit` with each range's part of the whole tensor, and its part of the piece.

@@ -1,17 +1,18 @@
 --- Cross-entropy. Logits that are sharded by class exchange three numbers a row, and their gradient needs no more.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
-local placement = require("lunatensor.tensor.placement")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local placement = require("lunatensor.tensor.sharding.placement")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
-local IGNORED_LABEL = -100
 local SUMMARY_WIDTH, SOFTMAX_WIDTH = 3, 2
 local IS_INTEGER = { int64 = true, int32 = true, uint8 = true }
 
@@ -54,7 +55,7 @@ ops.define({
   lower = function(machine, _, inputs, results)
     local given, outputs = { inputs[1], machine:dense(inputs[2], "int64") }, operands.allocate(machine, results)
     machine:run("merge_summaries", { inputs = given, outputs = outputs })
-    return table.unpack(outputs)
+    return compat.unpack(outputs)
   end,
   private = true,
 })
@@ -132,7 +133,7 @@ local function cross_entropy(logits, labels, options)
   local losses = ops.cross_entropy(class.expect("cross_entropy", logits), class.expect("cross_entropy", labels))
   if reduction == "none" then return losses end
   if reduction == "sum" then return losses:sum() end
-  return losses:sum() / labels:to("int64"):ne(IGNORED_LABEL):sum():clamp(1)
+  return losses:sum() / labels:to("int64"):ne(IGNORED):sum():clamp(1)
 end
 
 return { cross_entropy = cross_entropy }

@@ -1,13 +1,14 @@
 --- The ops that compute each element from the same element of their broadcast inputs. Each is one step of a program
 --- for the C op `elementwise`, and a fused chain of them is several.
 
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 --- Registers count from 0: the inputs, `integers`, `reals`, and then each step's result.
@@ -26,7 +27,7 @@ local NONE = {}
 local function encode(program)
   local integers = tables.extend({ program.exact and 1 or 0, #program.integers }, program.integers)
   for _, step in ipairs(program.steps) do
-    local a, b, c = table.unpack(step.registers)
+    local a, b, c = compat.unpack(step.registers)
     tables.extend(integers, { core.elementwise_functions[step.name], a, b or a, c or a })
   end
   return tables.extend(integers, program.results)
@@ -46,7 +47,7 @@ local function lower_program(machine, program, inputs, results)
     "elementwise",
     { inputs = operands, outputs = outputs, integers = encode(program), reals = program.reals, overwrites = overwrites }
   )
-  return table.unpack(outputs)
+  return compat.unpack(outputs)
 end
 
 ops.define({
@@ -56,7 +57,7 @@ ops.define({
     for _, dtype in ipairs(a.dtypes) do
       tables.extend(layouts, { a.shape, dtype })
     end
-    return table.unpack(layouts)
+    return compat.unpack(layouts)
   end,
   lower = function(machine, a, inputs, results)
     return lower_program(machine, a.program, inputs, results)
@@ -305,9 +306,9 @@ local function gradient_rule(row)
   return function(call, grad)
     local arguments, grads = tables.extend(tables.slice(call.inputs, 1), call.outputs), {}
     for i = 1, #call.inputs do
-      grads[i] = call.needs[i] and row[2 + i] and row[2 + i](grad, table.unpack(arguments))
+      grads[i] = call.needs[i] and row[2 + i] and row[2 + i](grad, compat.unpack(arguments))
     end
-    return table.unpack(grads, 1, #call.inputs)
+    return compat.unpack(grads, 1, #call.inputs)
   end
 end
 

@@ -1,9 +1,10 @@
 --- The private ops that graph/passes/fusions puts in place of a product and its neighbours.
 
+local compat = require("lunatensor.util.compat")
 local embedding = require("lunatensor.tensor.ops.embedding")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local fused = {}
 
@@ -19,7 +20,7 @@ local function flops(x, weights)
 end
 
 local function lower_linear(machine, a, inputs, results)
-  local x, residual, weight, bias, up, up_bias = table.unpack(inputs)
+  local x, residual, weight, bias, up, up_bias = compat.unpack(inputs)
   local y = machine:allocate(results[1]._shape, "float32")
   local instruction = linear.instruction(machine, x, fused.ACTIVATIONS[a.activation] or 0)
   linear.add_weight(machine, instruction, weight, bias, a.transposed)
@@ -56,7 +57,7 @@ ops.define({
     for i = 1, #layers, 2 do
       results[i], results[i + 1] = linear.shape(x, layers[i], layers[i + 1], a.transposed), "float32"
     end
-    return table.unpack(results)
+    return compat.unpack(results)
   end,
   lower = function(machine, a, inputs, results)
     local instruction = linear.instruction(machine, inputs[1], 0)
@@ -65,7 +66,7 @@ ops.define({
       instruction.outputs[i] = machine:allocate(result._shape, "float32")
     end
     machine:run("linear", instruction)
-    return table.unpack(instruction.outputs)
+    return compat.unpack(instruction.outputs)
   end,
   packed = { [2] = true, [4] = true, [6] = true },
   flops = function(_, x, first, _, second, _, third)

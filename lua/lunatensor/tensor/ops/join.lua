@@ -3,11 +3,12 @@
 local apply = require("lunatensor.tensor.apply")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 local join = {}
@@ -47,7 +48,7 @@ ops.define({
   end,
   gradient = function(call, grad)
     local axis = call.attributes.axis
-    return table.unpack(each_part(call.inputs, axis, function(i, offset, count)
+    return compat.unpack(each_part(call.inputs, axis, function(i, offset, count)
       return call.needs[i] and ops.slice(grad, { axis = axis, offset = offset, count = count })
     end))
   end,

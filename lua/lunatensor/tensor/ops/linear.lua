@@ -2,13 +2,13 @@
 --- stores it; and plain or packed. The result is always float32.
 
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local pack = require("lunatensor.tensor.ops.pack")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local linear = {}
 

@@ -1,12 +1,13 @@
 --- `layer_norm` and `rms_norm`, over the last axis: `ops.layer_norm(x, gain, bias, { epsilon = 1e-5 })`.
 --- The gain and the bias are optional.
 
+local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local function check_vector(name, role, vector, x)
   local width = { x._shape[#x._shape] }
@@ -34,7 +35,7 @@ local function define_backward(name)
       operands.expect_shape(name, "the gradient", grad, x._shape)
       check_vector(name, "gain", gain, x)
       local width = { x._shape[#x._shape] }
-      return table.unpack({ x._shape, "float32", width, "float32", width, "float32" }, 1, 2 + 2 * a.parameters)
+      return compat.unpack({ x._shape, "float32", width, "float32", width, "float32" }, 1, 2 + 2 * a.parameters)
     end,
     lower = function(machine, a, inputs, results)
       local grad, x = machine:dense_last(inputs[1], "float32"), machine:dense_last(inputs[2], "float32")
@@ -45,7 +46,7 @@ local function define_backward(name)
         reals = { a.epsilon },
         overwrites = { { outputs[1], grad } },
       })
-      return table.unpack(outputs)
+      return compat.unpack(outputs)
     end,
     shard = function(_, _, x)
       return { inputs = { row_labels(x), row_labels(x) }, outputs = { row_labels(x) } }

@@ -3,8 +3,8 @@
 
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 ---@alias lt.Format "float32"|"float16"|"bfloat16"|"bfloat16_dot"|"int8"|"int4"
 

@@ -5,15 +5,15 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
-local rules = require("lunatensor.tensor.rules")
+local rules = require("lunatensor.tensor.ops.rules")
 local scope = require("lunatensor.tensor.scope")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Tensor

@@ -2,14 +2,15 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local compat = require("lunatensor.util.compat")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
-local rules = require("lunatensor.tensor.rules")
-local shapes = require("lunatensor.tensor.shapes")
-local size = require("lunatensor.tensor.size")
+local rules = require("lunatensor.tensor.ops.rules")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.ReduceOptions
@@ -52,7 +53,7 @@ local function define(record)
   end
   -- Only a sum can be split along a reduced axis: its ranks then have partial sums.
   function record.shard(a, x)
-    local labels = rules.labels(#x._shape, table.unpack(record.linear and {} or a.axes))
+    local labels = rules.labels(#x._shape, compat.unpack(record.linear and {} or a.axes))
     return { inputs = { labels }, outputs = { a.keepdim and reduced(labels, a.axes, false) or reduced(labels, a.axes) } }
   end
   ops.define(record)

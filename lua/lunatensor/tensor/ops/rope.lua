@@ -3,11 +3,11 @@
 --- x is [batch, length, heads, width]. The tables are [batch or 1, length, pairs], and turn the first 2 * pairs of
 --- the width: position i with i + pairs or, if `interleaved`, each even one with its neighbour.
 
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local BY_HEAD = { false, false, "heads", false }
 

@@ -1,8 +1,8 @@
 --- How each view op maps the ranges of a sharded tensor. Each function is the op's `distribute`.
 
 local ops = require("lunatensor.tensor.ops")
-local placement = require("lunatensor.tensor.placement")
-local shapes = require("lunatensor.tensor.shapes")
+local placement = require("lunatensor.tensor.sharding.placement")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 

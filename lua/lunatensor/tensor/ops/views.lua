@@ -2,13 +2,13 @@
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
-local dims = require("lunatensor.tensor.dims")
+local dims = require("lunatensor.tensor.sizes.dims")
 local errors = require("lunatensor.util.errors")
-local expression = require("lunatensor.tensor.expression")
+local expression = require("lunatensor.tensor.sizes.expression")
 local ops = require("lunatensor.tensor.ops")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharded_views = require("lunatensor.tensor.ops.sharded_views")
-local size = require("lunatensor.tensor.size")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 

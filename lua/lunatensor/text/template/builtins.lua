@@ -1,6 +1,7 @@
 --- The tests, filters and global functions that a template may use.
 
 local calls = require("lunatensor.text.template.calls")
+local compat = require("lunatensor.util.compat")
 local methods = require("lunatensor.text.template.methods")
 local operators = require("lunatensor.text.template.operators")
 local printing = require("lunatensor.text.template.printing")
@@ -70,10 +71,10 @@ test("false(value)", function(_, value)
   return value == false
 end)
 test("integer(value)", function(_, value)
-  return type(value) == "number" and math.type(value) == "integer"
+  return type(value) == "number" and compat.number_kind(value) == "integer"
 end)
 test("float(value)", function(_, value)
-  return type(value) == "number" and math.type(value) == "float"
+  return type(value) == "number" and compat.number_kind(value) == "float"
 end)
 test("even(value)", function(budget, value)
   return operators.binary(budget, "%", value, 2) == 0
@@ -143,7 +144,7 @@ filter("int(value, default?)", function(budget, value, default)
   end
   local number = values.number(value)
   if not number then return default == nil and 0 or default end
-  return math.tointeger(number < 0 and math.ceil(number) or math.floor(number))
+  return compat.to_integer(number < 0 and math.ceil(number) or math.floor(number))
     or budget:fail("an integer is too large")
 end)
 
@@ -212,9 +213,9 @@ filter(
     if separators and not compact and (separators[1] ~= (indent and "," or ", ") or separators[2] ~= ": ") then
       budget:fail("these separators of 'tojson' are not supported")
     end
-    local layout =
+    local style =
       { indent = indent and math.max(indent, 0), spaces = not compact, sort_keys = sort_keys, ascii = ascii }
-    return printing.json(budget, value, layout)
+    return printing.json(budget, value, style)
   end
 )
 

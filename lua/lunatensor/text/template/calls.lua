@@ -2,6 +2,7 @@
 ---
 --- Whatever a template can call is a `fun(budget, arguments)`. `arguments` is a list, whose field `named` is a dict.
 
+local compat = require("lunatensor.util.compat")
 local tables = require("lunatensor.util.tables")
 local values = require("lunatensor.text.template.values")
 
@@ -90,7 +91,7 @@ function calls.define(registry, signature, body)
     for i, parameter in ipairs(parameters) do
       bound[i] = convert(budget, callee, parameter, bound[i])
     end
-    return body(budget, table.unpack(bound, 1, #names))
+    return body(budget, compat.unpack(bound, 1, #names))
   end
 end
 

@@ -4,6 +4,7 @@
 
 local builtins = require("lunatensor.text.template.builtins")
 local calls = require("lunatensor.text.template.calls")
+local compat = require("lunatensor.util.compat")
 local methods = require("lunatensor.text.template.methods")
 local operators = require("lunatensor.text.template.operators")
 local printing = require("lunatensor.text.template.printing")
@@ -105,7 +106,7 @@ end
 
 function RULES.slice(budget, node, scope)
   local operands = evaluate_all(budget, { node.object, node.start, node.stop, node.step }, scope)
-  return operators.slice(budget, table.unpack(operands))
+  return operators.slice(budget, compat.unpack(operands))
 end
 
 function RULES.call(budget, node, scope)

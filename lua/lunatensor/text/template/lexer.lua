@@ -1,6 +1,7 @@
 --- A template's source to tokens, with white space trimmed as by Jinja's `trim_blocks` and `lstrip_blocks`.
 
 local Budget = require("lunatensor.text.template.budget")
+local compat = require("lunatensor.util.compat")
 local jobs = require("lunatensor.util.jobs")
 local strings = require("lunatensor.text.template.strings")
 
@@ -51,13 +52,13 @@ function Scanner:escape(position)
   local letter, octal =
     self.source:sub(position + 1, position + 1), self.source:match("^[0-7][0-7]?[0-7]?", position + 1)
   if ESCAPES[letter] then return ESCAPES[letter], position + 2 end
-  if octal then return utf8.char(tonumber(octal, 8)), position + 1 + #octal end
+  if octal then return compat.utf8.char(tonumber(octal, 8)), position + 1 + #octal end
   if letter == "N" then self:fail("the escape \\N is not supported") end
   if not HEX_DIGITS[letter] then return "\\", position + 1 end
   local digits = self.source:match("^" .. ("%x"):rep(HEX_DIGITS[letter]), position + 2)
   local code = digits and tonumber(digits, 16)
   if not code or code > 0x10FFFF or (code >= 0xD800 and code <= 0xDFFF) then self:fail("bad escape \\%s", letter) end
-  return utf8.char(code), position + 2 + #digits
+  return compat.utf8.char(code), position + 2 + #digits
 end
 
 function Scanner:string(quote)

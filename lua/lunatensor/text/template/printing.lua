@@ -1,5 +1,6 @@
 --- Values as text: Python's `str`, `repr` and `json.dumps`.
 
+local compat = require("lunatensor.util.compat")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
 local values = require("lunatensor.text.template.values")
@@ -64,44 +65,46 @@ end
 
 local export
 
-local function export_dict(budget, dict, layout, depth)
+local function export_dict(budget, dict, style, depth)
   local object, names = {}, {}
   for i, key in ipairs(dict.keys) do
-    names[i] = type(key) == "string" and export(budget, key, layout, depth) or json.encode(key)
-    object[names[i]] = budget:descend(export, dict.fields[key], layout, depth + 1)
+    names[i] = type(key) == "string" and export(budget, key, style, depth) or json.encode(key)
+    object[names[i]] = budget:descend(export, dict.fields[key], style, depth + 1)
   end
-  return layout.sort_keys and object or json.ordered(object, names)
+  return style.sort_keys and object or json.ordered(object, names)
 end
 
 --- The value as `json.encode` takes it. Pays for the encoding, which copies each piece once at every level above it.
-function export(budget, value, layout, depth)
+function export(budget, value, style, depth)
   local kind = values.kind(value)
-  local bytes = (kind == "string" and #value or 0) + 2 * (layout.indent or 0) * depth
+  local bytes = (kind == "string" and #value or 0) + 2 * (style.indent or 0) * depth
   budget:spend((kind == "number" and NUMBER_STEPS or 8) + bytes / 2)
   budget:scan(bytes * depth)
-  if kind == "dict" then return export_dict(budget, value, layout, depth) end
+  if kind == "dict" then return export_dict(budget, value, style, depth) end
   if kind == "list" and not value.lazy then
     return json.array(tables.map(value, function(item)
-      return budget:descend(export, item, layout, depth + 1)
+      return budget:descend(export, item, style, depth + 1)
     end))
   end
-  if kind == "string" and not utf8.len(value) then budget:fail("cannot write text as JSON unless it is UTF-8") end
+  if kind == "string" and not compat.utf8.len(value) then
+    budget:fail("cannot write text as JSON unless it is UTF-8")
+  end
   if kind == "string" or kind == "number" or kind == "boolean" then return value end
   return kind == "none" and json.null or budget:fail("cannot write %s as JSON", values.describe(value))
 end
 
 local function ascii_escape(character)
-  local code = utf8.codepoint(character)
+  local code = compat.utf8.codepoint(character)
   if code < 0x10000 then return ("\\u%04x"):format(code) end
   return ("\\u%04x\\u%04x"):format(0xD7C0 + math.floor(code / 1024), 0xDC00 + code % 1024)
 end
 
 ---@param budget lt.TemplateBudget
----@param layout { indent: integer?, spaces: boolean, sort_keys: boolean, ascii: boolean }
+---@param style { indent: integer?, spaces: boolean, sort_keys: boolean, ascii: boolean }
 ---@return string
-function printing.json(budget, value, layout)
-  local text = json.encode(export(budget, value, layout, 0), layout)
-  if layout.ascii then
+function printing.json(budget, value, style)
+  local text = json.encode(export(budget, value, style, 0), style)
+  if style.ascii then
     budget:spend(#text / 2)
     text = text:gsub("[\127\194-\244][\128-\191]*", ascii_escape)
   end

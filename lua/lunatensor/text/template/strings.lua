@@ -1,5 +1,7 @@
 --- Python's string operations, which count in characters. Bytes that are not UTF-8 pass through unharmed.
 
+local compat = require("lunatensor.util.compat")
+
 local strings = {}
 
 local CHARACTER = ".[\128-\191]?[\128-\191]?[\128-\191]?"
@@ -20,7 +22,7 @@ for _, range in ipairs({
   { 0x3000 },
 }) do
   for code = range[1], range[2] or range[1] do
-    SPACES[utf8.char(code)] = true
+    SPACES[compat.utf8.char(code)] = true
   end
 end
 
@@ -83,7 +85,7 @@ end
 ---@return integer
 function strings.length(budget, text)
   budget:scan(#text)
-  return utf8.len(text) or #strings.characters(budget, text)
+  return compat.utf8.len(text) or #strings.characters(budget, text)
 end
 
 ---@param budget lt.TemplateBudget

@@ -6,6 +6,7 @@
 ---   namespace  `fields`, which a template may set; `loop` is the same, read-only
 ---   undefined  `reason`, for the error if it is used
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
@@ -68,7 +69,7 @@ end
 ---@return integer?
 function values.integer(value)
   value = values.number(value)
-  return value and math.type(value) == "integer" and value or nil
+  return value and compat.number_kind(value) == "integer" and value or nil
 end
 
 ---@return boolean

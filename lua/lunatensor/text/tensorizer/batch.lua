@@ -1,9 +1,9 @@
 --- Tensorizing: padding numberized rows into tensors of one shape.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local memory = require("lunatensor.tensor.memory")
-local sequences = require("lunatensor.text.tensorizer.sequences")
 local settings = require("lunatensor.text.tensorizer.settings")
 local tables = require("lunatensor.util.tables")
 
@@ -100,7 +100,7 @@ function batch.tensorize(rows, options)
     end),
     langs = options.languages and tensor(language),
     labels = rows[1].labels and tensor(function(row)
-      return row.labels, sequences.IGNORED
+      return row.labels, IGNORED
     end),
   }
 end

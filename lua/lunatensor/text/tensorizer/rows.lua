@@ -1,8 +1,9 @@
 --- Numberizing: cutting a row's sequences to its budget, and laying them out among the special tokens.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
-local layout = require("lunatensor.text.tokenizer.layout")
+local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local sequences = require("lunatensor.text.tensorizer.sequences")
 local settings = require("lunatensor.text.tensorizer.settings")
 local tables = require("lunatensor.util.tables")
@@ -26,7 +27,8 @@ local BARE = { { sequence = 1, type_id = 0 } }
 -- A row before it is cut: its sequences, their slots, and how many of their tokens fit.
 local function draft(tokenizer, row, options)
   local parts, complete = sequences.of_row(tokenizer, row, options)
-  local slots = complete and BARE or layout.slots(tokenizer.parts.layout, #parts == 2, options.add_special_tokens)
+  local slots = complete and BARE
+    or post_processors.slots(tokenizer.parts.wrapping, #parts == 2, options.add_special_tokens)
   local budget = options.max_length or math.huge
   for _, slot in ipairs(slots) do
     if slot.id then budget = budget - 1 end
@@ -84,7 +86,7 @@ local function column(slots, parts, name, filler)
   local lists = tables.map(parts, function(part)
     return part[name] or repeated(filler, length_of(part))
   end)
-  return layout.fill(slots, lists, filler)
+  return post_processors.fill(slots, lists, filler)
 end
 
 -- A field of each slot, once for each of its tokens.
@@ -105,7 +107,7 @@ local function lay_out(row, parts, options)
   local result = { input_ids = column(slots, parts, "input_ids"), language = row.language }
   result.token_type_ids = options.token_types and spread(slots, parts, "type_id") or repeated(0, #result.input_ids)
   result.truncated = length_of(row.parts[1]) + length_of(row.parts[2]) - length_of(parts[1]) - length_of(parts[2])
-  if parts[1].labels then result.labels = column(slots, parts, "labels", sequences.IGNORED) end
+  if parts[1].labels then result.labels = column(slots, parts, "labels", IGNORED) end
   if options.offsets then
     result.sequences = spread(slots, parts, "sequence")
     for _, name in ipairs({ "words", "starts", "ends" }) do

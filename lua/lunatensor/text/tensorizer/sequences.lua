@@ -1,5 +1,6 @@
 --- Reading a row as one or two sequences of tokens, before any cutting and any special tokens.
 
+local IGNORED = require("lunatensor.tensor.ignored_label")
 local check = require("lunatensor.util.check")
 local conversation = require("lunatensor.text.tokenizer.conversation")
 local errors = require("lunatensor.util.errors")
@@ -7,9 +8,6 @@ local jobs = require("lunatensor.util.jobs")
 local tables = require("lunatensor.util.tables")
 
 local sequences = {}
-
---- The label that a loss skips.
-sequences.IGNORED = -100
 
 --- Lists with an item for each token.
 ---@class lt.Sequence
@@ -50,7 +48,7 @@ local function of_words(tokenizer, row, options)
       local at = #whole.input_ids + 1
       whole.input_ids[at], whole.words[at] = id, number
       whole.starts[at], whole.ends[at] = math.max(starts[i] - #prefix, 1), math.max(ends[i] - #prefix, 0)
-      if labels then whole.labels[at] = i == 1 and labels[number] or sequences.IGNORED end
+      if labels then whole.labels[at] = i == 1 and labels[number] or IGNORED end
     end
     jobs.pause()
   end
@@ -95,7 +93,7 @@ local function label_ranges(sequence, ranges)
     while ranges[index] and ranges[index].last < math.min(sequence.starts[i], sequence.ends[i]) do
       index = index + 1
     end
-    labels[i] = ranges[index] and sequence.ends[i] >= ranges[index].first and id or sequences.IGNORED
+    labels[i] = ranges[index] and sequence.ends[i] >= ranges[index].first and id or IGNORED
   end
   return labels
 end

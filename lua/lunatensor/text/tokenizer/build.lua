@@ -5,7 +5,7 @@ local component = require("lunatensor.text.tokenizer.component")
 local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
-local layout = require("lunatensor.text.tokenizer.layout")
+local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local steps = require("lunatensor.text.tokenizer.steps")
 local tables = require("lunatensor.util.tables")
 
@@ -112,7 +112,7 @@ end
 ---@class lt.TokenizerParts
 ---@field native lt.NativeTokenizer
 ---@field model string BPE, WordPiece, Unigram or WordLevel
----@field layout lt.TokenLayout
+---@field wrapping lt.Wrapping
 ---@field added table<string, table> the added tokens, by content
 ---@field words_need_space boolean whether a word lacks its leading space unless it is given one
 
@@ -120,7 +120,7 @@ end
 ---@param definition table
 ---@return lt.TokenizerParts
 local function fill(native, definition)
-  local parts, edits = { native = native, layout = layout.read(definition.post_processor) }, {}
+  local parts, edits = { native = native, wrapping = post_processors.read(definition.post_processor) }, {}
   steps.encoder(definition, function(step)
     native:add_step(step, false)
     edits[#edits + 1] = step.edit
@@ -129,7 +129,7 @@ local function fill(native, definition)
     native:add_step(step, true)
   end)
   parts.words_need_space = tables.find(edits, "byte_symbols") ~= nil and not tables.find(edits, "ensure_prefix")
-  parts.model = load_model(native, definition, parts.layout)
+  parts.model = load_model(native, definition, parts.wrapping)
   parts.added = load_added_tokens(native, definition.added_tokens or {})
   return parts
 end

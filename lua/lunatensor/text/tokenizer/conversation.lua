@@ -1,6 +1,7 @@
 --- Turning a list of messages into text, through the tokenizer's chat template.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local folder = require("lunatensor.text.tokenizer.folder")
 local json = require("lunatensor.util.json")
@@ -82,10 +83,10 @@ end
 ---@return string?
 function conversation.typed_special_tokens(tokenizer, messages, options, text)
   local code = 0xf0000 -- private use
-  while text:find(utf8.char(code), 1, true) do
+  while text:find(compat.utf8.char(code), 1, true) do
     code = code + 1
   end
-  local mark = utf8.char(code)
+  local mark = compat.utf8.char(code)
   local marked_messages = mark_special_tokens(messages, tokenizer.special_tokens, mark)
   if marked_messages == messages then return nil end
   local marked = conversation.render(tokenizer, marked_messages, options)

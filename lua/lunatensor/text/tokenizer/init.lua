@@ -8,8 +8,8 @@ local families = require("lunatensor.text.tokenizer.families")
 local files = require("lunatensor.util.files")
 local folder = require("lunatensor.text.tokenizer.folder")
 local json = require("lunatensor.util.json")
-local layout = require("lunatensor.text.tokenizer.layout")
 local new_stream = require("lunatensor.text.tokenizer.stream")
+local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local sources = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
 
@@ -127,12 +127,15 @@ function Tokenizer:encode(text, options)
   check.self("encode", self, Tokenizer)
   check.argument("encode", "the text", text, check.string)
   local native = self.parts.native
-  if options == nil then return layout.fill(self.parts.layout.single, { native:encode(text) }) end
+  if options == nil then return post_processors.fill(self.parts.wrapping.single, { native:encode(text) }) end
   options = check.options("encode", options, ENCODE_OPTIONS)
   local lists = tables.map({ text, options.pair }, function(part)
     return native:encode(part, false, options.split_special_tokens)
   end)
-  return layout.fill(layout.slots(self.parts.layout, #lists == 2, options.add_special_tokens), lists)
+  return post_processors.fill(
+    post_processors.slots(self.parts.wrapping, #lists == 2, options.add_special_tokens),
+    lists
+  )
 end
 
 local function decode(self, caller, ids, skip_special_tokens)

@@ -1,5 +1,6 @@
 --- Folders from before tokenizer.json: vocab.txt, or vocab.json and merges.txt.
 
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local families = require("lunatensor.text.tokenizer.families")
 local jobs = require("lunatensor.util.jobs")
@@ -9,7 +10,7 @@ local old_files = {}
 
 -- Calls `visit` with each line and its number. Blank lines at the end are not lines.
 local function each_line(text, label, visit)
-  local valid, position = utf8.len(text)
+  local valid, position = compat.utf8.len(text)
   if not valid then
     errors.raise("%s, line %d: not valid UTF-8", label, select(2, text:sub(1, position):gsub("\n", "")) + 1)
   end
@@ -107,11 +108,11 @@ function old_files.pack(model)
     return table.concat(parts) .. "]"
   end
   model.vocab = packed("{", model.vocab, function(token, id)
-    return string.pack("=c1s4c1d", "s", token, "n", type(id) == "number" and id or -1)
+    return compat.pack_bytes("=c1s4c1d", "s", token, "n", type(id) == "number" and id or -1)
   end)
   model.merges = model.merges
     and packed("[", model.merges, function(_, merge)
-      return string.pack("=c1s4", "s", merge)
+      return compat.pack_bytes("=c1s4", "s", merge)
     end)
 end
 

@@ -1,6 +1,7 @@
 --- Lowers normalizers, pre-tokenizers and decoders to the steps that C runs (src/text/step.h).
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local component = require("lunatensor.text.tokenizer.component")
 local regex = require("lunatensor.text.tokenizer.regex")
 local tables = require("lunatensor.util.tables")
@@ -24,7 +25,7 @@ local steps = {}
 local GPT2_WORDS = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
 local BEHAVIOR = check.one_of({ "Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous" })
 local CHARACTER = check.kind("one character", function(text)
-  return type(text) == "string" and utf8.len(text) == 1
+  return type(text) == "string" and compat.utf8.len(text) == 1
 end)
 local EVERY = 2 ^ 31
 

@@ -2,9 +2,10 @@
 --- (half a character), so the ids last shown are decoded again with the new ones, and the difference is given.
 
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local tables = require("lunatensor.util.tables")
 
-local REPLACEMENT = utf8.char(0xfffd)
+local REPLACEMENT = compat.utf8.char(0xfffd)
 
 ---@class lt.StreamDecoder
 ---@field package decode fun(ids: integer[]): string

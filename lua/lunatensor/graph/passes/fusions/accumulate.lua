@@ -1,11 +1,12 @@
 --- Has a weight's gradient added straight to the sum that it is bound for, so that it is never held by itself.
 --- The addition moves up to the product, since moving the product down would keep its operands alive.
 
+local compat = require("lunatensor.util.compat")
 local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 require("lunatensor.tensor.ops.fused_products")
@@ -44,6 +45,6 @@ return function(graph)
   return replay.rebuild(graph, function(node, inputs, tensors)
     if not addends[node] then return sides[node] and { inputs[sides[node]] } end
     local operands = tables.extend({ replay.early(addends[node], tensors) }, inputs)
-    return { ops[ADDING[node.op]](table.unpack(tables.extend(operands, { node.attributes }))) }
+    return { ops[ADDING[node.op]](compat.unpack(tables.extend(operands, { node.attributes }))) }
   end)
 end

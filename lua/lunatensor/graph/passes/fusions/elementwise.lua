@@ -10,7 +10,7 @@ local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 --- C has 64 registers, and its blocks get shorter with each one that is used.

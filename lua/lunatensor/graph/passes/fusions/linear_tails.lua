@@ -7,7 +7,7 @@ local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
-local shapes = require("lunatensor.tensor.shapes")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 --- How a value is computed from one `linear` node, or two.

@@ -1,6 +1,7 @@
 --- Joins linear layers that have the same input, such as attention's three, so that the input is quantized once and
 --- the threads meet once. They run where the first of them did.
 
+local compat = require("lunatensor.util.compat")
 local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
@@ -14,7 +15,7 @@ local MOST_SIBLINGS = 3
 local function find(graph)
   local families, open, any = {}, {}, false
   for _, node in jobs.ipairs(graph.nodes) do
-    local x, weight, bias = table.unpack(node.inputs)
+    local x, weight, bias = compat.unpack(node.inputs)
     local held = node.op == "linear" and replay.is_source(weight) and (not bias or replay.is_source(bias))
     local kind = held and linear.kind(weight.packing, node.attributes.transposed)
     if kind then
@@ -34,7 +35,7 @@ local function run_together(family, tensors)
     operands[2 * i + 1] = node.inputs[3] and replay.early(node.inputs[3], tensors) or false
   end
   operands[#operands + 1] = family[1].attributes
-  return { ops.sibling_linears(table.unpack(operands)) }
+  return { ops.sibling_linears(compat.unpack(operands)) }
 end
 
 ---@param graph lt.Graph

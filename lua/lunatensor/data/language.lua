@@ -1,0 +1,64 @@
+--- Preparing plain text for language models: packing it into blocks, and masking it.
+
+local IGNORED = require("lunatensor.tensor.ignored_label")
+local errors = require("lunatensor.util.errors")
+local jobs = require("lunatensor.util.jobs")
+local tables = require("lunatensor.util.tables")
+
+local language = {}
+
+local function ids_of(row, tensorizer, separator)
+  if row.messages or row.labels or row.pair then
+    errors.raise("block_size packs plain text or input_ids, and no more")
+  end
+  local joined = type(row.text) == "string" and tables.merge(row, { text = row.text .. separator }) or row
+  return tensorizer:numberize(joined, { truncation = false }).input_ids
+end
+
+--- Gives a function that takes rows in turn and returns the blocks that they fill; called without one, the rest.
+---@param tensorizer lt.Tensorizer
+---@param size integer tokens a block
+---@param separator string follows each text
+---@return fun(row?: table): { input_ids: integer[] }[]
+function language.packer(tensorizer, size, separator)
+  local limit, open = tensorizer.settings.max_length or size, {}
+  if size > limit then errors.raise("trainer: block_size is %d, but the model takes %d tokens at most", size, limit) end
+  return function(row)
+    if not row then return { #open > 1 and { input_ids = open } or nil } end
+    local blocks = {}
+    for _, id in ipairs(ids_of(row, tensorizer, separator)) do
+      open[#open + 1] = id
+      if #open == size then
+        blocks[#blocks + 1], open = { input_ids = open }, {}
+        jobs.pause()
+      end
+    end
+    return blocks
+  end
+end
+
+local RESOLUTION = 1000000
+
+--- Gives a function that hides tokens as BERT's training did: of those chosen, 8 in 10 become the mask token, one
+--- becomes a random token, and one stays.
+---@param tokenizer lt.Tokenizer
+---@param probability number
+---@return fun(tokens: lt.NumberizedRow, draw: fun(n: integer): integer): lt.NumberizedRow
+function language.masker(tokenizer, probability)
+  local is_special = {}
+  for _, token in ipairs(tokenizer.special_tokens) do
+    is_special[tokenizer:token_to_id(token) or token] = true
+  end
+  return function(tokens, draw)
+    local ids, labels = {}, {}
+    for i, id in ipairs(tokens.input_ids) do
+      local chosen = not is_special[id] and draw(RESOLUTION) <= probability * RESOLUTION
+      local tenth = chosen and draw(10) or 10
+      ids[i] = tenth <= 8 and tokenizer.mask_token_id or tenth == 9 and draw(tokenizer.vocab_size) - 1 or id
+      labels[i] = chosen and id or IGNORED
+    end
+    return tables.merge(tokens, { input_ids = ids, labels = labels })
+  end
+end
+
+return language

@@ -1,0 +1,136 @@
+--- A reply while it is written: its tokens, the text that is safe to show, and whether it is over.
+
+local expect = require("lunatensor.models.expect")
+local tables = require("lunatensor.util.tables")
+
+-- A token's text can depend on those before it, but not on more than these.
+local DECODING_CONTEXT = 8
+
+---@class lt.Reply
+---@field text? string nil if the model has no tokenizer
+---@field ids integer[] with the end token, or the one that completed a stop string
+---@field finish_reason "eos"|"stop"|"length"|"choice"
+---@field logprobs? number[] one for each id
+---@field score? number a beam's
+---@field scores? table<string, number> the log-probability of each choice
+local Reply = { __name = "reply" }
+
+function Reply:__tostring()
+  return self.text or table.concat(self.ids, " ")
+end
+
+function Reply.__concat(a, b)
+  return tostring(a) .. tostring(b)
+end
+
+---@class lt.ReplyWriter
+---@field prompt lt.Prompt
+---@field ids integer[]
+---@field finished? lt.Reply
+---@field private chosen lt.Generation
+---@field private logprobs? number[]
+---@field private tokenizer? lt.Tokenizer
+---@field private after integer[] the ids that its text follows
+---@field private decoder? lt.StreamDecoder
+---@field private pieces string[]
+---@field private taken integer how many of the pieces were given out
+---@field private held string what may be the beginning of a stop string
+local ReplyWriter = {}
+ReplyWriter.__index = ReplyWriter
+
+---@param model lt.Model
+---@param prompt lt.Prompt
+---@param chosen lt.Generation
+---@return lt.ReplyWriter
+function ReplyWriter.new(model, prompt, chosen)
+  local self =
+    setmetatable({ prompt = prompt, chosen = chosen, ids = {}, pieces = {}, taken = 0, held = "" }, ReplyWriter)
+  self.tokenizer = #chosen.stop_strings > 0 and expect.tokenizer(chosen.caller, model) or model.tensorizer.tokenizer
+  self.after = prompt.runs_on and tables.slice(prompt.ids, math.max(#prompt.ids - DECODING_CONTEXT + 1, 1)) or {}
+  self.decoder = self.tokenizer
+    and self.tokenizer:decoder({ after = self.after, skip_special_tokens = chosen.skip_special_tokens })
+  self.logprobs = chosen.logprobs and {} or nil
+  if prompt.budget == 0 and not chosen.choices then self:finish("length") end
+  return self
+end
+
+local function first_stop(text, stops)
+  local first
+  for _, stop in ipairs(stops) do
+    local start = text:find(stop, 1, true)
+    if start and start < (first or math.huge) then first = start end
+  end
+  return first
+end
+
+local function first_possible_stop(text, stops)
+  local first = #text + 1
+  for _, stop in ipairs(stops) do
+    for start = math.max(#text - #stop + 2, 1), first - 1 do
+      if text:sub(start) == stop:sub(1, #text - start + 1) then
+        first = start
+        break
+      end
+    end
+  end
+  return first
+end
+
+--- Tells whether the text now holds a stop string. Nothing from there on is kept.
+---@private
+function ReplyWriter:write(piece)
+  local text, stops = self.held .. piece, self.chosen.stop_strings
+  local stop = first_stop(text, stops)
+  local unsure = stop or first_possible_stop(text, stops)
+  self.pieces[#self.pieces + 1], self.held = text:sub(1, unsure - 1), stop and "" or text:sub(unsure)
+  return stop ~= nil
+end
+
+---@private
+function ReplyWriter:finish(reason)
+  if self.decoder and reason ~= "stop" then self.pieces[#self.pieces + 1] = self.held .. self.decoder:finish() end
+  local text = self.decoder and table.concat(self.pieces)
+  self.finished = setmetatable({ text = text, ids = self.ids, finish_reason = reason, logprobs = self.logprobs }, Reply)
+end
+
+--- Adds a token, which may end it.
+---@param id integer
+---@param logprob? number
+function ReplyWriter:push(id, logprob)
+  self.ids[#self.ids + 1] = id
+  if self.logprobs then self.logprobs[#self.ids] = logprob end
+  if tables.find(self.chosen.eos_token_id, id) then return self:finish("eos") end
+  if self.decoder and self:write(self.decoder:push(id)) then return self:finish("stop") end
+  if #self.ids >= self.prompt.budget then return self:finish("length") end
+end
+
+--- Whether it would be over if it held just these tokens.
+---@param ids integer[]
+---@return boolean
+function ReplyWriter:would_end(ids)
+  local chosen = self.chosen
+  if #ids >= self.prompt.budget or tables.find(chosen.eos_token_id, ids[#ids]) then return true end
+  if #chosen.stop_strings == 0 then return false end
+  local how = { skip_special_tokens = chosen.skip_special_tokens }
+  local whole = self.tokenizer:decode(tables.extend(tables.slice(self.after, 1), ids), how)
+  return first_stop(whole:sub(#self.tokenizer:decode(self.after, how) + 1), chosen.stop_strings) ~= nil
+end
+
+--- Ends it as one of the choices.
+---@param text string
+---@param ids integer[]
+---@param logprobs number[]
+function ReplyWriter:choose(text, ids, logprobs)
+  self.pieces, self.ids, self.logprobs = { text }, ids, self.logprobs and logprobs
+  self:finish("choice")
+end
+
+--- The text that has become certain since the last call.
+---@return string
+function ReplyWriter:take()
+  local first = self.taken + 1
+  self.taken = #self.pieces
+  return table.concat(self.pieces, "", first)
+end
+
+return ReplyWriter

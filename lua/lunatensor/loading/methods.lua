@@ -1,0 +1,27 @@
+--- The methods that a loaded model has beside its own. Each is loaded when it is first called.
+
+local Model = require("lunatensor.models.model").Model
+
+-- name = { module, field }; without a field, the module itself. It is a function that takes the model first.
+local METHODS = {
+  answer = { "tasks.answer" },
+  chat = { "generation.chat" },
+  classify = { "tasks.classify", "classify" },
+  embed = { "tasks.embed" },
+  fill_mask = { "tasks.fill_mask" },
+  generate = { "generation", "generate" },
+  perplexity = { "tasks.perplexity" },
+  rerank = { "tasks.classify", "rerank" },
+  stream = { "generation", "stream" },
+  tag = { "tasks.tag" },
+  save = { "loading.save", "save" },
+}
+
+for name, entry in pairs(METHODS) do
+  Model[name] = function(...)
+    local module = require("lunatensor." .. entry[1])
+    return (entry[2] and module[entry[2]] or module)(...)
+  end
+end
+
+return METHODS

@@ -1,0 +1,61 @@
+--- `model:save`: a folder that `lt.load` and transformers both open.
+
+local adapters = require("lunatensor.nn.adapters")
+local check = require("lunatensor.util.check")
+local configs = require("lunatensor.models.config")
+local folders = require("lunatensor.io.folder")
+local json = require("lunatensor.util.json")
+local models = require("lunatensor.models.model")
+local parameters = require("lunatensor.nn.parameters")
+local peft = require("lunatensor.nn.adapters.peft")
+local safetensors = require("lunatensor.io.safetensors")
+local tables = require("lunatensor.util.tables")
+local task_files = require("lunatensor.loading.task_files")
+local tokenizers = require("lunatensor.text.tokenizer")
+
+local save = {}
+
+--- A tied weight goes under its first name only, and adapters have files of their own.
+local function tensors_of(model)
+  local tensors = {}
+  for _, entry in ipairs(parameters.list(model)) do
+    local name = entry.names[1]
+    if not ("." .. name):find("%.adapters?%.") then tensors[name] = entry.tensor end
+  end
+  return tensors
+end
+
+--- The dtype that loses nothing. Vectors don't count: they are float32 only because loading widens them.
+local function common_dtype(tensors)
+  local common
+  for _, x in pairs(tensors) do
+    if x:rank() > 1 then common = (common or x:dtype()) == x:dtype() and x:dtype() or "float32" end
+  end
+  return common
+end
+
+local function config_text(model, architecture, dtype)
+  local fields = configs.to_table(model.config)
+  fields.architectures, fields.dtype, fields.torch_dtype = { architecture }, dtype, dtype
+  return json.document(fields)
+end
+
+local function is_stale(name)
+  if name == peft.CONFIG or name == peft.WEIGHTS then return true end
+  return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or task_files.owns_file(name)
+end
+
+--- Writes all of the model's files, its active adapter's too, or raises and leaves the folder as it was.
+---@param model lt.Model
+---@param folder string
+function save.save(model, folder)
+  local assembly, tensors = models.assembly("save", model), tensors_of(model)
+  check.argument("save", "the folder", folder, check.path)
+  local adapter = adapters.active(model)
+  local texts =
+    tables.merge(task_files.files(model), model.tensorizer:files(), adapter and peft.files(model, adapter) or nil)
+  texts["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
+  folders.write("save", folder, tables.merge(texts, { ["model.safetensors"] = { tensors = tensors } }), is_stale)
+end
+
+return save

@@ -1,0 +1,163 @@
+--- The gradient tape, and the one reverse walk. Rules are written with ops, so the walk runs eagerly, is traced,
+--- or is sharded, as the forward was.
+
+local compat = require("lunatensor.util.compat")
+local dims = require("lunatensor.tensor.sizes.dims")
+local dtypes = require("lunatensor.tensor.dtypes")
+local errors = require("lunatensor.util.errors")
+local ops = require("lunatensor.tensor.ops")
+local recompute_last_block = require("lunatensor.tensor.autograd.recompute")
+local scope = require("lunatensor.tensor.scope")
+local shapes = require("lunatensor.tensor.sizes.shapes")
+local tables = require("lunatensor.util.tables")
+local views = require("lunatensor.tensor.views")
+
+---@class lt.Tape
+---@field private calls lt.Call[]
+---@field private recompute? boolean
+---@field private tracked table<lt.Tensor, true> the sources, and all that depends on them
+---@field private loose_views table<lt.Tensor, { handle: lt.Tensor, value: lt.Tensor }[]> sources, by their base
+local Tape = {}
+Tape.__index = Tape
+
+---@param recompute? boolean under a trace, the backward computes each block's values again rather than keep them
+---@return lt.Tape
+function Tape.new(recompute)
+  return setmetatable({ calls = {}, tracked = {}, loose_views = {}, recompute = recompute }, Tape)
+end
+
+--- Calls `body(...)` while this tape records.
+---@param body function
+---@param ... any
+---@return any ...
+function Tape:recording(body, ...)
+  local current = scope.current()
+  if current.trace then current.trace.uses_identity = true end
+  local fields = { tapes = tables.extend(tables.slice(current.tapes, 1), { self }) }
+  scope.open_tapes[self] = coroutine.running()
+  return errors.finally(scope.with, function()
+    scope.open_tapes[self] = nil
+  end, fields, body, ...)
+end
+
+--- Makes `x` a source, and returns the value that stands for it. Call it while recording.
+---@param x lt.Tensor
+---@return lt.Tensor
+function Tape:watch(x)
+  local current = scope.current()
+  local handle, value = views.handle(current, x), views.read(current, x)
+  self.tracked[value] = true
+  local base = handle._base
+  if base then
+    self.loose_views[base] = tables.extend(self.loose_views[base] or {}, { { handle = handle, value = value } })
+    if value ~= handle then self:before_write(base) end
+  end
+  return value
+end
+
+--- After a write, views are derived from their base. So a source that is a view must first be made part of it.
+---@param base lt.Tensor
+function Tape:before_write(base)
+  local sources = self.loose_views[base] or {}
+  self.loose_views[base] = nil
+  for _, source in ipairs(sources) do
+    views.write("value_and_grad", source.handle, source.value)
+  end
+end
+
+---@param op lt.Op
+---@param attributes table
+---@param inputs (lt.Tensor|false)[]
+---@param outputs lt.Tensor[]
+function Tape:record(op, attributes, inputs, outputs)
+  if op.gradient == false then return end
+  local needs, depends = {}, false
+  for i = 1, #inputs do
+    needs[i] = self.tracked[inputs[i]] and not (op.unread and op.unread[i]) or false
+    depends = depends or needs[i]
+  end
+  if not depends then return end
+  for _, output in ipairs(outputs) do
+    self.tracked[output] = dtypes.is_float[output._dtype]
+  end
+  table.insert(self.calls, { op = op, attributes = attributes, inputs = inputs, outputs = outputs, needs = needs })
+end
+
+--- For an op of a coroutine that the recording one has resumed. It is not recorded, so its gradient would be lost.
+---@param op lt.Op
+---@param inputs (lt.Tensor|false)[]
+function Tape:refuse(op, inputs)
+  for i = 1, op.gradient ~= false and #inputs or 0 do
+    if self.tracked[inputs[i]] then
+      errors.raise("%s: no gradient can flow through another coroutine: compute outside it, or use detach", op.name)
+    end
+  end
+end
+
+--- Whether a value depends on a source.
+---@param value lt.Tensor
+---@return boolean
+function Tape:tracks(value)
+  return self.tracked[value] or false
+end
+
+--- Undoes broadcasting.
+local function sum_to(grad, shape)
+  while #grad._shape > #shape do
+    grad = grad:sum(1)
+  end
+  for axis = 1, #shape do
+    if dims.stretches(shape[axis], grad._shape[axis]) then
+      grad = ops.view(grad:sum(axis), { shape = shapes.replace(grad._shape, axis, 1) })
+    end
+  end
+  return grad
+end
+
+local function accumulate(grads, value, grad)
+  grad = sum_to(grad, value._shape)
+  if grad._dtype ~= "float32" then grad = ops.copy(grad, { dtype = "float32" }) end
+  grads[value] = grads[value] and grads[value] + grad or grad
+end
+
+local function reverse(call, grads, kept)
+  local incoming, reached = {}, false
+  for i, output in ipairs(call.outputs) do
+    incoming[i], reached = grads[output], reached or grads[output] ~= nil
+    if not kept[output] then grads[output] = nil end
+  end
+  if not reached then return end
+  if not call.op.gradient then errors.raise("cannot differentiate through the op '%s'", call.op.name) end
+  scope.current().origin = call.outputs[1]._value and call.outputs[1]._value.node
+  local outgoing = { call.op.gradient(call.again or call, compat.unpack(incoming, 1, #call.outputs)) }
+  for i, needed in ipairs(call.needs) do
+    if needed and outgoing[i] then accumulate(grads, call.inputs[i], outgoing[i]) end
+  end
+end
+
+--- Walks back from `outputs`, whose gradients are `seeds`, and uses the tape up. Gives each source a new float32
+--- tensor, placed as the source is.
+---@param outputs lt.Tensor[] values, as `views.read` gives them
+---@param seeds lt.Tensor[]
+---@param sources lt.Tensor[] as `watch` returned them
+---@return lt.Tensor[]
+function Tape:gradients(outputs, seeds, sources)
+  return scope.with({ raw = true, origin = false }, function()
+    local grads, kept = {}, {}
+    for _, source in ipairs(sources) do
+      kept[source] = true
+    end
+    for i, output in ipairs(outputs) do
+      accumulate(grads, output, seeds[i])
+    end
+    while #self.calls > 0 do
+      if self.recompute then recompute_last_block(self.calls) end
+      reverse(table.remove(self.calls), grads, kept)
+    end
+    return tables.map(sources, function(source)
+      return grads[source] and ops.copy_like(grads[source], source) or ops.zeros_like(source)
+    end)
+  end)
+end
+
+return Tape
