@@ -1,4 +1,7 @@
+-- What Lua 5.4 and LuaJIT both have. util/compat.lua gives the library the rest.
+stds.portable = { read_globals = { package = { fields = { "searchpath" } }, table = { fields = { "move" } } } }
 std = "lua54"
+files["lua"] = { std = "min+portable" }
 max_line_length = false -- StyLua sets the width.
 self = false
 exclude_files = { "build" }

@@ -1,11 +1,11 @@
 # `make` builds into $(BUILD). The other targets live in make/, a file for each job.
 
-BUILD ?= build
 LUA ?= lua5.4
+include make/lua.mk
 CFLAGS ?= -O2 -g
 LIBFLAG ?= -shared
 
-export BUILD
+export BUILD LUA
 IN_TREE = LUA_PATH='lua/?.lua;lua/?/init.lua;./?.lua;;' LUA_CPATH='$(BUILD)/lib/?.so;;'
 
 .PHONY: all clean
@@ -13,7 +13,7 @@ IN_TREE = LUA_PATH='lua/?.lua;lua/?/init.lua;./?.lua;;' LUA_CPATH='$(BUILD)/lib/
 all:
 
 include make/core.mk
-include $(filter-out make/core.mk,$(sort $(wildcard make/*.mk)))
+include $(filter-out make/lua.mk make/core.mk,$(sort $(wildcard make/*.mk)))
 
 clean:
 	rm -rf $(BUILD)

@@ -1,7 +1,7 @@
 # The command, and lunatensor.terminal, which only the command loads.
 
 # $(call write_command,Lua's folder,the modules' folder,file): the launcher, which looks for the library there first.
-write_command = { head -n 1 make/launcher.lua; \
+write_command = { echo '\#!/usr/bin/env $(LUA)'; \
 	echo 'package.path = "$(1)/?.lua;$(1)/?/init.lua;" .. package.path'; \
 	echo 'package.cpath = "$(2)/?.so;" .. package.cpath'; \
 	tail -n +2 make/launcher.lua; } >"$(3)" && chmod 755 "$(3)"

@@ -3,8 +3,6 @@
 TARGET := $(shell $(CC) -dumpmachine)
 MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
 
-LUA_CFLAGS ?= $(if $(LUA_INCDIR),-isystem $(LUA_INCDIR),$(patsubst -I%,-isystem %,$(shell pkg-config --cflags lua5.4 2>/dev/null)))
-
 # The serial archive lets us choose BLIS's kernel, and keeps OpenMP out of the host. A shared BLIS works too.
 BLIS_ARCHIVE ?= $(wildcard /usr/lib/$(MULTIARCH)/blis-serial/libblis.a)
 ifneq ($(BLIS_ARCHIVE),)
@@ -31,7 +29,9 @@ ISA_FLAGS_neon = -DLT_COMPILE_NEON
 
 ISA_SOURCES = $(wildcard src/kernels/isa/*.c)
 CORE_SOURCES = $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text bind))
-CORE_OBJECTS = $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
+CORE_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter src/bind/%,$(CORE_SOURCES))) \
+	$(patsubst %.c,$(COMMON_BUILD)/obj/%.o,$(filter-out src/bind/%,$(CORE_SOURCES))) \
+	$(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(COMMON_BUILD)/obj/%.$(isa).o))
 COMPILE = mkdir -p $(@D) && $(CC) $(REQUIRED_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # Everything that `make install` copies from $(BUILD)/lib/lunatensor. Optional modules add themselves.
@@ -46,8 +46,14 @@ $(BUILD)/obj/%.o: %.c
 	@echo "cc $<"
 	@$(COMPILE)
 
+ifneq ($(COMMON_BUILD),$(BUILD))
+$(COMMON_BUILD)/obj/%.o: %.c
+	@echo "cc $<"
+	@$(COMPILE)
+endif
+
 define isa_rule
-$$(BUILD)/obj/%.$(1).o: %.c
+$$(COMMON_BUILD)/obj/%.$(1).o: %.c
 	@echo "cc $$< ($(1))"
 	@$$(COMPILE) $$(ISA_FLAGS_$(1))
 endef

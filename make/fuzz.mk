@@ -30,7 +30,7 @@ $(FUZZ_MODULE): $(FUZZED_OBJECTS) $(filter-out $(FUZZED_SOURCES:%.c=$(BUILD)/obj
 
 $(FUZZ_BUILD)/driver: spec/fuzz/libfuzzer/driver.c
 	@mkdir -p $(@D)
-	$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -rdynamic $(LUA_CFLAGS) $< $(shell pkg-config --libs lua5.4) -o $@
+	$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -rdynamic $(LUA_CFLAGS) $< $(LUA_LIBS) -o $@
 
 $(GUIDED_FUZZERS): fuzz-%: all $(FUZZ_MODULE) $(FUZZ_BUILD)/driver
 	@mkdir -p $(FUZZ_BUILD)/corpus/$*

@@ -2,8 +2,8 @@
 # Other files here add to MODULES.
 
 PREFIX ?= /usr/local
-LUADIR ?= $(PREFIX)/share/lua/5.4
-LIBDIR ?= $(PREFIX)/lib/lua/5.4
+LUADIR ?= $(PREFIX)/share/lua/$(LUA_VERSION)
+LIBDIR ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 BINDIR ?= $(PREFIX)/bin
 INCDIR ?= $(PREFIX)/include
 ARCHIVEDIR ?= $(PREFIX)/lib

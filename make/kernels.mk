@@ -21,11 +21,11 @@ test-emulated: test-packages
 	@$(MAKE) $(SUBMAKE_FLAGS) all $(BUILD)/kernels/avx512 $(BUILD)/kernels/neon
 	EMULATED_KERNELS=1 $(IN_TREE) $(BUSTED) spec/kernels
 
-$(BUILD)/kernels/native: $(KERNEL_CASES:%.c=$(BUILD)/obj/%.o) $(call kernel_objects,$(BUILD)/obj,$(ISAS))
+$(BUILD)/kernels/native: $(KERNEL_CASES:%.c=$(COMMON_BUILD)/obj/%.o) $(call kernel_objects,$(COMMON_BUILD)/obj,$(ISAS))
 	$(call link_kernels,$(CC) $(CFLAGS),$(BLIS_LIBS))
 
 $(BUILD)/kernels/avx512: $(KERNEL_CASES:%.c=$(BUILD)/simde/%.o) $(ISA_SOURCES:%.c=$(BUILD)/simde/%.o) \
-		$(call kernel_objects,$(BUILD)/obj,portable avx2)
+		$(call kernel_objects,$(COMMON_BUILD)/obj,portable avx2)
 	$(call link_kernels,$(CC),$(BLIS_LIBS))
 
 $(BUILD)/simde/%.o: %.c
@@ -44,4 +44,4 @@ $(BUILD)/aarch64/%.portable.o: %.c
 $(BUILD)/aarch64/%.neon.o: %.c
 	$(call compile_kernels,aarch64 neon,$(AARCH64_CC) $(ISA_FLAGS_neon))
 
--include $(shell find $(BUILD)/obj/spec $(BUILD)/simde $(BUILD)/aarch64 -name '*.d' 2>/dev/null)
+-include $(shell find $(COMMON_BUILD)/obj/spec $(BUILD)/simde $(BUILD)/aarch64 -name '*.d' 2>/dev/null)

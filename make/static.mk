@@ -25,7 +25,6 @@ $(STATIC_LIBRARY): $(STATIC_OBJECTS)
 	@mkdir -p $(@D) && $(AR) rcs $@ $(BUILD)/static/lunatensor.o
 
 # For the hosts in examples/ and spec/: $(call link_host,more flags). They see only the public header.
-LUA_LIBS ?= $(shell pkg-config --libs lua5.4 2>/dev/null)
 link_host = @echo "link $@" && mkdir -p $(@D) && $(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra $(CFLAGS) -Isrc/bind \
 	$(LUA_CFLAGS) $(filter %.c %.a,$^) $(STATIC_LIBS) $(LUA_LIBS) $(LDFLAGS) $(1) -o $@
 LINT_CFLAGS += -Isrc/bind

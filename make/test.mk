@@ -1,7 +1,7 @@
 # `make test` and `make demo` install what they need, build, and run. Other files here may add to TEST_PACKAGES,
 # and give `test-prerequisites` things to build. SPECS holds busted's arguments: make test SPECS=spec/io
 
-BUILD_PACKAGES += gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libblis-serial-dev libyajl-dev libpcre2-dev \
+BUILD_PACKAGES += gcc libc6-dev pkg-config $(LUA_PACKAGES) libblis-serial-dev libyajl-dev libpcre2-dev \
 	libutf8proc-dev libdlpack-dev lua-argparse lua-readline
 TEST_PACKAGES += lua-busted lua-socket
 

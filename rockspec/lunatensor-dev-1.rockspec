@@ -9,7 +9,8 @@ description = {
   labels = { "machine-learning", "tensor", "transformers" },
 }
 supported_platforms = { "linux" }
-dependencies = { "lua >= 5.4, < 5.5", "argparse >= 0.7" }
+-- LuaRocks calls LuaJIT 5.1.
+dependencies = { "lua >= 5.1, ~= 5.2, ~= 5.3, < 5.6", "argparse >= 0.7" }
 external_dependencies = {
   -- Debian keeps blis.h where LuaRocks does not look for it.
   BLIS = { library = "blis" },

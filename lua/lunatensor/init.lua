@@ -1,5 +1,7 @@
 --- lunatensor's public names. Each folder is loaded when one of its names is first used.
 
+require("lunatensor.util.core") -- A module that was built for another Lua fails here, and not at its first use.
+
 -- name = { module, field }; without a field, the module itself.
 local PUBLIC = {
   compile = { "graph.compile", "new" },

@@ -6,7 +6,7 @@ local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tiny = require("spec.support.tiny")
 
-local COMMAND = files.real_path((os.getenv("BUILD") or "build") .. "/bin/lunatensor")
+local COMMAND = files.real_path(process.BUILD .. "/bin/lunatensor")
 
 -- Runs it in another folder, offline, with nothing on Lua's paths. Gives its output, its status and its complaints.
 local function run(words, input)

@@ -8,7 +8,9 @@ end
 
 local function run_script(words)
   local paths = ("LUA_PATH=%s LUA_CPATH=%s"):format(process.quote(package.path), process.quote(package.cpath))
-  return expect_success(process.start(("env HF_HUB_OFFLINE=1 %s lua5.4 spec/hosts/runs/%s"):format(paths, words))())
+  return expect_success(
+    process.start(("env HF_HUB_OFFLINE=1 %s %s spec/hosts/runs/%s"):format(paths, process.LUA, words))()
+  )
 end
 
 describe("the static library", function()

@@ -28,14 +28,16 @@ static void end_loan(DLManagedTensor *managed) {
 }
 
 static lua_Integer field(lua_State *L, const char *name, lua_Integer fallback) {
-  return lua_getfield(L, 2, name) == LUA_TNIL ? fallback : lua_tointeger(L, -1);
+  lua_getfield(L, 2, name);
+  return lua_isnil(L, -1) ? fallback : lua_tointeger(L, -1);
 }
 
 /* Returns the list's length, or -1 if there is none. */
 static int read_list(lua_State *L, const char *name, int64_t *list) {
-  if (lua_getfield(L, 2, name) == LUA_TNIL) return -1;
+  lua_getfield(L, 2, name);
+  if (lua_isnil(L, -1)) return -1;
   int count = 0;
-  for (; count < MOST_AXES && lua_rawgeti(L, -1, count + 1) != LUA_TNIL; lua_pop(L, 1))
+  for (; count < MOST_AXES && (lua_rawgeti(L, -1, count + 1), !lua_isnil(L, -1)); lua_pop(L, 1))
     list[count++] = lua_tointeger(L, -1);
   return count;
 }
@@ -106,17 +108,24 @@ static int float_at(lua_State *L) {
 
 /* A state as a game might have it: without io, os or debug, and with nowhere to search. */
 static lua_State *new_bare_state(void) {
-  static const luaL_Reg libraries[] = {{"_G", luaopen_base},       {"package", luaopen_package},
-                                       {"math", luaopen_math},     {"coroutine", luaopen_coroutine},
-                                       {"string", luaopen_string}, {"table", luaopen_table},
-                                       {"utf8", luaopen_utf8}};
+  static const char strip[] = "for _, name in ipairs({ 'io', 'os', 'debug', 'ffi', 'bit' }) do "
+                              "  _G[name], package.loaded[name], package.preload[name] = nil "
+                              "end "
+                              "local searchers = package.searchers or package.loaders "
+                              "while #searchers > 1 do table.remove(searchers) end";
   lua_State *L = luaL_newstate();
-  for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++)
-    luaL_requiref(L, libraries[i].name, libraries[i].func, 1);
-  if (lunatensor_preload(L) != LUA_OK || luaL_dostring(L, "package.searchers = { package.searchers[1] }"))
-    abort();
-  lua_settop(L, 0);
+  luaL_openlibs(L);
+  if (lunatensor_preload(L) != LUA_OK || luaL_dostring(L, strip)) abort();
   return L;
+}
+
+/* Pushes the value as text. */
+static const char *to_text(lua_State *L, int index) {
+  lua_pushvalue(L, index);
+  lua_getglobal(L, "tostring");
+  lua_insert(L, -2);
+  lua_call(L, 1, 1);
+  return lua_tostring(L, -1);
 }
 
 typedef struct {
@@ -131,7 +140,7 @@ static void *run_guest(void *argument) {
   lua_State *L = new_bare_state();
   if (luaL_loadbuffer(L, self->code, self->length, "@guest.lua") == LUA_OK) lua_pcall(L, 0, 1, 0);
   if (lua_istable(L, 1)) self->tensor = lunatensor_share_tensor(L, 1);
-  snprintf(self->result, sizeof self->result, "%s", luaL_tolstring(L, 1, NULL));
+  snprintf(self->result, sizeof self->result, "%s", to_text(L, 1));
   lua_close(L);
   return NULL;
 }
@@ -197,7 +206,7 @@ int main(int count, char **arguments) {
   int status = count < 2 || lunatensor_preload(L) || luaL_loadfile(L, arguments[1]);
   for (int i = 2; i < count && !status; i++) lua_pushstring(L, arguments[i]);
   status = status || lua_pcall(L, count - 2, 0, 0);
-  if (status) fprintf(stderr, "%s\n", luaL_tolstring(L, -1, NULL));
+  if (status) fprintf(stderr, "%s\n", to_text(L, -1));
   lua_close(L);
   if (loans) fprintf(stderr, "%d buffers were never given back\n", loans);
   return status || loans;

@@ -2,7 +2,7 @@
 
 local process = require("spec.support.process")
 
-local FOLDER = (os.getenv("BUILD") or "build") .. "/kernels/"
+local FOLDER = process.BUILD .. "/kernels/"
 
 local PROGRAMS = {
   { title = "kernels on this processor", file = "native" },

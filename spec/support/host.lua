@@ -3,7 +3,7 @@
 local process = require("spec.support.process")
 local scratch = require("spec.support.scratch")
 
-local host = { BUILD = os.getenv("BUILD") or "build" }
+local host = { BUILD = process.BUILD }
 
 --- Runs a file, which can require the specs' helpers, and the library only as it is linked in.
 ---@param words string the file and its arguments

@@ -4,6 +4,12 @@ local scratch = require("spec.support.scratch")
 
 local process = {}
 
+--- The interpreter that runs the specs.
+process.LUA = os.getenv("LUA") or (rawget(_G, "jit") and "luajit" or "lua" .. _VERSION:sub(5))
+
+--- The folder of its build.
+process.BUILD = os.getenv("BUILD") or (rawget(_G, "jit") and "build/luajit" or "build")
+
 --- A word that the shell takes as it is.
 ---@param word string
 ---@return string
@@ -20,17 +26,19 @@ function process.command(code, environment)
   for name, value in pairs(environment or {}) do
     words[#words + 1] = process.quote(name .. "=" .. value)
   end
-  return table.concat(words, " ") .. " lua5.4 " .. process.quote(scratch.file("script.lua", code))
+  return table.concat(words, " ") .. " " .. process.LUA .. " " .. process.quote(scratch.file("script.lua", code))
 end
 
 --- Starts a shell command. The function that it returns waits, and gives the output and whether it succeeded.
 ---@param command string
 ---@return fun(): string, boolean
 function process.start(command)
-  local pipe = assert(io.popen(command .. " 2>&1"))
+  local pipe = assert(io.popen(("{ %s\n} 2>&1; printf ' %%d' $?"):format(command)))
   return function()
-    local output = pipe:read("a")
-    return output, pipe:close() == true
+    -- LuaJIT's `close` does not tell the exit status.
+    local output, status = pipe:read("*a"):match("^(.*) (%d+)$")
+    pipe:close()
+    return output, status == "0"
   end
 end
 

@@ -23,6 +23,7 @@ void lt_bind_check(lua_State *L, lt_status status, const lt_error *error);
 LT_EXPORT int luaopen_lunatensor_core(lua_State *L);
 
 /* Each adds its functions to the table on top of the stack. */
+void lt_open_compat(lua_State *L);
 void lt_open_errors(lua_State *L);
 void lt_open_runtime(lua_State *L);
 void lt_open_native(lua_State *L);

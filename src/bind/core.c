@@ -2,7 +2,9 @@
 #include "bind/bind.h"
 
 LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
+  luaL_checkversion(L);
   lua_newtable(L);
+  lt_open_compat(L);
   lt_open_errors(L);
   lt_open_runtime(L);
   lt_open_native(L);

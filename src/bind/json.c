@@ -7,7 +7,17 @@
 enum { MAX_DEPTH = 200, STEP_BYTES = 32768 };
 
 /* The stack during a step: its arguments, then fields of the state. */
-enum { READER = 1, STATE, NULL_VALUE, EMPTY_ARRAY, KEY_ORDERS, BLOCKS, PACKED_KEYS, FIRST_OPEN };
+enum {
+  READER = 1,
+  STATE,
+  NULL_VALUE,
+  EMPTY_ARRAY,
+  KEY_ORDERS,
+  WHOLE_FLOATS,
+  BLOCKS,
+  PACKED_KEYS,
+  FIRST_OPEN
+};
 
 enum { IN_OBJECT = -1, PACKED_DEPTH = 2 };
 
@@ -118,13 +128,43 @@ static int on_boolean(void *context, int value) {
   return store(self);
 }
 
+/* LuaJIT cannot tell 3.0 from 3, so the key of such a number, on top of the stack, is noted beside its
+   container. */
+static void note_whole_float(const decoder *self, const char *numeral) {
+  lua_State *L = self->L;
+  int64_t whole = 0;
+  if (self->depth == 0 || !strpbrk(numeral, ".eE") || !lt_lua_to_integer(L, -1, &whole)) return;
+  bool in_object = self->lengths[self->depth] == IN_OBJECT;
+  int container = lt_lua_absolute(L, in_object ? -3 : -2);
+  lua_pushvalue(L, container);
+  lua_rawget(L, WHOLE_FLOATS);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_pushvalue(L, container);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, WHOLE_FLOATS);
+  }
+  if (in_object)
+    lua_pushvalue(L, container + 1);
+  else
+    lua_pushinteger(L, self->lengths[self->depth] + 1);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
 static int on_number(void *context, const char *text, size_t length) {
   decoder *self = context;
   char numeral[200];
   if (length < sizeof numeral) {
     memcpy(numeral, text, length);
     numeral[length] = '\0';
-    if (lt_lua_push_numeral(self->L, numeral)) return self->packing ? pack_number(self) : store(self);
+    if (lt_lua_push_numeral(self->L, numeral)) {
+      if (self->packing) return pack_number(self);
+      if (LT_LUAJIT) note_whole_float(self, numeral);
+      return store(self);
+    }
   }
   lt_fail(&self->error, LT_INVALID, "a number has more than %zu characters", sizeof numeral - 1);
   return false;
@@ -254,6 +294,7 @@ static int json_step(lua_State *L) {
   lua_getfield(L, STATE, "null");
   lua_getfield(L, STATE, "empty_array");
   lua_getfield(L, STATE, "key_orders");
+  lua_getfield(L, STATE, "whole_floats");
   lua_getfield(L, STATE, "blocks");
   lua_getfield(L, STATE, "packed");
   if (!self->reader.parser) start(L, self);

@@ -10,6 +10,18 @@ function core.mark_library(path) end
 ---@return string?
 function core.where() end
 
+---@return boolean
+function core.can_yield() end
+
+---@param number number
+---@param size integer 4 or 8
+---@return string
+function core.pack_float(number, size) end
+
+---@param bytes string
+---@return number
+function core.unpack_float(bytes) end
+
 ---@return number seconds
 function core.clock() end
 

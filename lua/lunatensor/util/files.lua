@@ -33,7 +33,7 @@ function files.stays_inside(name)
   for part in (name .. "/"):gmatch("([^/]*)/") do
     if part == "" or part == "." or part == ".." then return false end
   end
-  return not name:find("[\0-\31\\]")
+  return not name:find("[%z\1-\31\\]")
 end
 
 ---@param path string

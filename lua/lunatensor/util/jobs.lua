@@ -30,11 +30,12 @@ end)
 local Job = { __name = "job" }
 Job.__index = Job
 
+-- Whoever steps a job holds it meanwhile, so the values can be weak too.
 ---@type table<thread, lt.Job>
-local job_of = setmetatable({}, { __mode = "k" })
+local job_of = setmetatable({}, { __mode = "kv" })
 
 local function current()
-  return coroutine.isyieldable() and job_of[coroutine.running()] or nil
+  return core.can_yield() and job_of[coroutine.running()] or nil
 end
 
 local function is_due(job)

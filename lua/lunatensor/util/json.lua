@@ -23,6 +23,45 @@ local Array = { __name = "list" }
 ---@type table<table, string[]>
 local key_orders = setmetatable({}, { __mode = "k" })
 
+-- LuaJIT cannot tell 3.0 from 3. There, `decode` notes which keys of each table held such a float, and `float` boxes one.
+local Float = { __name = "number" }
+
+---@type table<table, table<any, true>>
+local whole_floats = setmetatable({}, { __mode = "k" })
+
+--- A number that is written as a float even if it is whole. Only `encode` and chat templates understand the result.
+---@param number number
+---@return any
+function json.float(number)
+  if compat.number_kind(number * 1.0) == "float" then return number * 1.0 end
+  return setmetatable({ value = number }, Float)
+end
+
+--- The number in a box that `float` made, or nil for any other value.
+---@param value any
+---@return number?
+function json.boxed_float(value)
+  return getmetatable(value) == Float and value.value or nil
+end
+
+--- `container[key]`, as from `json.float` if it was a float in the text that the container was decoded from.
+---@param container table
+---@param key any
+---@return any
+function json.field(container, key)
+  local value, floats = container[key], whole_floats[container]
+  return floats and floats[key] and type(value) == "number" and json.float(value) or value
+end
+
+--- Makes `copy` write as floats the fields that `original` does, and returns it.
+---@param copy table
+---@param original table
+---@return table copy
+function json.keep_floats(copy, original)
+  if whole_floats[original] then whole_floats[copy] = tables.merge(whole_floats[copy], whole_floats[original]) end
+  return copy
+end
+
 --- Marks a list so that it is written as `[]` when empty. An unmarked empty table is `{}`.
 ---@param list? any[]
 ---@return any[]
@@ -39,7 +78,7 @@ end
 ---@param value any
 ---@return boolean
 function json.is_object(value)
-  return type(value) == "table" and value ~= json.null and not json.is_array(value)
+  return type(value) == "table" and value ~= json.null and not json.boxed_float(value) and not json.is_array(value)
 end
 
 --- Fixes the order in which an object's keys are listed and written. Keys left out follow, sorted.
@@ -87,6 +126,7 @@ end
 function json.decode(text, name, options)
   local state = tables.merge(options)
   state.text, state.null, state.empty_array, state.key_orders, state.blocks = text, json.null, Array, key_orders, {}
+  state.whole_floats = whole_floats
   local outcome, result, line = core.json_step(nil, state)
   while outcome == "more" do
     jobs.pause()
@@ -107,11 +147,10 @@ local function encode_string(text)
   if not compat.utf8.len(text) then
     errors.raise("cannot write %s as JSON: it is not valid UTF-8", errors.describe(text))
   end
-  return '"' .. text:gsub('[\0-\31"\\]', escape) .. '"'
+  return '"' .. text:gsub('[%z\1-\31"\\]', escape) .. '"'
 end
 
-local function encode_number(number)
-  if compat.number_kind(number) == "integer" then return ("%d"):format(number) end
+local function encode_float(number)
   if number ~= number then return "NaN" end
   if math.abs(number) == math.huge then return number > 0 and "Infinity" or "-Infinity" end
   if number % 1 == 0 and math.abs(number) < 1e16 then return ("%.0f.0"):format(number) end
@@ -123,13 +162,17 @@ local function encode_number(number)
   return text:find("[.e]") and text or text .. ".0"
 end
 
+local function encode_number(number)
+  return compat.number_kind(number) == "integer" and ("%d"):format(number) or encode_float(number)
+end
+
 local encode
 
 local function encode_members(object, options, depth)
   local colon, members, count = (options.indent or options.spaces) and ": " or ":", {}, 0
   for i, key in ipairs(json.keys(object)) do
     local name = type(key) == "number" and encode_number(key) or key
-    members[i] = encode_string(name) .. colon .. encode(object[key], options, depth)
+    members[i] = encode_string(name) .. colon .. encode(json.field(object, key), options, depth)
   end
   for _ in next, object do
     count = count + 1
@@ -153,6 +196,7 @@ function encode(value, options, depth)
   if kind == "boolean" then return tostring(value) end
   if kind == "nil" or rawequal(value, json.null) then return "null" end
   if kind ~= "table" then errors.raise("cannot write %s as JSON", errors.describe(value)) end
+  if json.boxed_float(value) then return encode_float(value.value) end
   if depth == MAX_DEPTH then
     errors.raise("cannot write a table as JSON if it holds itself or is nested more than %d deep", MAX_DEPTH)
   end
@@ -160,8 +204,8 @@ function encode(value, options, depth)
   if not json.is_array(value) then
     return enclose("{", encode_members(value, options, depth + 1), "}", options, depth)
   end
-  local items = tables.map(value, function(item)
-    return encode(item, options, depth + 1)
+  local items = tables.map(value, function(_, i)
+    return encode(json.field(value, i), options, depth + 1)
   end)
   return enclose("[", items, "]", options, depth)
 end

@@ -21,7 +21,7 @@ end
 
 local port = free_port()
 local models = real and "" or process.quote(tiny.folder("classifier")) .. " " .. process.quote(tiny.folder("encoder"))
-local programs = process.quote(files.real_path((os.getenv("BUILD") or "build") .. "/bin"))
+local programs = process.quote(files.real_path(process.BUILD .. "/bin"))
 local server =
   assert(io.popen(("echo $$; PATH=%s:$PATH exec examples/edge/serve %d %s"):format(programs, port, models)))
 local pid = server:read("n")

@@ -124,6 +124,34 @@ function Size.__lt(a, b)
   return not dims.at_most(right, left)
 end
 
+--- `self < other`, which LuaJIT's operator refuses between a size and a number.
+---@param other lt.Size|number
+---@return boolean
+function Size:lt(other)
+  return Size.__lt(self, other)
+end
+
+--- `self <= other`.
+---@param other lt.Size|number
+---@return boolean
+function Size:le(other)
+  return Size.__le(self, other)
+end
+
+--- `self > other`.
+---@param other lt.Size|number
+---@return boolean
+function Size:gt(other)
+  return Size.__lt(other, self)
+end
+
+--- `self >= other`.
+---@param other lt.Size|number
+---@return boolean
+function Size:ge(other)
+  return Size.__le(other, self)
+end
+
 function Size.__eq(a, b)
   return size.is(a) and size.is(b) and dims.equal(a._dim, b._dim)
 end

@@ -19,7 +19,7 @@ end
 local function quote(budget, text)
   budget:spend(#text / 4)
   local mark = text:find("'", 1, true) and not text:find('"', 1, true) and '"' or "'"
-  return mark .. text:gsub("[\0-\31\127\\" .. mark .. "]", escape):gsub("\194[\128-\160\173]", escape) .. mark
+  return mark .. text:gsub("[%z\1-\31\127\\" .. mark .. "]", escape):gsub("\194[\128-\160\173]", escape) .. mark
 end
 
 local function repr(budget, value)
