@@ -109,6 +109,27 @@ describe("matmul", function()
     end, "expected a tensor")
   end)
 
+  it("raises where the system would refuse BLIS its buffers", function()
+    if os.getenv("ASAN_OPTIONS") then return end -- AddressSanitizer cannot start under a limit on address space.
+    local code = [[
+      local lt = require("lunatensor")
+      local x, ballast = lt.ones({ 256, 256 }), {}
+      repeat
+        local made, block = pcall(lt.zeros, { 1024, 1024 })
+        ballast[#ballast + 1] = made and block or nil
+      until not made
+      table.remove(ballast):close()
+      print(pcall(x.matmul, x, x))
+      for _, block in ipairs(ballast) do
+        block:close()
+      end
+      print(x:matmul(x):mean():item())]]
+    local command = "ulimit -v 120000 && " .. process.command(code, { LUNATENSOR_THREADS = "1" })
+    local output, succeeded = process.start(command)()
+    assert.matches("^false.*out of memory.*BLIS.*\n256", output)
+    assert.is_true(succeeded)
+  end)
+
   it("raises where BLIS would abort on its environment", function()
     local code = "local x = require('lunatensor').ones({ 2, 2 }); print(pcall(x.matmul, x, x))"
     local output, succeeded = process.run(code, { BLIS_ARCH_TYPE = "999" })

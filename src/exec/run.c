@@ -91,6 +91,10 @@ static bool find_work(lt_run *run) {
 }
 
 static void run_on_pool(lt_run *run, const lt_call *call, double deadline) {
+  if (call->uses_blis && lt_runtime_probe_blis(run->runtime, &run->fault.error) != LT_OK) {
+    run->fault.raised = true;
+    return;
+  }
   lt_batch batch = {run_tile, run, call->tiles[run->phase], run->threads, deadline, &run->stop, run->tile};
   lt_pool_run(run->runtime->pool, &batch);
   run->tile = batch.next;

@@ -1,6 +1,7 @@
 #include "exec/runtime.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum { BLIS_BYTES_A_THREAD = 17 << 20 };
 
@@ -77,5 +78,13 @@ lt_status lt_runtime_reserve_blis(lt_runtime *runtime, lt_error *error) {
   LT_TRY(lt_heap_charge(runtime->heap, bytes - runtime->blis_bytes, error));
   if (runtime->blis_bytes) lt_heap_release(runtime->heap); /* All of it is refunded as one charge. */
   runtime->blis_bytes = bytes;
+  return LT_OK;
+}
+
+lt_status lt_runtime_probe_blis(const lt_runtime *runtime, lt_error *error) {
+  void *room = mmap(NULL, runtime->blis_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED)
+    return lt_fail(error, LT_NO_MEMORY, "out of memory: the system has no room for BLIS's buffers");
+  munmap(room, runtime->blis_bytes);
   return LT_OK;
 }

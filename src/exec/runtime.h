@@ -38,4 +38,8 @@ void lt_runtime_trim(lt_runtime *runtime);
 /* BLIS aborts if it cannot have its own buffers, so room for them is set aside before it is called. */
 lt_status lt_runtime_reserve_blis(lt_runtime *runtime, lt_error *error);
 
+/* Fails if the system would refuse BLIS those buffers now. BLIS allocates on first use in each thread, and
+   does not tell whether it has, so this is asked before each batch of its tiles. */
+lt_status lt_runtime_probe_blis(const lt_runtime *runtime, lt_error *error);
+
 #endif

@@ -37,7 +37,11 @@ static arch_t architecture(const lt_cpu *cpu, bool thin) {
 
 static cntx_t *context(const lt_cpu *cpu, bool thin) {
   bli_init();
-  return bli_gks_lookup_nat_cntx(architecture(cpu, thin));
+#if defined(BLIS_VERSION_MAJOR) && BLIS_VERSION_MAJOR >= 2
+  return (cntx_t *)bli_gks_lookup_id(architecture(cpu, thin));
+#else
+  return (cntx_t *)bli_gks_lookup_nat_cntx(architecture(cpu, thin));
+#endif
 }
 
 #else
