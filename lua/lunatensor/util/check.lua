@@ -5,6 +5,7 @@
 
 local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
+local suggest = require("lunatensor.util.suggest")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Kind
@@ -155,36 +156,7 @@ function check.argument(caller, name, value, kind)
   return accepted
 end
 
-local function edit_distance(a, b)
-  local above = {}
-  for j = 0, #b do
-    above[j] = j
-  end
-  for i = 1, #a do
-    local row = { [0] = i }
-    for j = 1, #b do
-      row[j] = math.min(above[j] + 1, row[j - 1] + 1, above[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1))
-    end
-    above = row
-  end
-  return above[#b]
-end
-
---- " (did you mean 'nearest'?)" for the end of a message, or "" if there are no names.
----@param given any
----@param names string[]
----@return string
-function check.suggest(given, names)
-  local text, nearest, least = tostring(given):sub(1, 200), nil, math.huge
-  for _, name in ipairs(names) do
-    -- Letters that one name merely adds to the other count for little.
-    local distance = edit_distance(text, name) - 0.75 * math.abs(#text - #name)
-    if distance < least then
-      nearest, least = name, distance
-    end
-  end
-  return nearest and (" (did you mean '%s'?)"):format(nearest) or ""
-end
+check.suggest = suggest
 
 --- Checks an option table, which may be nil, and returns a new one with the defaults filled in.
 ---@param caller string
@@ -206,6 +178,18 @@ function check.options(caller, given, schema)
     end
   end
   return options
+end
+
+--- For a call that has no options: raises if a table of them follows its arguments. Any other value there is ignored,
+--- since Lua's calls pass those by accident, as in `f(text:gsub(a, b))`.
+---@param caller string
+---@param ... any what was given after the last argument
+function check.no_options(caller, ...)
+  for i = 1, select("#", ...) do
+    local value = select(i, ...)
+    local name = type(value) == "table" and not getmetatable(value) and next(value)
+    if type(name) == "string" then errors.raise("%s: takes no options, and was given '%s'", caller, name) end
+  end
 end
 
 --- Raises unless a method was called, with a colon, on an object of its class.
