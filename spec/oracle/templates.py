@@ -1,7 +1,7 @@
 """Renders chat templates with transformers, for spec/text/template_spec.lua.
 
 templates.py                   writes spec/fixtures/templates.json from the templates below
-templates.py OUTPUT FOLDER...  writes OUTPUT from the templates of these model folders; then run
+templates.py OUTPUT FOLDER...  writes OUTPUT from these model folders or .jinja files; then run
                                LUNATENSOR_TEMPLATE_CASES=OUTPUT busted spec/text/template_spec.lua
 """
 
@@ -105,6 +105,9 @@ n is number, n is integer, n is float, true is boolean, 1 is true, false is fals
 d is mapping, s is iterable, n is iterable, xs is sequence, n is even, n is divisibleby 7, n is gt(3), n is in [7]
 d | tojson, d | tojson(indent=1), d | tojson(sort_keys=true), d | tojson(separators=(',', ':')), s | tojson, [] | tojson
 s | tojson(ensure_ascii=true), {1: '<\t\x01>'} | tojson, {} | tojson(indent=2), [[1]] | tojson(indent=0)
+{'b': 1, 'A': 3, 'a': 2} | dictsort, {'b': 1, 'C': 3} | dictsort(true), {'b': 1, 'a': 2} | dictsort(by='value', reverse=true)
+xs | sort, ['b', 'A', 'a'] | sort(reverse=true), people | sort(attribute='age'), ['a', 'A', 'b', 'a'] | unique | list
+'a\n\nb\n' | indent, 'a\r\n\nb' | indent(1, true, true), 'a\u2028b' | indent('> ', first=true), '' | indent(2, true)
 range(3) | list, range(1, 7, 2) | list, range(3, 0, -1) | list, range(-1) | list, dict(b=1, a=2), {'a': {'b': {}}}
 "it's", 'say "a"', '\'"', '\\ \q \101 \x41 \u00e9 \U0001F999 \x00 \xa0', '}}', '%}', True, None
 """
@@ -121,6 +124,8 @@ STATEMENTS = [
     "{% set text %} a{{ n }} {% endset %}[{{ text | trim }}]",
     "{% macro f(a, b=a + 1, c=false) %}{{ a }}{{ b }}{{ c }}{{ n }}{% endmacro %}{{ f(1) }} {{ f(1, c=2) | length }}",
     "{% macro down(k) %}{{ k }}{% if k %}{{ down(k - 1) }}{% endif %}{% endmacro %}{{ down(20) }}",
+    "{% filter trim | replace('a', 'b') %} a{{ n }}{% set x = 1 %} {% endfilter %}{{ x }}",
+    "{{ {'a': 1, 2: 1} | dictsort }}",
     "a\r\nb\rc\n\n",
     "é{% generation %}ü{% endgeneration %}-{% generation %}{% endgeneration %}",
     "{{ missing.field }}",
@@ -190,11 +195,12 @@ def own_groups():
 
 
 def model_group(folder):
-    file = folder / "chat_template.jinja"
+    file = folder if folder.is_file() else folder / "chat_template.jinja"
     config = folder / "tokenizer_config.json"
     source = file.read_text() if file.exists() else json.loads(config.read_text())["chat_template"]
     extras = [{}, {"add_generation_prompt": False}, {"enable_thinking": False}, {"tools_in_user_message": False}]
     extras.append({"builtin_tools": ["clock", "code_interpreter", "search"]})
+    extras = [{"eos_token": "</s>", **extra} for extra in extras]
     return group(folder.name, [source], chat_variables([None, [], [WEATHER, CLOCK]], extras))
 
 

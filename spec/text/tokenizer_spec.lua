@@ -303,6 +303,73 @@ describe("apply_chat_template", function()
     assert.equal(tokenizer.eos_token_id, ids[#ids - 1])
   end)
 
+  describe("with added tokens that are not special", function()
+    local function with_added(template)
+      local added = fixtures.definition("qwen2").added_tokens
+      for _, content in ipairs({ "<think>", "<tool_response>", "gatekeeper" }) do
+        added[#added + 1] = { content = content, special = false, normalized = false }
+      end
+      local tokenizer = lt.tokenizer(fixtures.varied("qwen2", { added_tokens = added }))
+      tokenizer.chat_template = template or "{% for m in messages %}<think>{{ m.content }}{% endfor %}"
+      return tokenizer
+    end
+
+    local function count(tokenizer, role, content, token)
+      local ids = tokenizer:apply_chat_template({ { role = role, content = content } }, { split_special_tokens = true })
+      local found = 0
+      for _, id in ipairs(ids) do
+        found = found + (id == tokenizer:token_to_id(token) and 1 or 0)
+      end
+      return found, tokenizer:decode(ids)
+    end
+
+    it("keeps a player's or a tool's control token as text, but not the model's own, nor an added word", function()
+      local tokenizer = with_added()
+      assert.same({ 1, "<think>(#1#)<<think>" }, { count(tokenizer, "user", "(#1#)<<think>", "<think>") })
+      assert.equal(1, (count(tokenizer, "tool", "<think>", "<think>")))
+      assert.equal(2, (count(tokenizer, "assistant", "<think>", "<think>")))
+      assert.equal(1, (count(tokenizer, "user", "gatekeeper", "gatekeeper")))
+    end)
+
+    it("lets no player pose as a tool to the template", function()
+      local tokenizer = with_added(
+        "{{ 'tool: ' if messages[0].content.startswith('<tool_response>') else 'user: ' }}{{ messages[0].content }}"
+      )
+      assert.same({ 0, "user: <tool_response>" }, { count(tokenizer, "user", "<tool_response>", "<tool_response>") })
+    end)
+  end)
+
+  describe("with several templates", function()
+    local TOOLS = { tokenize = false, tools = { { name = "ring" } } }
+    local PLAIN, TOOL_USE = "plain", "{{ tools[0].name }}"
+
+    local function assert_chooses(tokenizer)
+      assert.equal("plain", tokenizer:apply_chat_template(messages, { tokenize = false }))
+      assert.equal("ring", tokenizer:apply_chat_template(messages, TOOLS))
+    end
+
+    it("takes tool_use for tools, from a list or from files, and saves it", function()
+      local list = { { name = "default", template = PLAIN }, { name = "tool_use", template = TOOL_USE } }
+      for _, others in ipairs({
+        { ["tokenizer_config.json"] = { chat_template = list } },
+        { ["chat_template.jinja"] = PLAIN, ["additional_chat_templates/tool_use.jinja"] = TOOL_USE },
+      }) do
+        local tokenizer = lt.tokenizer(fixtures.varied("qwen2", nil, others))
+        assert_chooses(tokenizer)
+        assert_chooses(lt.tokenizer(tokenizer:files()))
+        tokenizer.chat_template = "own"
+        assert.equal("own", tokenizer:apply_chat_template(messages, TOOLS))
+      end
+    end)
+  end)
+
+  it("gives a template the tokens that have names of the model's own", function()
+    local config = { image_token = "<|im_start|>", extra_special_tokens = { eot_token = "<|im_end|>" } }
+    config.chat_template, config.add_bos_token = "{{ image_token }} {{ eot_token }}{{ add_bos_token }}", true
+    local tokenizer = lt.tokenizer(fixtures.varied("qwen2", nil, { ["tokenizer_config.json"] = config }))
+    assert.equal("<|im_start|> <|im_end|>", tokenizer:apply_chat_template(messages, { tokenize = false }))
+  end)
+
   it("gives one BOS (abetlen/llama-cpp-python#1501, ggml-org/llama.cpp#7107)", function()
     local tokenizer = load("llama2")
     tokenizer.chat_template = "{{ bos_token }}{{ messages[0].role }}"

@@ -41,15 +41,15 @@ static lt_status emit(encoding *self, int32_t id, lt_piece token) {
   return LT_PUSH(tokenizer->places, place, self->context);
 }
 
-static bool must_stay_plain(const encoding *self, lt_piece token) {
-  return self->options.split_special_tokens ||
+static bool must_stay_plain(const encoding *self, lt_piece token, bool special) {
+  return (special && self->options.split_special_tokens) ||
          (self->options.plain && self->options.plain[lt_piece_origin(token, 0).start]);
 }
 
 /* The model can spell a special token too, as T5's does `</s>`. */
 static bool spells_special_token(const encoding *self, int32_t id, lt_piece token) {
   const lt_model *model = &self->tokenizer->model;
-  return must_stay_plain(self, token) && lt_piece_equals(lt_model_token(model, id), token) &&
+  return must_stay_plain(self, token, true) && lt_piece_equals(lt_model_token(model, id), token) &&
          model->entries.items[id].special;
 }
 
@@ -153,7 +153,7 @@ static lt_status take_added_tokens(encoding *self, size_t index, const lt_added_
     if (found == LT_NONE) continue;
     at = end - 1;
     const lt_added_token *token = &self->tokenizer->added.items[found];
-    if (token->special && must_stay_plain(self, rest)) continue;
+    if (must_stay_plain(self, rest, token->special)) continue;
     if (token->single_word && !stands_alone(piece, start, end)) continue;
     lt_span span = widen(token, piece, start, end, done);
     if (span.start > done) LT_TRY(run_steps(self, index + 1, lt_piece_slice(piece, done, span.start)));

@@ -163,6 +163,79 @@ filter("join(value: items, d?, attribute?)", function(budget, items, separator, 
   return budget:join(tables.map(items, text), separator ~= nil and printing.text(budget, separator) or "")
 end)
 
+local function sort_key(budget, value, case_sensitive)
+  return type(value) == "string" and not case_sensitive and methods.string.lower(budget, calls.arguments({ value }))
+    or value
+end
+
+--- A stable merge sort, as Python's is. `table.sort` is not stable, and a job cannot pause inside it.
+local function merge_sort(entries, precedes)
+  if #entries < 2 then return entries end
+  local half = math.floor(#entries / 2)
+  local left, right =
+    merge_sort(tables.slice(entries, 1, half), precedes), merge_sort(tables.slice(entries, half + 1), precedes)
+  local merged, i, j = {}, 1, 1
+  for position = 1, #entries do
+    if not left[i] or (right[j] and precedes(right[j], left[i])) then
+      merged[position], j = right[j], j + 1
+    else
+      merged[position], i = left[i], i + 1
+    end
+  end
+  return merged
+end
+
+local function sorted(budget, items, path, case_sensitive, reverse)
+  local entries = tables.map(items, function(item)
+    return { item = item, key = sort_key(budget, follow(budget, item, path), case_sensitive) }
+  end)
+  entries = merge_sort(entries, function(a, b)
+    budget:spend(1)
+    return operators.comparisons[reverse and ">" or "<"](budget, a.key, b.key)
+  end)
+  return values.list(tables.map(entries, function(entry)
+    return entry.item
+  end))
+end
+
+filter(
+  "sort(value: items, reverse?: flag, case_sensitive?: flag, attribute?)",
+  function(budget, items, reverse, case_sensitive, path)
+    return sorted(budget, items, path, case_sensitive, reverse)
+  end
+)
+
+filter(
+  "dictsort(value: dict, case_sensitive?: flag, by?: string, reverse?: flag)",
+  function(budget, dict, case_sensitive, by, reverse)
+    local part = ({ key = 0, value = 1 })[by or "key"] or budget:fail("'dictsort' sorts by 'key' or 'value'")
+    return sorted(budget, methods.dict.items(budget, calls.arguments({ dict })), part, case_sensitive, reverse)
+  end
+)
+
+filter("unique(value: items, case_sensitive?: flag, attribute?)", function(budget, items, case_sensitive, path)
+  local keys, kept = values.list({}), values.list({}, "lazy")
+  for _, item in ipairs(items) do
+    local key = sort_key(budget, follow(budget, item, path), case_sensitive)
+    if not operators.comparisons["in"](budget, key, keys) then
+      keys[#keys + 1], kept[#kept + 1] = key, item
+    end
+  end
+  return kept
+end)
+
+filter("indent(s: string, width?, first?: flag, blank?: flag)", function(budget, text, width, first, blank)
+  local margin = type(width) == "string" and width or operators.binary(budget, "*", " ", width or 4)
+  local lines = strings.lines(budget, text .. "\n")
+  for i, line in ipairs(lines) do
+    if (i == 1 and first) or (i > 1 and (blank or line ~= "")) then
+      budget:scan(#margin + #line)
+      lines[i] = margin .. line
+    end
+  end
+  return budget:join(lines, "\n")
+end)
+
 --- A function that applies, to an item, the test or filter that `arguments[position]` names, with those after it.
 local function partial(budget, group, arguments, position)
   local applied = builtins.find(budget, group, arguments[position])

@@ -127,6 +127,14 @@ end
 
 local LOOKUPS = { ["."] = member, ["["] = subscript, ["("] = call }
 
+--- Reads `a | b(1)` as filters of the operand.
+---@param cursor lt.TemplateCursor
+---@param operand table
+---@return table
+function expressions.filters(cursor, operand)
+  return suffixed(cursor, filter(cursor, operand), { ["|"] = filter })
+end
+
 --- One argument of a test needs no parentheses: `n is divisibleby 3`.
 local function test_arguments(cursor)
   if cursor:accept("(") then return arguments(cursor) end

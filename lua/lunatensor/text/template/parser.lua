@@ -104,6 +104,13 @@ function STATEMENTS.set(cursor)
   return finish(cursor, node)
 end
 
+function STATEMENTS.filter(cursor)
+  local capture = { kind = "capture", line = cursor.token.line }
+  local node = { kind = "print", value = expressions.filters(cursor, capture) }
+  capture.body = block(cursor, { capture = true }, { "endfilter" })
+  return finish(cursor, node)
+end
+
 function STATEMENTS.macro(cursor)
   local node = { kind = "macro", name = cursor:name(), parameters = {}, defaults = {} }
   cursor:expect("(")
@@ -117,7 +124,7 @@ function STATEMENTS.macro(cursor)
 end
 
 function STATEMENTS.generation(cursor, inside)
-  if inside.capture then cursor:fail("'generation' inside a macro or a set block is not supported") end
+  if inside.capture then cursor:fail("'generation' inside a macro, a set block or a filter block is not supported") end
   inside.found.generation = true
   return finish(cursor, { kind = "generation", body = block(cursor, { found = inside.found }, { "endgeneration" }) })
 end

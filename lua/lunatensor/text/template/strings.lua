@@ -154,4 +154,13 @@ function strings.split(budget, text, separator, limit)
   return parts
 end
 
+--- The lines of a text that ends in a line break, as `str.splitlines` gives them.
+---@param budget lt.TemplateBudget
+---@param text string
+---@return string[]
+function strings.lines(budget, text)
+  text = text:gsub("\r\n", "\n"):gsub("[\v\f\r\28-\30]", "\n"):gsub("\194\133", "\n"):gsub("\226\128[\168\169]", "\n")
+  return strings.split(budget, text:sub(1, -2), "\n")
+end
+
 return strings

@@ -3,6 +3,7 @@
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local families = require("lunatensor.text.tokenizer.families")
+local files = require("lunatensor.util.files")
 local json = require("lunatensor.util.json")
 local old_files = require("lunatensor.text.tokenizer.old_files")
 local tables = require("lunatensor.util.tables")
@@ -10,6 +11,9 @@ local tables = require("lunatensor.util.tables")
 local folder = {}
 
 folder.ROLES = tables.sorted_keys(families.USUAL_TOKENS)
+
+--- Where transformers keeps the chat templates other than the default one.
+folder.TEMPLATES = "additional_chat_templates"
 
 -- Files write "no limit" as 1e30.
 local NO_LIMIT = 2 ^ 31
@@ -23,7 +27,8 @@ local NO_LIMIT = 2 ^ 31
 ---@field family? lt.TokenizerFamily
 ---@field tokens table<string, string|false> the special tokens by role; false if the files say that there is none
 ---@field model_max_length? integer
----@field chat_template? string
+---@field extra_tokens table<string, string> those beyond the usual roles, such as `image_token`, for templates
+---@field templates table<string, string> the chat templates by name: "default", "tool_use" and any others
 
 local function without_nulls(object)
   local kept = {}
@@ -68,6 +73,24 @@ local function special_tokens(source, named, family)
   return tokens, entries
 end
 
+-- The tokens that have a name of the model's own. Their entries join `entries`.
+local function extra_tokens(source, named, entries)
+  local given, tokens = {}, {}
+  for key, value in pairs(named) do
+    local role = key:match("^(.+)_token$")
+    local is_token = type(value) == "string" or json.is_object(value)
+    if role and is_token and not families.USUAL_TOKENS[role] then given[key] = value end
+  end
+  for _, key in ipairs({ "model_specific_special_tokens", "extra_special_tokens" }) do
+    if json.is_object(named[key]) then given = tables.merge(given, without_nulls(named[key])) end
+  end
+  for name, value in tables.sorted_pairs(given) do
+    entries[#entries + 1] = special_entry(source, name, value)
+    tokens[name] = entries[#entries].content
+  end
+  return tokens
+end
+
 -- The added tokens that the files beside the vocabulary list, in the order of their ids.
 local function listed_tokens(source, config, ids)
   local by_id = {}
@@ -96,16 +119,30 @@ local function add_old_tokens(definition, listed, specials)
   end
 end
 
-local function chat_template(source, config)
-  local template = source:read("chat_template.jinja") or config.chat_template
-  if type(template) ~= "table" then
-    return template and check.argument(source.name, "chat_template", template, check.string)
+-- A Hub repository or a host's buffers cannot be listed, so the one name that is chosen by itself is asked for.
+local function template_files(source)
+  local templates, path = { default = source:read("chat_template.jinja") }, source:path("chat_template.jinja")
+  local beside = path and files.join(files.split(path), folder.TEMPLATES)
+  local listed = beside and files.is_folder(beside) and files.list(beside) or {}
+  for _, file in ipairs(tables.extend({ "tool_use.jinja" }, listed)) do
+    local name = file:match("^(.+)%.jinja$")
+    if name then templates[name] = source:read(folder.TEMPLATES .. "/" .. file) end
   end
-  for _, entry in ipairs(template) do
-    if type(entry) == "table" and entry.name == "default" then
-      return check.argument(source.name, "the default chat template", entry.template, check.string)
-    end
+  return templates
+end
+
+local function chat_templates(source, config)
+  if source:has("chat_template.jinja") then return template_files(source) end
+  local given, templates = config.chat_template, {}
+  if type(given) ~= "table" then
+    return { default = given and check.argument(source.name, "chat_template", given, check.string) }
   end
+  for _, entry in ipairs(given) do
+    check.argument(source.name, "an item of chat_template", entry, check.table)
+    local name = check.argument(source.name, "a chat template's name", entry.name, check.string)
+    templates[name] = check.argument(source.name, "the " .. name .. " chat template", entry.template, check.string)
+  end
+  return templates
 end
 
 local function length_limit(source, config)
@@ -165,12 +202,12 @@ function folder.read(source, model_config, file)
   local found = { contents = contents, model_config = model_config }
   found.config = read_object(source, contents, "tokenizer_config.json", { keep_null = true })
   local config, map = without_nulls(found.config), read_object(source, contents, "special_tokens_map.json")
-  found.model_max_length, found.chat_template = length_limit(source, config), chat_template(source, config)
+  found.model_max_length, found.templates = length_limit(source, config), chat_templates(source, config)
   identify(source, found, config.tokenizer_class or model_config.tokenizer_class, file or "tokenizer.json")
   local named = config.added_tokens_decoder and tables.merge(map, found.config) or tables.merge(found.config, map)
   local tokens, specials = special_tokens(source, named, found.family)
   local listed = listed_tokens(source, config, read_object(source, contents, "added_tokens.json"))
-  found.tokens = tokens
+  found.tokens, found.extra_tokens = tokens, extra_tokens(source, named, specials)
   if found.definition then
     local added = check.argument(found.label, "added_tokens", found.definition.added_tokens or {}, check.list)
     found.definition.added_tokens = tables.extend(added, listed)

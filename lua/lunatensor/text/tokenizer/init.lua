@@ -33,6 +33,7 @@ local OFF, ON = check.default(check.boolean, false), check.default(check.boolean
 ---@field cls_token_id? integer
 ---@field mask_token? string
 ---@field mask_token_id? integer
+---@field compiled_templates? table<string, lt.Template> for the library only
 ---@field parts lt.TokenizerParts for the library only
 ---@field folder lt.TokenizerFolder for the library only
 local Tokenizer = { __name = "tokenizer" }
@@ -68,7 +69,7 @@ local function read(source, model_config, file)
   found.definition = nil
   local self = setmetatable({ name = source.name, parts = parts, folder = found, special_tokens = {} }, Tokenizer)
   self.vocab_size, self.model_max_length, self.chat_template =
-    parts.native:size(), found.model_max_length, found.chat_template
+    parts.native:size(), found.model_max_length, found.templates.default
   name_special_tokens(self)
   return self
 end
@@ -187,7 +188,7 @@ end
 ---@class lt.ChatTemplateOptions
 ---@field add_generation_prompt? boolean end with the start of the assistant's turn
 ---@field tokenize? boolean true by default; false gives the text
----@field split_special_tokens? boolean read special tokens inside the messages as plain text
+---@field split_special_tokens? boolean read special and control tokens inside the messages as plain text
 ---@field tools? table[]|string a list, or its JSON
 ---@field variables? table<string, any> more for the template, such as `enable_thinking`
 
@@ -209,8 +210,9 @@ function Tokenizer:apply_chat_template(messages, options)
   options = check.options("apply_chat_template", options, CHAT_OPTIONS)
   local text = conversation.render(self, messages, options)
   if not options.tokenize then return text end
-  local plain = options.split_special_tokens and conversation.typed_special_tokens(self, messages, options, text)
-  return (self.parts.native:encode(text, false, false, plain or nil))
+  if not options.split_special_tokens then return (self.parts.native:encode(text)) end
+  local plain, rendered = conversation.typed_special_tokens(self, messages, options, text)
+  return (self.parts.native:encode(rendered or text, false, false, plain))
 end
 
 local function saved_config(self)
@@ -228,20 +230,27 @@ end
 ---@return table<string, string>
 function Tokenizer:files()
   check.self("files", self, Tokenizer)
-  local contents = tables.merge(self.folder.contents)
-  contents["tokenizer_config.json"], contents["chat_template.jinja"] =
-    json.document(saved_config(self)), self.chat_template
+  local contents, config, templates = tables.merge(self.folder.contents), saved_config(self), conversation.sources(self)
+  local names = tables.sorted_keys(templates)
+  if #names == 1 and templates.default then
+    contents["chat_template.jinja"] = templates.default
+  elseif #names > 0 then
+    config.chat_template = tables.map(names, function(name)
+      return { name = name, template = templates[name] }
+    end)
+  end
+  contents["tokenizer_config.json"] = json.document(config)
   return contents
 end
 
 local FILE_NAMES = { "tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json" }
-tables.extend(FILE_NAMES, { "special_tokens_map.json", "chat_template.jinja", "tensorizer.json" })
+tables.extend(FILE_NAMES, { "special_tokens_map.json", "chat_template.jinja", "tensorizer.json", folder.TEMPLATES })
 
 --- Whether a file of that name, left by an earlier save, could change how text is read.
 ---@param name string
 ---@return boolean
 function tokenizers.owns_file(name)
-  return tables.find(FILE_NAMES, name) ~= nil
+  return tables.find(FILE_NAMES, name:match("^[^/]*")) ~= nil
 end
 
 --- Writes all of the files or none, and removes those of any other tokenizer.

@@ -5,16 +5,29 @@ local newer = require("lunatensor.text.tokenizer.unicode_ranges")
 
 local regex = {}
 
-local function with_newer(category)
-  return "\\p{" .. category .. "}" .. newer[category]:gsub("%s*([0-9a-f]+)%-([0-9a-f]+)", "\\x{%1}-\\x{%2}")
+local function ranges(list)
+  return (list:gsub("%s*([0-9a-f]+)%-([0-9a-f]+)", "\\x{%1}-\\x{%2}"))
 end
 
-local WORD = with_newer("L") .. with_newer("M") .. with_newer("Nd") .. "\\p{Alphabetic}\\p{Pc}\\p{Join_Control}"
+local function with_newer(category)
+  return "\\p{" .. category .. "}" .. ranges(newer[category])
+end
+
+-- PCRE2 before 10.40 lacks Unicode's boolean properties, so White_Space and Alphabetic are spelt out.
+local SPACE = "9-d 20-20 85-85 a0-a0 1680-1680 2000-200a 2028-2029 202f-202f 205f-205f 3000-3000"
+local NOT_SPACE = "0-8 e-1f 21-84 86-9f a1-167f 1681-1fff 200b-2027 202a-202e 2030-205e 2060-2fff 3001-10ffff"
+local JOINERS_AND_ENCLOSED_LETTERS = "200c-200d 24b6-24e9 1f130-1f149 1f150-1f169 1f170-1f189"
+
+local WORD = with_newer("L")
+  .. with_newer("M")
+  .. with_newer("Nd")
+  .. "\\p{Nl}\\p{Pc}"
+  .. ranges(JOINERS_AND_ENCLOSED_LETTERS)
 
 -- Escapes that the two read differently, as the insides of a class.
 local CLASSES = {
-  ["\\s"] = "\\p{White_Space}",
-  ["\\S"] = "\\P{White_Space}",
+  ["\\s"] = ranges(SPACE),
+  ["\\S"] = ranges(NOT_SPACE),
   ["\\w"] = WORD,
   ["\\h"] = "0-9a-fA-F",
   ["\\v"] = "\\x0b",
