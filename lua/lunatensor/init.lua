@@ -50,8 +50,11 @@ local function find(lt, name)
   local entry = PUBLIC[name]
   if not entry then return nil end
   require("lunatensor.tensor")
+  local stray_options = require("lunatensor.util.stray_options")
   local module = require("lunatensor." .. entry[1])
-  lt[name] = entry[2] and module[entry[2]] or module
+  local value = entry[2] and module[entry[2]] or module
+  if type(value) == "table" and not getmetatable(value) then stray_options.guard_all(value) end
+  lt[name] = stray_options.guard(name, value)
   return lt[name]
 end
 

@@ -51,6 +51,15 @@ describe("help", function()
     assert.matches("model:generate", help(lt.load(tiny.folder("chat"))))
   end)
 
+  it("gives the arguments and options of a method that is made from a table", function()
+    assert.matches("^tensor:sum%(axes%?, options%?%) %-> lt.Tensor\n.*options.keep", help("sum"))
+  end)
+
+  it("lists a table of functions", function()
+    assert.matches("lt.nn.Linear%(", help(lt.nn))
+    assert.equal(help(lt.optim), help("optim"))
+  end)
+
   it("suggests the nearest name", function()
     assert.error_matches(function()
       help("generat")

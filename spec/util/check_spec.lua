@@ -1,5 +1,4 @@
 local check = require("lunatensor.util.check")
-local lt = require("lunatensor")
 
 describe("a suggestion", function()
   local NAMES = { "seed", "learning_rate", "batch_size", "temperature", "top_k", "repetition_penalty", "label" }
@@ -21,14 +20,5 @@ describe("a suggestion", function()
     for _, given in ipairs({ "grammar", "presence_penalty", "x", "", "torch_dtype" }) do
       assert.equal("", check.suggest(given, NAMES), given)
     end
-  end)
-end)
-
-describe("a call without options", function()
-  it("refuses a table of them, and ignores any other trailing value", function()
-    check.no_options("f", 3, "text", {}, { 1, 2 }, lt.zeros({ 1 }), nil)
-    assert.error_matches(function()
-      check.no_options("f", nil, { largest = false })
-    end, "f: takes no options, and was given 'largest'")
   end)
 end)

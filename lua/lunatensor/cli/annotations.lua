@@ -15,6 +15,7 @@ local tables = require("lunatensor.util.tables")
 ---@field params lt.Annotated[]
 ---@field returns lt.Annotated[]
 ---@field fields lt.Annotated[] the public ones
+---@field aliases table<string, string> the types that it gives names to
 ---@field class? string
 ---@field parents? string[]
 ---@field code string
@@ -58,6 +59,11 @@ function TAGS.field(comment, text)
   if first ~= "private" and first ~= "package" and first:find("^%a") then table.insert(comment.fields, named(text)) end
 end
 
+function TAGS.alias(comment, text)
+  local name, meaning = text:match("^(%S+) (.*)$")
+  if name then comment.aliases[name] = meaning end
+end
+
 function TAGS.class(comment, text)
   comment.class, comment.parents = text:match("^[%w_.]+"), {}
   for parent in (text:match(":(.*)") or ""):gmatch("[%w_.]+") do
@@ -66,7 +72,7 @@ function TAGS.class(comment, text)
 end
 
 local function new_comment(file)
-  return { text = "", params = {}, returns = {}, fields = {}, file = file }
+  return { text = "", params = {}, returns = {}, fields = {}, aliases = {}, file = file }
 end
 
 --- The comments of a file. A function without one gets an empty one.
@@ -88,6 +94,27 @@ function annotations.read(path)
     end
   end
   return comments
+end
+
+--- What a type such as `fun(x: lt.Tensor, axis?: integer): lt.Tensor` says, as a comment would. nil for other types.
+---@param kind string
+---@param text string
+---@return lt.Comment?
+function annotations.of_function_type(kind, text)
+  local list, result = kind:match("^fun(%b())%:? ?(.*)$")
+  if not list then return nil end
+  local comment, rest = new_comment(""), list:sub(2, -2) .. ", "
+  local depth, start = 0, 1
+  for position, character in rest:gmatch("()(.)") do
+    depth = depth + (DEPTHS[character] or 0)
+    if character == "," and depth == 0 then
+      local name, of = rest:sub(start, position - 1):match("^ *([^:]+): (.*)$")
+      if name and name ~= "self" then table.insert(comment.params, { name = name, type = of, text = "" }) end
+      start = position + 1
+    end
+  end
+  comment.text, comment.returns = text, { result ~= "" and { type = result, text = "" } or nil }
+  return comment
 end
 
 --- The comments of all the library's files.

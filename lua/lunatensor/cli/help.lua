@@ -55,6 +55,27 @@ local function is_called(name, wanted)
   return name == wanted or name:sub(-#wanted - 1):gsub("^:", ".") == "." .. wanted
 end
 
+--- The functions of a table such as `lt.nn`, each with its first sentence; nil if there is no such table.
+local function namespace_text(wanted)
+  local prefix, lines = "lt." .. wanted:gsub("^lt%.", "") .. ".", {}
+  for _, entry in ipairs(sections[1].entries) do
+    if entry.name:sub(1, #prefix) == prefix then
+      lines[#lines + 1] = entry.signature .. "\n" .. wrapped(entry.text:match("^.-%.%f[ ]") or entry.text)
+    end
+  end
+  return lines[1] and table.concat(lines, "\n")
+end
+
+--- The dotted name of `value` among the tables inside `holder`.
+local function namespace_of(value, holder, prefix)
+  for key, inner in next, holder do
+    if type(inner) == "table" and not getmetatable(inner) then
+      local name = inner == value and prefix .. key or namespace_of(value, inner, prefix .. key .. ".")
+      if name then return name end
+    end
+  end
+end
+
 local function about_name(wanted)
   local texts, names = {}, {}
   for _, section in ipairs(sections) do
@@ -72,6 +93,7 @@ local function about_name(wanted)
       end
     end
   end
+  texts[1] = texts[1] or namespace_text(wanted)
   if not texts[1] then errors.raise("help: nothing is called '%s'%s", wanted, check.suggest(wanted, names)) end
   return table.concat(texts, "\n\n")
 end
@@ -89,7 +111,7 @@ local function name_of(value)
   end
   if fields.is_module(value) then return value.generate == classes.model.generate and "model" or "module" end
   local class = getmetatable(value)
-  local name = type(class) == "table" and rawget(class, "__name")
+  local name = type(class) == "table" and rawget(class, "__name") or namespace_of(value, require("lunatensor"), "lt.")
   return name and name:match("%S+") or errors.raise("help: give it a name, not %s", errors.describe(value))
 end
 

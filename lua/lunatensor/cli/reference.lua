@@ -2,6 +2,7 @@
 
 local annotations = require("lunatensor.cli.annotations")
 local lt = require("lunatensor")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Entry
@@ -10,6 +11,8 @@ local tables = require("lunatensor.util.tables")
 ---@field text string
 ---@field rows lt.Annotated[] its parameters, with option tables spelt out; or a class's fields
 ---@field returns string
+---@field code? string the line that defines it
+---@field skipped? integer the parameters of that line which the object before the colon fills
 ---@field value? any the function, if it is one of lt's or is loaded on first use
 
 ---@class lt.Section
@@ -59,9 +62,10 @@ end
 
 --- Finds comments by their place, by the class that they declare, and by the class whose method they describe.
 local function new_index()
-  local index, class_of = { places = {}, classes = {}, methods = {} }, {}
+  local index, class_of = { places = {}, classes = {}, methods = {}, aliases = {} }, {}
   for _, comment in ipairs(annotations.read_library()) do
     index.places[comment.file .. ":" .. comment.line] = comment
+    index.aliases = next(comment.aliases) and tables.merge(index.aliases, comment.aliases) or index.aliases
     if comment.class then
       index.classes[comment.class] = tables.extend(index.classes[comment.class] or {}, { comment })
       local variable = comment.code:match("^local (%w+)")
@@ -77,7 +81,7 @@ local function new_index()
 end
 
 local function comment_of(index, f)
-  local about = debug.getinfo(f, "S")
+  local about = debug.getinfo(stray_options.original(f), "S")
   return index.places[about.source:sub(2) .. ":" .. about.linedefined] or NOTHING
 end
 
@@ -112,7 +116,15 @@ local function function_entry(index, name, comment, skipped)
     ", "
   )
   local signature = ("%s(%s)"):format(name, table.concat(names, ", "))
-  return { name = name, signature = signature, text = comment.text, rows = rows, returns = returns }
+  return {
+    name = name,
+    signature = signature,
+    code = comment.code,
+    skipped = skipped,
+    text = comment.text,
+    rows = rows,
+    returns = returns,
+  }
 end
 
 local function add_functions(index, entries, prefix, holder)
@@ -122,9 +134,9 @@ local function add_functions(index, entries, prefix, holder)
   end
   for key, value in tables.sorted_pairs(values) do
     local name, is_layer = prefix .. key, type(value) == "table" and rawget(value, "__module")
-    if type(value) == "table" and not is_layer then
+    if type(value) == "table" and not getmetatable(value) then
       add_functions(index, entries, name .. ".", value)
-    else
+    elseif type(value) == "function" or is_layer then
       local entry = function_entry(index, name, comment_of(index, is_layer and value.init or value))
       if is_layer then
         entry.text, entry.returns = (index.classes["lt." .. key] or { NOTHING })[1].text, "lt.Module"
@@ -149,7 +161,10 @@ local function class_entries(index, noun, class, internal)
       function_entry(index, noun .. ":" .. name, comment_of(index, place[2] and module[place[2]] or module), 1)
   end
   for _, field in ipairs(fields_of(index, class)) do
-    fields[#fields + 1] = is_public(field.name) and field or nil
+    local method = not field.name:find("?", 1, true)
+      and annotations.of_function_type(index.aliases[field.type] or field.type, field.text)
+    if method then methods[field.name] = function_entry(index, noun .. ":" .. field.name, method) end
+    fields[#fields + 1] = not method and is_public(field.name) and field or nil
   end
   local entries = { { name = noun, signature = noun, text = "", rows = fields, returns = "" } }
   for name, entry in tables.sorted_pairs(methods) do

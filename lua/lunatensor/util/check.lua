@@ -180,18 +180,6 @@ function check.options(caller, given, schema)
   return options
 end
 
---- For a call that has no options: raises if a table of them follows its arguments. Any other value there is ignored,
---- since Lua's calls pass those by accident, as in `f(text:gsub(a, b))`.
----@param caller string
----@param ... any what was given after the last argument
-function check.no_options(caller, ...)
-  for i = 1, select("#", ...) do
-    local value = select(i, ...)
-    local name = type(value) == "table" and not getmetatable(value) and next(value)
-    if type(name) == "string" then errors.raise("%s: takes no options, and was given '%s'", caller, name) end
-  end
-end
-
 --- Raises unless a method was called, with a colon, on an object of its class.
 ---@param caller string
 ---@param object any
