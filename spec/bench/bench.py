@@ -77,6 +77,22 @@ def show_time(seconds, tokens=None):
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
 
 
+class Timing(float):
+    """The median of a side's turns, which it keeps."""
+
+    def __new__(cls, turns):
+        self = super().__new__(cls, median(turns))
+        self.turns = turns
+        return self
+
+
+def show_ratio(theirs, ours):
+    """The ratio of two Timings, and its spread between the turns."""
+    ratios = [their / our for their, our in zip(theirs.turns, ours.turns, strict=True)]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{theirs / ours:.2f}x{spread}"
+
+
 class Bench:
     def __init__(self, options, limits):
         self.options, self.limits = options, limits
@@ -100,7 +116,7 @@ class Bench:
         for _ in range(rounds):
             for worker, own in zip(workers, times, strict=True):
                 own.append(median(worker.time_runs(TURN_SECONDS)))
-        return [median(own) for own in times]
+        return [Timing(own) for own in times]
 
     def fastest(self, workers):
         if len(workers) == 1:
@@ -125,7 +141,7 @@ class Bench:
                 work,
                 show_time(our_time, tokens),
                 against,
-                f"{ratio:.2f}x",
+                show_ratio(time, our_time),
                 f"{rival.target:g}x",
                 ratio >= rival.target,
                 share,

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -160,6 +161,7 @@ def write_gguf(path, source, sizes):
 def quantize_gguf(path, source, kind):
     import llama_cpp
 
+    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
     if llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(settings)) != 0:

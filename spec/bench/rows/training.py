@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench import DisagreementError, Line, close, row, show_time
+from bench import DisagreementError, Line, close, row, show_ratio, show_time
 from checkpoints import GPT2, MINILM, SMOLLM, folder
 from sides import lua, python
 
@@ -64,7 +64,7 @@ def training_row(title, model, rows, products, rank, bench):
         f"training step, {title}",
         show_time(our_time),
         f"PyTorch: {show_time(their_time)}",
-        f"{speedup:.2f}x",
+        show_ratio(their_time, our_time),
         f"{SPEEDUP}x",
         speedup >= SPEEDUP,
         bench.share_of_limit(our_time, 2 * products * rows * LENGTH, None),
