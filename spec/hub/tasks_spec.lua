@@ -17,11 +17,14 @@ local function load(name)
   error(result, 0)
 end
 
+local served = 0
+
 for name, described in tables.sorted_pairs(json.read("spec/fixtures/tasks/hub.json")) do
   describe(name .. " #hub", function()
     local model, refusal
     lazy_setup(function()
       model, refusal = load(name)
+      served = served + (model and 1 or 0)
     end)
     lazy_teardown(function()
       return model and model:close()
@@ -35,3 +38,9 @@ for name, described in tables.sorted_pairs(json.read("spec/fixtures/tasks/hub.js
     end
   end)
 end
+
+describe("the real checkpoints #hub", function()
+  it("were not all skipped", function()
+    assert(served > 0, "the Hub served none of them, so nothing was compared with transformers")
+  end)
+end)
