@@ -211,7 +211,9 @@ describe("an adapter", function()
         ["adapter_model.safetensors"] = weights,
       }
     end
-    refuses("load_adapter", "b", varied({ use_dora = true }), "use_dora")
+    refuses("load_adapter", "b", varied({ use_qalora = true }), "use_qalora")
+    refuses("load_adapter", "b", varied({ use_dora = true }), "lora_magnitude_vector")
+    refuses("load_adapter", "b", varied({ rank_pattern = { ["("] = 1 } }), "regular expression")
     refuses("load_adapter", "b", varied({ r = 1000000000 }), "rank")
     assert.same({ { "a" }, "a" }, { model:list_adapters() })
     local tied = training.checkpoint("gpt2"):add_adapter("a", { target_modules = { "lm_head" } })

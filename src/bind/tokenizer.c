@@ -231,8 +231,23 @@ static int size(lua_State *L) {
   return 1;
 }
 
+/* regex_matches(regex, text): whether it matches anywhere. Nothing matches in an empty text. */
+static int regex_matches(lua_State *L) {
+  lt_piece source = to_text(L, 1, "a regular expression"), text = to_text(L, 2, "the text");
+  lt_text_context context = {.heap = lt_bind_heap(L)};
+  lt_pattern pattern = {0};
+  lt_match match = {0};
+  lt_status status = lt_pattern_compile(&pattern, LT_PATTERN_REGEX, source, &context);
+  if (status == LT_OK && text.length > 0) status = lt_pattern_next(&pattern, text, &match, &context);
+  lt_pattern_release(&pattern);
+  lt_bind_check(L, status, &context.error);
+  lua_pushboolean(L, match.found);
+  return 1;
+}
+
 void lt_open_tokenizer(lua_State *L) {
-  static const luaL_Reg functions[] = {{"tokenizer", new_tokenizer}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"tokenizer", new_tokenizer}, {"regex_matches", regex_matches}, {NULL, NULL}};
   static const luaL_Reg methods[] = {
       {"configure", configure}, {"load", load},     {"add_step", add_step}, {"add_token", add_token},
       {"encode", encode},       {"decode", decode}, {"find", find_token},   {"token", token_text},

@@ -18,3 +18,8 @@ local core = {}
 
 ---@return lt.NativeTokenizer
 function core.tokenizer() end
+
+---@param regex string in PCRE2's syntax
+---@param text string
+---@return boolean
+function core.regex_matches(regex, text) end

@@ -1,6 +1,7 @@
 --- Saving a folder of texts and tensors. In an MPI job every process calls it: they gather the sharded tensors one at
 --- a time, the main process alone writes, and all return or raise together.
 
+local changes = require("lunatensor.tensor.changes")
 local files = require("lunatensor.util.files")
 local groups = require("lunatensor.tensor.sharding.groups")
 local safetensors = require("lunatensor.io.safetensors")
@@ -46,15 +47,11 @@ local function write_files(staging, all, gathered)
   end
 end
 
---- Writes all of the files, or raises and leaves the folder as it was.
----@param caller string
----@param path string
----@param all table<string, lt.FileContents> by name
----@param is_stale? fun(name: string): any accepts the old files that should go
-function folder.write(caller, path, all, is_stale)
+local function write_together(caller, path, all, is_stale, verify)
   local group, gathered = groups.world, {}
   local function fill(staging)
     write_files(staging, all, gathered)
+    verify()
   end
   if not group.transport or scope.current().alone then return files.write_folder(path, fill, is_stale) end
   local written, problem = true, nil
@@ -66,6 +63,39 @@ function folder.write(caller, path, all, is_stale)
     if needs_others(contents) and not gathered[name] then safetensors.stream(contents.tensors, nil, discard) end
   end
   groups.exchange(caller, group, nil, not written and problem or nil)
+end
+
+--- The same files, with each tensor exchanged for what `exchange` gives.
+local function map_tensors(all, exchange)
+  local mapped = tables.merge(all)
+  for name, contents in pairs(all) do
+    if type(contents) == "table" then
+      mapped[name] = tables.merge(contents, { tensors = {} })
+      for key, x in pairs(contents.tensors) do
+        mapped[name].tensors[key] = exchange(x)
+      end
+    end
+  end
+  return mapped
+end
+
+--- Writes all of the files, or raises and leaves the folder as it was. The tensors are saved as they are at one moment,
+--- though other jobs may train or change them meanwhile.
+---@param caller string
+---@param path string
+---@param all table<string, lt.FileContents> by name
+---@param is_stale? fun(name: string): any accepts the old files that should go
+function folder.write(caller, path, all, is_stale)
+  local tensors = {}
+  map_tensors(all, function(x)
+    tensors[#tensors + 1] = x
+  end)
+  changes.reading(caller, tensors, function(stand_ins, verify)
+    local held = map_tensors(all, function(x)
+      return stand_ins[x]
+    end)
+    write_together(caller, path, held, is_stale, verify)
+  end)
 end
 
 return folder

@@ -146,6 +146,13 @@ function safetensors.open_checkpoint(origin)
   return safetensors.open_in(origin, WEIGHTS)
 end
 
+--- Whether a source holds a model's weights.
+---@param origin lt.Source
+---@return boolean
+function safetensors.has_checkpoint(origin)
+  return origin:has(WEIGHTS) or origin:has(INDEX)
+end
+
 --- Whether a file of that name is part of a model's weights, and so stale once new ones are saved beside it.
 ---@param name string
 ---@return boolean

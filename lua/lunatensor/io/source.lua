@@ -17,6 +17,8 @@ local source = {}
 
 ---@class lt.Source
 ---@field name string
+---@field revision? string the one that was asked of the Hub, unless that is "main"
+---@field package choose? fun(file: string): lt.Source
 ---@field package store lt.Store
 local Source = { __name = "source" }
 Source.__index = Source
@@ -67,10 +69,13 @@ local function buffer_store(buffers)
   return store
 end
 
+local function is_on_hub(name)
+  return type(name) == "string" and not (name:find("^[/.]") or files.is_folder(name) or files.is_file(name))
+end
+
 local function open_store(name, options)
-  if type(name) == "table" then return buffer_store(name) end
-  if name:find("^[/.]") or files.is_folder(name) or files.is_file(name) then return folder_store(name) end
-  return require("lunatensor.io.hub.repository").open(name, options)
+  if is_on_hub(name) then return require("lunatensor.io.hub.repository").open(name, options) end
+  return type(name) == "table" and buffer_store(name) or folder_store(name)
 end
 
 --- A name that starts with "/" or ".", or that is a folder, never goes to the Hub. A source is returned as it is.
@@ -82,8 +87,25 @@ function source.open(name, options)
     return name --[[@as lt.Source]]
   end
   check.argument("load", "the name", name, NAME)
-  local store = open_store(name, check.options("load", options, source.OPTIONS))
-  return setmetatable({ name = type(name) == "string" and name or "(buffers)", store = store }, Source)
+  options = check.options("load", options, source.OPTIONS)
+  local opened = { name = type(name) == "string" and name or "(buffers)", store = open_store(name, options) }
+  opened.revision = is_on_hub(name) and options.revision ~= "main" and options.revision or nil
+  return setmetatable(opened, Source)
+end
+
+--- A source with the name of `base`, each of whose files comes from the source that `choose` gives for it.
+---@param base lt.Source
+---@param choose fun(file: string): lt.Source
+---@return lt.Source
+function source.layered(base, choose)
+  local store = { caveat = base.store.caveat }
+  function store:has(file)
+    return choose(file).store:has(file)
+  end
+  function store:fetch(file)
+    return choose(file).store:fetch(file)
+  end
+  return setmetatable({ name = base.name, revision = base.revision, store = store, choose = choose }, Source)
 end
 
 -- Index files and configs name other files, and nobody has vouched for them.
@@ -96,7 +118,7 @@ end
 ---@param file string
 ---@return string
 function Source:label(file)
-  return files.join(self.name, file)
+  return files.join(self.choose and self.choose(file).name or self.name, file)
 end
 
 --- Whether it has that file. This downloads nothing.

@@ -1,6 +1,7 @@
 --- Matching a model's tensors, which have no memory yet, with those that a checkpoint stores.
 
 local class = require("lunatensor.tensor.class")
+local create = require("lunatensor.tensor.ops.create")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
@@ -22,9 +23,17 @@ local checkpoint = {}
 
 local COMPARED_AT_ONCE = 1048576
 
-local function checked_read(reader, name, shape)
+--- The rows of the tokens that an adapter added are zero in the base.
+local function padded(x, shape)
+  local whole = create.zeros(shape, x._dtype)
+  whole:slice(1, 1, x._shape[1]):copy_(x)
+  return whole
+end
+
+local function checked_read(reader, name, shape, grown_to)
   local entry = reader.entries[name]
-  if not shapes.same(entry.shape, shape) then
+  local grown = shape[1] == grown_to and (entry.shape[1] or grown_to) < grown_to
+  if not shapes.same(grown and shapes.replace(entry.shape, 1, grown_to) or entry.shape, shape) then
     local message = "%s: '%s' has the shape %s, but the config needs %s"
     errors.raise(message, reader.label, name, shapes.text(entry.shape), shapes.text(shape))
   end
@@ -32,7 +41,7 @@ local function checked_read(reader, name, shape)
     errors.raise("%s: '%s' must hold floats, not %s", reader.label, name, entry.dtype)
   end
   return function()
-    return reader:tensor(name)
+    return grown and padded(reader:tensor(name), shape) or reader:tensor(name)
   end
 end
 
@@ -60,10 +69,10 @@ local function untie(model, entry, name, label)
   return holder[key]
 end
 
-local function match_names(stored, model, entry, reader, find)
+local function match_names(stored, model, entry, reader, find, grown_to)
   local x = entry.tensor
   for _, name in ipairs(entry.names) do
-    local read = find(name) and checked_read(reader, find(name), x._shape)
+    local read = find(name) and checked_read(reader, find(name), x._shape, grown_to)
     if read and not stored[x] then
       stored[x] = read
     elseif read and not same_values(stored[x](), read()) then
@@ -86,14 +95,15 @@ end
 ---@param model lt.Model
 ---@param reader lt.TensorReader
 ---@param policy lt.HeadPolicy
+---@param grown_to? integer the size of a vocabulary that has grown since the checkpoint was saved
 ---@return lt.StoredWeights
-function checkpoint.match(model, reader, policy)
+function checkpoint.match(model, reader, policy, grown_to)
   local assembly, entries, stored = models.assembly("load", model), parameters.list(model), {}
   local find = keys.finder(reader, assembly.family)
   for _, entry in ipairs(entries) do
     local name, in_backbone = entry.names[1], assembly.in_backbone[entry.tensor]
     local need = not entry.is_parameter and "optional" or in_backbone and "required" or policy(name)
-    if need ~= "fresh" then match_names(stored, model, entry, reader, find) end
+    if need ~= "fresh" then match_names(stored, model, entry, reader, find, grown_to) end
     if need == "required" and not stored[entry.tensor] then
       local advice = in_backbone and "" or ' (head = "base" loads the model without its head)'
       errors.raise("%s has no weight '%s'%s", reader.label, name, advice)

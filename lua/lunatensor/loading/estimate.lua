@@ -89,10 +89,11 @@ end
 ---@return lt.Estimate
 return function(name, options)
   options = check.options("estimate", options, OPTIONS)
-  local source, family, config = load.open(name, options)
-  local model = load.outline(source, family, config, function(weight)
+  local opened = load.open(name, options)
+  local config = opened.config
+  local model = load.outline(opened.source, opened.family, config, function(weight)
     return weight
-  end, options)
+  end, opened.options)
   local named = config.dtype or config.torch_dtype
   local dtype = dtypes.is_float[named] and named or "float32"
   local length = options.max_length or math.min(config.max_position_embeddings or USUAL_LENGTH, USUAL_LENGTH)

@@ -1,5 +1,6 @@
 --- `lt.load` and `lt.new`.
 
+local adapted = require("lunatensor.loading.adapted")
 local check = require("lunatensor.util.check")
 local checkpoint = require("lunatensor.loading.checkpoint")
 local configs = require("lunatensor.models.config")
@@ -10,6 +11,7 @@ local heads = require("lunatensor.models.heads")
 local json = require("lunatensor.util.json")
 local keys = require("lunatensor.loading.keys")
 local models = require("lunatensor.models.model")
+local private = require("lunatensor.nn.private")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.adapters.peft")
@@ -73,13 +75,13 @@ end
 ---@param family lt.Family
 ---@param config lt.Config
 ---@param find fun(name: string): string? the checkpoint's name for a weight, if it has it
----@param options lt.ModelOptions
+---@param options lt.LoadPlan
 ---@return lt.Model, table<lt.Tensor, string>, lt.HeadPolicy
 function load.outline(source, family, config, find, options)
   local own = own_head(family, config, source:has("modules.json"))
   local head = options.head or own or head_choice.stored(family, config, find)
   local relabelled = head_choice.apply("load", family, config, head, options)
-  if relabelled then config.problem_type = nil end
+  config.problem_type = options.problem_type or not relabelled and config.problem_type or nil
   local parts = {
     pooler = find("pooler.dense.weight") or find("pooler.weight"),
     encoder_only = head == "base" and family.decoder_weight and not find(family.decoder_weight),
@@ -88,9 +90,21 @@ function load.outline(source, family, config, find, options)
   return model, roles, head_choice.policy(model, own, relabelled)
 end
 
-local function load_weights(source, reader, family, config, options)
+--- The names of the weights that the checkpoint does not give, which an adapter is saved with.
+local function fresh_weights(model, roles, stored)
+  local names = {}
+  for _, entry in ipairs(parameters.list(model)) do
+    names[entry.names[1]] = roles[entry.tensor] and not stored[entry.tensor] or nil
+  end
+  return names
+end
+
+local function load_weights(opened, reader)
+  local source, family, config, options = opened.source, opened.family, opened.config, opened.options
   local model, roles, policy = load.outline(source, family, config, keys.finder(reader, family), options)
-  local stored = checkpoint.match(model, reader, policy)
+  local stored = checkpoint.match(model, reader, policy, options.vocabulary_grew and config.vocab_size or nil)
+  local own = private(model)
+  own.fresh_weights, own.revision = fresh_weights(model, roles, stored), source.revision
   model.name, model.files = source.name, task_files.sentence_files(source)
   model.generation_config = task_files.generation_config(config, source)
   attach_text(model, tensorizers.from_source(source, config))
@@ -99,35 +113,52 @@ local function load_weights(source, reader, family, config, options)
     model:close()
     if model.tokenizer then model.tokenizer:close() end
   end
-  return errors.finally(finish, free_if_failed, model, roles, stored, options)
+  return errors.finally(function()
+    finish(model, roles, stored, options)
+    return opened.adapter and peft.load_adapter(model, "default", opened.adapter) or model
+  end, free_if_failed)
 end
 
 --- The options of `lt.load`, for `check`.
 load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS)
 
-local function open_source(name, options)
+local function source_options(options)
   local for_source = {}
   for option in pairs(sources.OPTIONS) do
     for_source[option] = options[option]
   end
-  return sources.open(name, for_source)
+  return for_source
 end
+
+--- What is known of a model before its weights are read.
+---@class lt.OpenedModel
+---@field source lt.Source
+---@field family lt.Family
+---@field config lt.Config
+---@field options lt.LoadPlan
+---@field adapter? lt.Source
+
+--- The options of a load, with what an adapter's folder adds.
+---@class lt.LoadPlan: lt.ModelOptions
+---@field problem_type? string
+---@field vocabulary_grew? boolean
 
 --- Opens a model's source, and reads its config.
 ---@param name string|table
----@param options lt.SourceOptions among others
----@return lt.Source, lt.Family, lt.Config
+---@param options table those of `lt.load`, checked
+---@return lt.OpenedModel
 function load.open(name, options)
-  local source = open_source(name, options)
+  local origin = sources.open(name, source_options(options))
+  local described = origin:has(peft.CONFIG) and peft.describe(origin)
+  local source = described and adapted.source(origin, described, source_options(options)) or origin
   source:need("config.json")
-  return source, read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
-end
-
---- A source that holds only an adapter names the model that it is for.
-local function base_of(source)
-  if source:has("config.json") or not source:has(peft.CONFIG) then return source end
-  local name = assert(source:json(peft.CONFIG)).base_model_name_or_path
-  return check.argument(source:label(peft.CONFIG), "base_model_name_or_path", name, check.path)
+  local family, config = read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
+  if described then
+    options = tables.merge(adapted.options(described, family, config, options), {
+      vocabulary_grew = adapted.fit_vocabulary(described, family, config),
+    })
+  end
+  return { source = source, family = family, config = config, options = options, adapter = described and origin or nil }
 end
 
 --- A model from the Hub or a folder, in eval mode. An adapter that is stored with it is active, as "default".
@@ -135,16 +166,11 @@ end
 ---@param options? lt.ModelOptions|lt.SourceOptions
 ---@return lt.Model
 function load.load(name, options)
-  options = check.options("load", options, load.OPTIONS)
-  local origin = open_source(name, options)
-  options.revision = nil -- It was the origin's, and means nothing to an adapter's base.
-  local source, family, config = load.open(base_of(origin), options)
-  local reader = safetensors.open_checkpoint(source)
-  local function close()
+  local opened = load.open(name, check.options("load", options, load.OPTIONS))
+  local reader = safetensors.open_checkpoint(opened.source)
+  return errors.finally(scope.outside, function()
     reader:close()
-  end
-  local model = errors.finally(scope.outside, close, load_weights, source, reader, family, config, options)
-  return origin:has(peft.CONFIG) and peft.load_adapter(model, "default", origin) --[[@as lt.Model]] or model
+  end, load_weights, opened, reader)
 end
 
 ---@class lt.NewOptions: lt.ModelOptions

@@ -1,6 +1,7 @@
 --- `model:save`: a folder that `lt.load` and transformers both open.
 
 local adapters = require("lunatensor.nn.adapters")
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
 local folders = require("lunatensor.io.folder")
@@ -45,17 +46,26 @@ local function is_stale(name)
   return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or task_files.owns_file(name)
 end
 
+--- Writes a model's files with those of an adapter, whichever is active.
+---@param model lt.Model
+---@param folder string
+---@param adapter lt.Adapter|false
+function save.write(model, folder, adapter)
+  local assembly, tensors = models.assembly("save", model), tensors_of(model)
+  local all = tables.merge(task_files.files(model), model.tensorizer:files())
+  all["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
+  all["model.safetensors"] = { tensors = tensors }
+  local of_adapter = adapter and peft.files(model, adapter)
+  changes.settle() -- From here to the moment whose weights are saved nothing pauses, so no merge comes between.
+  folders.write("save", folder, tables.merge(all, adapter and not adapter.merged and of_adapter or nil), is_stale)
+end
+
 --- Writes all of the model's files, its active adapter's too, or raises and leaves the folder as it was.
 ---@param model lt.Model
 ---@param folder string
 function save.save(model, folder)
-  local assembly, tensors = models.assembly("save", model), tensors_of(model)
-  check.argument("save", "the folder", folder, check.path)
-  local adapter = adapters.active(model)
-  local texts =
-    tables.merge(task_files.files(model), model.tensorizer:files(), adapter and peft.files(model, adapter) or nil)
-  texts["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
-  folders.write("save", folder, tables.merge(texts, { ["model.safetensors"] = { tensors = tensors } }), is_stale)
+  models.assembly("save", model)
+  save.write(model, check.argument("save", "the folder", folder, check.path), adapters.pin("save", model))
 end
 
 return save

@@ -1,5 +1,6 @@
 --- The standard layers. They start as PyTorch's do.
 
+local adaptable = require("lunatensor.nn.adaptable")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
@@ -23,7 +24,7 @@ end
 ---@field out_features integer
 ---@field transposed? boolean
 ---@field sensitive? boolean its weight is never quantized below 8 bits
----@field adapter? lt.Module gives the result, from the input and the plain result
+---@field adapter? lt.Module gives the result, from the input, the plain result and the layer
 local Linear = module.class("Linear")
 
 ---@param in_features integer
@@ -43,9 +44,10 @@ function Linear:init(in_features, out_features, options)
   self.bias = options.bias and parameters.new({ rows }, "bias", uniform) or nil
 end
 
-function Linear:forward(x)
-  local y = ops.linear(class.expect("Linear", x), self.weight, self.bias, { transposed = self.transposed or nil })
-  return self.adapter and self.adapter(x, y) or y
+Linear.forward = adaptable.forward(Linear)
+
+function Linear:compute(x, weight, bias)
+  return ops.linear(class.expect("Linear", x), weight, bias, { transposed = self.transposed or nil })
 end
 
 function Linear:describe()
@@ -74,8 +76,10 @@ function Embedding:init(count, features, options)
   end)
 end
 
-function Embedding:forward(ids)
-  return ops.embedding(self.weight, class.expect("Embedding", ids), { padding = self.padding_idx })
+Embedding.forward = adaptable.forward(Embedding)
+
+function Embedding:compute(ids, weight)
+  return ops.embedding(weight, class.expect("Embedding", ids), { padding = self.padding_idx })
 end
 
 function Embedding:describe()
@@ -102,8 +106,10 @@ function LayerNorm:init(features, options)
   self.bias = options.bias and parameters.new(shape, "bias", create.zeros) or nil
 end
 
-function LayerNorm:forward(x)
-  return ops.layer_norm(class.expect("LayerNorm", x), self.weight, self.bias, { epsilon = self.eps })
+LayerNorm.forward = adaptable.forward(LayerNorm)
+
+function LayerNorm:compute(x, weight, bias)
+  return ops.layer_norm(class.expect("LayerNorm", x), weight, bias, { epsilon = self.eps })
 end
 
 LayerNorm.describe = describe_norm
@@ -120,8 +126,10 @@ function RMSNorm:init(features, options)
   self.weight = parameters.new({ width("RMSNorm", "the width", features) }, "gain", create.ones)
 end
 
-function RMSNorm:forward(x)
-  return ops.rms_norm(class.expect("RMSNorm", x), self.weight, { epsilon = self.eps })
+RMSNorm.forward = adaptable.forward(RMSNorm)
+
+function RMSNorm:compute(x, weight)
+  return ops.rms_norm(class.expect("RMSNorm", x), weight, { epsilon = self.eps })
 end
 
 RMSNorm.describe = describe_norm

@@ -1,14 +1,13 @@
 --- A module's tensors: making them, naming them, and giving them new values.
 
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local fields = require("lunatensor.nn.fields")
-local jobs = require("lunatensor.util.jobs")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
-local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Scope
@@ -107,15 +106,20 @@ local function checked_copies(module, values)
   return copies
 end
 
---- A weight that is stored narrower than its new value is widened, so that nothing is rounded.
-local function store(copies)
-  for target, copy in pairs(copies) do
-    if copy._dtype == target._dtype then
+--- Under a trace or a tape, a write is held back already. A weight that is stored narrower than its new value is
+--- widened, so that nothing is rounded.
+local function store(module, copies)
+  local change = changes.new("load_parameters")
+  for _, entry in ipairs(parameters.list(module)) do
+    local target = entry.tensor
+    local copy = copies[target]
+    if copy and scope.current().overlay and copy._dtype == target._dtype then
       target:copy_(copy)
-    else
-      class.rebind(target, sharding.place(copy, target._placement))
+    elseif copy then
+      change:set(target, copy)
     end
   end
+  change:commit()
 end
 
 ---@param module lt.Module
@@ -130,7 +134,7 @@ function parameters.assign(module, values, options)
   for name, x in tables.sorted_pairs(options.strict and parameters.of(module) or {}) do
     if not copies[x] then errors.raise("load_parameters: '%s' is missing (strict = false allows that)", name) end
   end
-  jobs.uncancellable(store, copies)
+  store(module, copies)
 end
 
 return parameters

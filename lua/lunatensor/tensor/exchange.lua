@@ -7,6 +7,9 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 
+---@class lt.Tensor
+---@field _shared? boolean a host has seen its memory, so new values must be written there
+
 local exchange = {}
 
 --- The axes in the order in which they lie in memory, the outermost first.
@@ -43,7 +46,8 @@ local function as_view(native, dtype, shape, strides)
   for position, axis in ipairs(axes) do
     order[axis] = position
   end
-  local base = class.new({ _shape = stored, _dtype = dtype, _native = native:view(dtype, stored, nil, 0) })
+  local base =
+    class.new({ _shape = stored, _dtype = dtype, _native = native:view(dtype, stored, nil, 0), _shared = true })
   local view = base:permute(order)
   return shapes.same(view._shape, shape) and view or view:expand(shape)
 end
@@ -56,7 +60,7 @@ end
 ---@return lt.Tensor
 function exchange.adopt(native, dtype, shape, strides)
   if shapes.count(shape) == 0 or not shapes.unless_dense(shape, strides) then
-    return class.new({ _shape = shape, _dtype = dtype, _native = native })
+    return class.new({ _shape = shape, _dtype = dtype, _native = native, _shared = true })
   end
   return errors.finally(scope.outside, function()
     native:close()
@@ -73,6 +77,8 @@ function exchange.native(x)
   x = views.read(current, x)
   if x._pieces then errors.raise("%s: the tensor is sharded, so it has no one buffer", caller) end
   if x._packing then errors.raise("%s: the tensor is a packed weight: share a clone of it", caller) end
+  local owner = x._base or x
+  owner._shared = true
   return x._native
 end
 

@@ -38,6 +38,17 @@ local function current()
   return core.can_yield() and job_of[coroutine.running()] or nil
 end
 
+--- The job that this code runs in, if any.
+---@type fun(): lt.Job?
+jobs.running = current
+
+--- Whether a job is waiting for its next step.
+---@param job lt.Job
+---@return boolean
+function jobs.is_paused(job)
+  return job.status == "unfinished" and coroutine.status(job.thread) == "suspended"
+end
+
 local function is_due(job)
   core.merge_freed()
   return core.clock() >= job.deadline

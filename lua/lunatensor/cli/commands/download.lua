@@ -3,6 +3,7 @@
 local arguments = require("lunatensor.cli.arguments")
 local files = require("lunatensor.util.files")
 local load = require("lunatensor.loading.load")
+local peft = require("lunatensor.nn.adapters.peft")
 local safetensors = require("lunatensor.io.safetensors")
 local streams = require("lunatensor.cli.streams")
 local task_files = require("lunatensor.loading.task_files")
@@ -18,12 +19,13 @@ end
 
 --- Opens each part as `lt.load` does, but leaves the weights in their file.
 local function fetch(name, options)
-  local source, _, config = load.open(name, options)
+  local opened = load.open(name, options)
+  local source, config = opened.source, opened.config
   safetensors.open_checkpoint(source):close()
   task_files.sentence_files(source)
   task_files.generation_config(config, source)
   tensorizers.from_source(source, config)
-  return (files.split(assert(source:path("config.json"))))
+  return (files.split(assert(opened.adapter and opened.adapter:path(peft.CONFIG) or source:path("config.json"))))
 end
 
 function download.run(given)

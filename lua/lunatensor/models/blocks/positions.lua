@@ -107,7 +107,7 @@ function positions.relative_bias(buckets, farthest, causal)
   return function(embedding, context)
     local offsets = positions.offsets(context):clamp(-farthest, farthest) + farthest
     local queries, keys = offsets:axis(1), offsets:axis(2)
-    local by_head = embedding.weight:transpose(1, 2):index_select(2, bucket_of)
+    local by_head = embedding(bucket_of):transpose(1, 2)
     return by_head:index_select(2, offsets:view({ queries * keys })):view({ 1, by_head:axis(1), queries, keys })
   end
 end

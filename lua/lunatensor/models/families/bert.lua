@@ -4,6 +4,7 @@ local Attention = require("lunatensor.models.blocks.attention")
 local activations = require("lunatensor.models.blocks.activations")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
+local create = require("lunatensor.tensor.ops.create")
 local inputs = require("lunatensor.models.inputs")
 local nn = require("lunatensor.nn")
 local pooling = require("lunatensor.models.blocks.pooling")
@@ -32,7 +33,7 @@ function Embeddings:locate(x, given, context)
   local types = self.token_type_embeddings
   if types then
     local ids = inputs.by_token(given, "token_type_ids", context)
-    x = x + (ids and types(ids) or types.weight:select(1, 1))
+    x = x + types(ids or create.zeros({ 1 }, "int64"))
   end
   x = x + positions.learned(self.position_embeddings, given, context)
   return self.dropout(self.LayerNorm and self.LayerNorm(x) or x)

@@ -2,6 +2,7 @@
 --- networks, and its norms are only a gain and a bias.
 
 local activations = require("lunatensor.models.blocks.activations")
+local adaptable = require("lunatensor.nn.adaptable")
 local bert = require("lunatensor.models.families.bert")
 local check = require("lunatensor.util.check")
 local create = require("lunatensor.tensor.ops.create")
@@ -22,8 +23,10 @@ function NoNorm:init(width)
     parameters.new({ width }, "gain", create.ones), parameters.new({ width }, "bias", create.zeros)
 end
 
-function NoNorm:forward(x)
-  return x * self.weight + self.bias
+NoNorm.forward = adaptable.forward(NoNorm)
+
+function NoNorm:compute(x, weight, bias)
+  return x * weight + bias
 end
 
 -- Two of its norms take PyTorch's epsilon and not the config's.

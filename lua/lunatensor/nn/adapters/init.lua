@@ -1,8 +1,10 @@
 --- A module's adapters: adding, choosing, merging and removing them. One is active at a time, or none.
 
+local adaptable = require("lunatensor.nn.adaptable")
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
-local jobs = require("lunatensor.util.jobs")
+local private = require("lunatensor.nn.private")
 local layers = require("lunatensor.nn.layers")
 local lora = require("lunatensor.nn.adapters.lora")
 local module = require("lunatensor.nn.module")
@@ -16,24 +18,33 @@ local tables = require("lunatensor.util.tables")
 ---@field alpha? number the product is scaled by alpha / rank; the rank by default
 ---@field dropout? number of its input
 ---@field use_rslora? boolean scale by alpha / sqrt(rank)
----@field target_modules? string[] the ends of linear layers' paths; by default all but those of the head
+---@field target_modules? string[] the ends of linear layers' or embeddings' paths; by default all linear layers but the head's
 ---@field modules_to_save? string[] likewise, the modules to train whole; by default a classifier
 
----@class lt.Adapter
----@field config lt.AdapterOptions
----@field parts table<string, lt.LowRank|lt.Replacement> by the path of the layer
+--- With what only PEFT's files can ask for.
+---@class lt.AdapterConfig: lt.LowRankSettings
+---@field bias? "none"|"all"|"lora_only" which of the model's biases were trained
+---@field rank_pattern? table<string, integer> by a regular expression for the ends of paths
+---@field alpha_pattern? table<string, number>
 
---- Traces depend on both fields, so `adapters` is replaced and never changed.
+--- The object is the adapter's identity: long work pins it, where a name might come to mean another. It goes on working
+--- once it is removed; once it is merged it does nothing, as the weights then do its work.
+---@class lt.Adapter
+---@field name string
+---@field config lt.AdapterConfig
+---@field parts table<string, lt.AdapterPart> by the path of the layer
+---@field layers table<string, lt.Module> by the same paths
+---@field part_of table<lt.Module, lt.AdapterPart> by layer
+---@field removed boolean
+---@field merged boolean traces depend on it
+
 ---@class lt.AdapterRegistry
----@field active_adapter string|false
+---@field active_adapter lt.Adapter|false traces depend on it, and a scope may override it with a pinned adapter
 ---@field adapters table<string, lt.Adapter>
 
 local adapters = {}
 
-local Registry = { __name = "adapter registry" }
-
----@type table<lt.Module, lt.AdapterRegistry>
-local registries = setmetatable({}, { __mode = "k" })
+local Adapter, Registry = { __name = "adapter" }, { __name = "adapter registry" }
 
 local NAME = check.kind("a name of letters, digits, - and _", function(name)
   return type(name) == "string" and name:find("^[-A-Za-z0-9_]+$")
@@ -54,13 +65,19 @@ local CLASSIFIERS = { "classifier", "pre_classifier", "score", "qa_outputs", "se
 ---@param model lt.Module
 ---@return lt.AdapterRegistry?
 function adapters.registry(model)
-  return registries[model]
+  return private(model).adapters
 end
 
+local function registry_of(caller, model)
+  return adapters.registry(check.argument(caller, "what it is called on", model, module.kind))
+end
+
+--- The name of the active adapter.
 ---@param model lt.Module
 ---@return string|false
 function adapters.active(model)
-  return registries[model] and registries[model].active_adapter or false
+  local registry = adapters.registry(model)
+  return registry and registry.active_adapter and registry.active_adapter.name or false
 end
 
 --- The adapter of that name, which the model must have.
@@ -69,24 +86,45 @@ end
 ---@param name any
 ---@return lt.Adapter
 function adapters.expect(caller, model, name)
-  local registry = registries[check.argument(caller, "what it is called on", model, module.kind)]
+  local registry = registry_of(caller, model)
   local known = registry and registry.adapters or {}
   if known[name or false] then return known[name] end
   local names = next(known) and table.concat(tables.sorted_keys(known), ", ") or "none"
   return errors.raise("%s: the model has no adapter %s; it has %s", caller, errors.describe(name), names)
 end
 
---- The linear layers that can be adapted, by path.
+--- The adapter that a piece of work uses from start to end, as its scope's override of `active_adapter`.
+---@param caller string
 ---@param model lt.Module
----@return table<string, lt.Linear>
+---@param wanted? string|false nil is the active one, and false is none
+---@return lt.Adapter|false
+function adapters.pin(caller, model, wanted)
+  if wanted == nil then wanted = adapters.active(model) end
+  return wanted and adapters.expect(caller, model, wanted)
+end
+
+--- The layers that can be adapted, by path. An embedding that has several paths, as T5's, cannot: it is several
+--- layers to PEFT.
+---@param model lt.Module
+---@return table<string, lt.Module>
 function adapters.layers(model)
-  local found, seen = {}, {}
+  local found, path_of = {}, {}
   for path, layer in tables.sorted_pairs(module.Module.modules(model)) do
-    if getmetatable(layer) == layers.Linear and not seen[layer] and not ("." .. path):find(".adapter.", 1, true) then
-      found[path], seen[layer] = layer, true
+    if not path_of[layer] and adaptable.is(layer) and not ("." .. path):find(".adapter.", 1, true) then
+      found[path], path_of[layer] = layer, path
+    elseif path_of[layer] and getmetatable(layer) == layers.Embedding then
+      found[path_of[layer]] = nil
     end
   end
   return found
+end
+
+local function expect_free_name(caller, model, name)
+  local registry = registry_of(caller, model)
+  check.argument(caller, "the adapter's name", name, NAME)
+  if registry and registry.adapters[name] then
+    errors.raise("%s: the model has an adapter '%s' already", caller, name)
+  end
 end
 
 --- Raises unless the model can take an adapter of that name.
@@ -94,57 +132,60 @@ end
 ---@param model any
 ---@param name any
 function adapters.expect_room(caller, model, name)
-  local registry = registries[check.argument(caller, "what it is called on", model, module.kind)]
-  check.argument(caller, "the adapter's name", name, NAME)
-  if registry and registry.adapters[name] then
-    errors.raise("%s: the model has an adapter '%s' already", caller, name)
-  end
+  expect_free_name(caller, model, name)
   for path, layer in tables.sorted_pairs(adapters.layers(model)) do
-    if layer.adapter and layer.adapter.registry ~= registry then
+    local switch = layer.adapter
+    if switch and switch.registry ~= adapters.registry(model) and next(switch.named) then
       errors.raise("%s: the layer '%s' has the adapters of another module", caller, path)
     end
   end
 end
 
-local function register(registry, name, adapter)
-  local all = tables.merge(registry.adapters)
-  all[name] = adapter
-  scope.change(registry, "adapters", all)
-end
-
---- Puts an adapter's parts into their layers, and makes it the active one.
+--- Puts parts into their layers as an adapter, which becomes the active one. All that may pause comes first.
+---@param caller string
 ---@param model lt.Module
 ---@param name string
----@param adapter lt.Adapter
-function adapters.attach(model, name, adapter)
-  registries[model] = registries[model] or setmetatable({ active_adapter = false, adapters = {} }, Registry)
-  local registry, linears = registries[model], adapters.layers(model)
-  for path, part in pairs(adapter.parts) do
-    local layer = linears[path]
-    layer.adapter = layer.adapter or lora.Switch(registry)
-    layer.adapter.named[name] = part
-    module.Module.train(layer.adapter --[[@as lt.Module]], layer.training)
+---@param config lt.AdapterConfig
+---@param parts table<string, lt.AdapterPart>
+function adapters.attach(caller, model, name, config, parts)
+  local all = adapters.layers(model)
+  local adapter = { name = name, config = config, parts = parts, layers = {}, part_of = {} }
+  adapter.removed, adapter.merged = false, false
+  for path, part in pairs(parts) do
+    adapter.layers[path], adapter.part_of[all[path]] = all[path], module.Module.train(part, all[path].training)
   end
-  register(registry, name, adapter)
-  scope.change(registry, "active_adapter", name)
+  expect_free_name(caller, model, name)
+  local registry = adapters.registry(model) or setmetatable({ active_adapter = false, adapters = {} }, Registry)
+  for layer, part in pairs(adapter.part_of) do
+    if not (layer.adapter and layer.adapter.registry == registry) then layer.adapter = lora.Switch(registry) end
+    layer.adapter.named[name], layer.adapter.training = part, layer.training
+  end
+  private(model).adapters, registry.adapters[name] = registry, setmetatable(adapter, Adapter)
+  scope.change(registry, "active_adapter", adapter)
 end
 
---- The layers whose paths end with one of the names; or, for `inside`, have it anywhere.
-local function select_layers(linears, option, names, inside)
+local function is_linear(layer)
+  return getmetatable(layer) == layers.Linear
+end
+
+--- The layers whose paths end with one of the names; and, for `inside`, the linear ones that have it anywhere.
+local function select_layers(candidates, option, names, inside)
   local selected = {}
   for _, name in ipairs(names) do
     local part, used = "." .. name .. ".", false
-    for path, layer in pairs(linears) do
+    for path, layer in pairs(candidates) do
       local dotted = "." .. path .. "."
-      if dotted:sub(-#part) == part or (inside and dotted:find(part, 1, true)) then
+      local named = dotted:sub(-#part) == part and (inside or lora.low_rank_for(layer))
+      if named or (inside and is_linear(layer) and dotted:find(part, 1, true)) then
         selected[path], used = layer, true
       end
     end
     if not used then
-      local ends = tables.map(tables.sorted_keys(linears), function(path)
+      local ends = tables.map(tables.sorted_keys(candidates), function(path)
         return path:match("[^.]*$")
       end)
-      errors.raise("add_adapter: %s: no linear layer is named '%s'%s", option, name, check.suggest(name, ends))
+      local kinds = inside and "layer" or "linear layer or embedding"
+      errors.raise("add_adapter: %s: no %s is named '%s'%s", option, kinds, name, check.suggest(name, ends))
     end
   end
   return selected
@@ -158,21 +199,23 @@ local function classifiers(model)
   return names
 end
 
-local function usual_targets(model, linears)
+local function usual_targets(model, candidates)
   local words = type(model.head) == "string" and model.head:find("_lm$") and model.config.vocab_size
   local targets = {}
-  for path, layer in pairs(linears) do
-    if layer.out_features ~= words or ("." .. path .. "."):find("%.%d+%.") then targets[path] = layer end
+  for path, layer in pairs(candidates) do
+    if is_linear(layer) and (layer.out_features ~= words or ("." .. path .. "."):find("%.%d+%.")) then
+      targets[path] = layer
+    end
   end
   return targets
 end
 
 local function new_parts(model, config)
-  local linears, parts = adapters.layers(model), {}
-  local whole = select_layers(linears, "modules_to_save", config.modules_to_save, true)
-  local targets = config.target_modules and select_layers(linears, "target_modules", config.target_modules)
-  for path, layer in tables.sorted_pairs(tables.merge(targets or usual_targets(model, linears), whole)) do
-    parts[path] = whole[path] and lora.Replacement(layer) or lora.LowRank(layer, config)
+  local all, parts = adapters.layers(model), {}
+  local whole = select_layers(all, "modules_to_save", config.modules_to_save, true)
+  local targets = config.target_modules and select_layers(all, "target_modules", config.target_modules)
+  for path, layer in tables.sorted_pairs(tables.merge(targets or usual_targets(model, all), whole)) do
+    parts[path] = whole[path] and lora.Replacement(layer) or lora.low_rank_for(layer)(layer, config)
   end
   if not next(parts) then errors.raise("add_adapter: %s has no linear layer to adapt", errors.describe(model)) end
   return parts
@@ -187,7 +230,7 @@ function adapters.add_adapter(model, name, options)
   adapters.expect_room("add_adapter", model, name)
   local config = check.options("add_adapter", options, OPTIONS)
   config.alpha, config.modules_to_save = config.alpha or config.rank, config.modules_to_save or classifiers(model)
-  adapters.attach(model, name, { config = config, parts = scope.outside(new_parts, model, config) })
+  adapters.attach("add_adapter", model, name, config, scope.outside(new_parts, model, config))
   return model
 end
 
@@ -196,9 +239,9 @@ end
 ---@param name? string|false
 ---@return lt.Module model
 function adapters.use_adapter(model, name)
-  check.argument("use_adapter", "what it is called on", model, module.kind)
-  if name then adapters.expect("use_adapter", model, name) end
-  if registries[model] then scope.change(registries[model], "active_adapter", name or false) end
+  local registry = registry_of("use_adapter", model)
+  local adapter = adapters.pin("use_adapter", model, name or false)
+  if registry then scope.change(registry, "active_adapter", adapter) end
   return model
 end
 
@@ -206,52 +249,77 @@ end
 ---@param model lt.Module
 ---@return string[], string?
 function adapters.list_adapters(model)
-  local registry = registries[check.argument("list_adapters", "what it is called on", model, module.kind)]
+  local registry = registry_of("list_adapters", model)
   return tables.sorted_keys(registry and registry.adapters or {}), adapters.active(model) or nil
 end
 
---- Takes an adapter out of the model.
+local function detach(model, adapter)
+  local registry = assert(adapters.registry(model))
+  for layer in pairs(adapter.part_of) do
+    layer.adapter.named[adapter.name] = nil
+  end
+  registry.adapters[adapter.name], adapter.removed = nil, true
+  if registry.active_adapter == adapter then scope.change(registry, "active_adapter", false) end
+end
+
+--- Takes an adapter out of the model. A reply that has begun with it ends with it.
 ---@param model lt.Module
 ---@param name string
 ---@return lt.Module model
 function adapters.remove_adapter(model, name)
-  local adapter, linears = adapters.expect("remove_adapter", model, name), adapters.layers(model)
-  for path in pairs(adapter.parts) do
-    local layer = linears[path]
-    layer.adapter.named[name] = nil
-    if not next(layer.adapter.named) then layer.adapter = nil end
-  end
-  register(registries[model], name, nil)
-  if adapters.active(model) == name then adapters.use_adapter(model, nil) end
+  detach(model, adapters.expect("remove_adapter", model, name))
   return model
 end
 
-local function merge(model, name, parts, linears)
-  for path, part in tables.sorted_pairs(parts) do
-    local layer = linears[path]
-    local layout = packing.of(layer.weight)
-    packing.promote(layer.weight)
-    part:merge_into(layer)
-    if layout then packing.pack(layer.weight, "float32", { transposed = layout.transposed }) end
-  end
-  adapters.remove_adapter(model, name)
-end
-
---- Adds an adapter to the weights for good, and removes it. The layers that it changes become float32.
----@param model lt.Module
----@param name? string the active one by default
----@return lt.Module model
-function adapters.merge_adapter(model, name)
-  local chosen = name or adapters.active(model) or nil
-  local parts, linears = adapters.expect("merge_adapter", model, chosen).parts, adapters.layers(model)
+local function check_mergeable(model, adapter)
   for _, entry in ipairs(parameters.list(model)) do
-    for _, each in ipairs(#entry.names > 1 and entry.names or {}) do
-      if parts[each:match("^(.*)%.weight$") or false] then
+    for _, name in ipairs(#entry.names > 1 and entry.names or {}) do
+      local part = adapter.parts[name:match("^(.*)%.weight$") or false]
+      if part and (part.weight or getmetatable(part) ~= lora.Replacement) then
         errors.raise("merge_adapter: cannot change one of the tied weights %s", table.concat(entry.names, " and "))
       end
     end
   end
-  jobs.uncancellable(scope.outside, merge, model, chosen, parts, linears)
+  for path, part in tables.sorted_pairs(adapter.parts) do
+    if part.lora_B and part.lora_B.bias and not adapter.layers[path].bias then
+      errors.raise("merge_adapter: the layer '%s' has no bias to take the adapter's", path)
+    end
+  end
+end
+
+local function stage_merge(change, layer, part)
+  for _, x in pairs(tables.merge(parameters.tensors(part), { layer.weight, layer.bias })) do
+    change:depend(x)
+  end
+  for name, value in tables.sorted_pairs(part:merged(layer)) do
+    local layout, placed = packing.of(layer[name]), packing.place(value, layer[name]._placement)
+    if layout then packing.pack(placed, "float32", { transposed = layout.transposed }) end
+    change:set(layer[name], placed)
+  end
+end
+
+local function merge(model, adapter)
+  local change = changes.new("merge_adapter")
+  for path, part in tables.sorted_pairs(adapter.parts) do
+    stage_merge(change, adapter.layers[path], part)
+  end
+  change:commit(function()
+    if adapter.removed then errors.raise("merge_adapter: '%s' was removed in the meantime", adapter.name) end
+  end)
+  scope.change(adapter, "merged", true)
+  detach(model, adapter)
+end
+
+--- Adds an adapter to the weights for good, and removes it; or raises and changes nothing. The layers that it
+--- changes become float32.
+---@param model lt.Module
+---@param name? string the active one by default
+---@return lt.Module model
+function adapters.merge_adapter(model, name)
+  registry_of("merge_adapter", model)
+  local adapter = adapters.expect("merge_adapter", model, name or adapters.active(model) or nil)
+  check_mergeable(model, adapter)
+  scope.outside(merge, model, adapter)
   return model
 end
 
@@ -269,7 +337,8 @@ function adapters.frozen(root)
   for _, each in pairs(module.Module.modules(root)) do
     local active = adapters.active(each)
     if active then mark(frozen, each, true) end
-    for name, adapter in pairs(registries[each] and registries[each].adapters or {}) do
+    local registry = adapters.registry(each)
+    for name, adapter in pairs(registry and registry.adapters or {}) do
       for _, part in pairs(adapter.parts) do
         mark(frozen, part, name ~= active or nil)
       end

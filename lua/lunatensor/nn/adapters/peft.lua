@@ -3,12 +3,13 @@
 local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local private = require("lunatensor.nn.private")
 local files = require("lunatensor.util.files")
 local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local lora = require("lunatensor.nn.adapters.lora")
 local parameters = require("lunatensor.nn.parameters")
-local random = require("lunatensor.tensor.ops.random")
+local peft_reader = require("lunatensor.nn.adapters.peft_reader")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
@@ -17,7 +18,8 @@ local tables = require("lunatensor.util.tables")
 
 local peft = { CONFIG = "adapter_config.json", WEIGHTS = "adapter_model.safetensors" }
 
-local PREFIX = "base_model.model."
+-- The key, in the metadata of the weights, of what PEFT has no place for: JSON with a `version`.
+local NOTES, NOTES_VERSION = "lunatensor", 1
 
 local TASKS = {
   base = "FEATURE_EXTRACTION",
@@ -31,8 +33,8 @@ local TASKS = {
 local function tensors_of(parts)
   local tensors = {}
   for path, part in pairs(parts) do
-    for name, x in pairs(parameters.of(part)) do
-      tensors[PREFIX .. path .. "." .. name] = x
+    for name, x in pairs(parameters.tensors(part)) do
+      tensors[peft_reader.PREFIX .. path .. "." .. name] = x
     end
   end
   return tensors
@@ -46,15 +48,28 @@ function peft.tensors(model, name)
   return tensors_of(adapters.expect("save_adapter", model, name).parts)
 end
 
+--- The layers that loading drew at random, such as a pooler under a new head, are not in the base's files. So they go
+--- with the adapter, under the keys by which PEFT loads them into the base.
+local function with_fresh_layers(model, adapter)
+  local tensors, own = tensors_of(adapter.parts), parameters.tensors(model)
+  for name in pairs(private(model).fresh_weights or {}) do
+    local path, field = name:match("^(.*)%.([^.]*)$")
+    local wrapped = adapter.parts[path] and getmetatable(adapter.parts[path]) ~= lora.Replacement
+    local key = peft_reader.PREFIX .. (wrapped and path .. ".base_layer." .. field or name)
+    tensors[key] = tensors[key] or own[name]
+  end
+  return tensors
+end
+
 --- The last names of the adapted layers if no other layer has one of them, and else their paths.
-local function target_modules(parts, linears)
+local function target_modules(parts, layers)
   local paths, names, transposed = {}, {}, false
   for path, part in tables.sorted_pairs(parts) do
-    if getmetatable(part) == lora.LowRank then
-      paths[#paths + 1], names[path:match("[^.]*$")], transposed = path, true, transposed or linears[path].transposed
+    if getmetatable(part) ~= lora.Replacement then
+      paths[#paths + 1], names[path:match("[^.]*$")], transposed = path, true, transposed or layers[path].transposed
     end
   end
-  for path in pairs(linears) do
+  for path in pairs(layers) do
     if names[path:match("[^.]*$")] and not parts[path] then return paths, transposed end
   end
   return tables.sorted_keys(names), transposed
@@ -72,28 +87,84 @@ local function config_of(model, adapter)
     peft_type = "LORA",
     task_type = TASKS[model.head or false] or json.null,
     base_model_name_or_path = base_name(model) or json.null,
+    revision = private(model).revision,
     r = config.rank,
     lora_alpha = config.alpha,
     lora_dropout = config.dropout,
     use_rslora = config.use_rslora,
+    use_dora = config.use_dora,
+    lora_bias = config.lora_bias,
+    rank_pattern = config.rank_pattern,
+    alpha_pattern = config.alpha_pattern,
     target_modules = json.array(targets),
     modules_to_save = whole[1] and whole or json.null,
     fan_in_fan_out = transposed or false,
-    bias = "none",
+    bias = config.bias or "none",
     inference_mode = true,
   }
 end
 
+--- What an adapter's folder says of the model that it is for.
+---@class lt.AdaptedModel
+---@field base? string
+---@field revision? string
+---@field head? string
+---@field labels? string[]
+---@field problem_type? string
+---@field shapes table<string, integer[]> of the adapter's tensors, by their names in the model
+---@field beside_another? boolean the folder also holds a whole model, which is not the base
+
+local function notes_of(model, beside_another)
+  if type(model.head) ~= "string" or type(model.config) ~= "table" then return nil end
+  local classifies = model.head:find("_classification$")
+  return json.encode({
+    version = NOTES_VERSION,
+    head = model.head,
+    labels = classifies and model.labels or nil,
+    problem_type = classifies and model.config.problem_type or nil,
+    beside_another = beside_another or nil,
+  })
+end
+
 --- An adapter's files, by name.
 ---@param model lt.Module
----@param name string
+---@param adapter lt.Adapter
+---@param beside_another? boolean
 ---@return table<string, lt.FileContents>
-function peft.files(model, name)
-  local adapter = adapters.expect("save_adapter", model, name)
+function peft.files(model, adapter, beside_another)
+  local metadata = { [NOTES] = notes_of(model, beside_another) }
   return {
     [peft.CONFIG] = json.document(config_of(model, adapter)),
-    [peft.WEIGHTS] = { tensors = tensors_of(adapter.parts) },
+    [peft.WEIGHTS] = { tensors = with_fresh_layers(model, adapter), metadata = metadata },
   }
+end
+
+--- Compares a row of each weight. Quantized ones have been rounded, so those cannot tell.
+local function same_weights(reader, model)
+  local fresh = private(model).fresh_weights or {}
+  for name, x in tables.sorted_pairs(parameters.tensors(model)) do
+    local key = reader.entries[name] and name or name:match("%.(.*)")
+    local exact = x:rank() == 1 or x:rank() > 1 and (model.precision or "float32") == "float32"
+    if reader.entries[key or false] and exact and not fresh[name] then
+      local stored = reader:tensor(key)
+      if not shapes.same(stored._shape, x._shape) then return false end
+      if stored:slice(1, 1, 1):ne(x:slice(1, 1, 1)):any():item() then return false end
+    end
+  end
+  return true
+end
+
+--- Whether the folder holds a whole model other than this one, on which `lt.load` must then not put the adapter.
+local function holds_another(folder, model)
+  if not (model.head and files.is_folder(folder)) then return false end
+  local source = sources.open(files.real_path(folder))
+  if not safetensors.has_checkpoint(source) then return false end
+  local opened, reader = pcall(safetensors.open_checkpoint, source)
+  return not (
+    opened and errors.finally(scope.outside, function()
+      reader:close()
+    end, same_weights, reader, model)
+  )
 end
 
 --- Writes an adapter in PEFT's format, or raises and leaves the folder as it was.
@@ -101,90 +172,63 @@ end
 ---@param name string
 ---@param folder string
 function peft.save_adapter(model, name, folder)
-  local contents = peft.files(model, name)
-  folders.write("save_adapter", check.argument("save_adapter", "the folder", folder, check.path), contents)
+  local adapter = adapters.expect("save_adapter", model, name)
+  check.argument("save_adapter", "the folder", folder, check.path)
+  folders.write("save_adapter", folder, peft.files(model, adapter, holds_another(folder, model)))
 end
 
--- Settings that make another method of it.
-local UNSUPPORTED = {
-  "use_dora",
-  "use_qalora",
-  "lora_bias",
-  "rank_pattern",
-  "alpha_pattern",
-  "layer_replication",
-  "alora_invocation_tokens",
-  "trainable_token_indices",
-  "target_parameters",
+local function with_weights(source, body)
+  local reader = safetensors.open_in(source, peft.WEIGHTS)
+  return errors.finally(scope.outside, function()
+    reader:close()
+  end, body, reader)
+end
+
+local function stored_config(source)
+  source:need(peft.CONFIG)
+  return assert(source:json(peft.CONFIG, { ordered = true })), source:label(peft.CONFIG)
+end
+
+local NOTED = {
+  version = check.required(check.integer),
+  head = check.string,
+  labels = check.list_of(check.string),
+  problem_type = check.one_of({ "regression", "single_label_classification", "multi_label_classification" }),
+  beside_another = check.boolean,
 }
 
--- Other ways to start an adapter change the base model too.
-local KEEPS_BASE = { [true] = true, [false] = true, gaussian = true, eva = true, orthogonal = true }
-
-local function check_supported(stored, label)
-  local function refuse(name)
-    errors.raise("%s: only plain LoRA is supported, not %s = %s", label, name, json.encode(stored[name]))
+local function read_notes(reader)
+  if not reader.metadata[NOTES] then return {} end
+  local notes =
+    check.argument(reader.label, "its metadata", json.decode(reader.metadata[NOTES], reader.label), check.table)
+  if notes.version ~= NOTES_VERSION then
+    errors.raise("%s has the version %s: it needs a newer lunatensor", reader.label, errors.describe(notes.version))
   end
-  if stored.peft_type ~= "LORA" then refuse("peft_type") end
-  if (stored.bias or "none") ~= "none" then refuse("bias") end
-  if not KEEPS_BASE[stored.init_lora_weights or false] then refuse("init_lora_weights") end
-  for _, name in ipairs(UNSUPPORTED) do
-    if stored[name] and (type(stored[name]) ~= "table" or next(stored[name])) then refuse(name) end
-  end
+  return check.options(reader.label, notes, NOTED)
 end
 
-local function read_config(source)
-  source:need(peft.CONFIG)
-  local stored, label = source:json(peft.CONFIG), source:label(peft.CONFIG)
-  local function field(name, kind, default)
-    return check.argument(label, name, stored[name], check.default(kind, default))
-  end
-  check_supported(stored, label)
-  return {
-    rank = field("r", check.positive_integer, 8),
-    alpha = field("lora_alpha", check.number, 8),
-    dropout = field("lora_dropout", check.fraction, 0),
-    use_rslora = field("use_rslora", check.boolean, false),
-    modules_to_save = field("modules_to_save", check.list_of(check.string), {}),
-  }
-end
-
---- The keys tell which layers are adapted, so the config's patterns need not be read.
-local function parts_for(model, reader, config)
-  local linears, parts = adapters.layers(model), {}
-  for _, key in ipairs(reader.names) do
-    local inner = key:sub(1, #PREFIX) == PREFIX and key:sub(#PREFIX + 1) or ""
-    local low_rank = inner:match("^(.*)%.lora_[AB]%.weight$")
-    local path = low_rank or inner:match("^(.*)%.[^.]*$")
-    local layer = linears[path or false]
-    if not layer then errors.raise("%s: '%s' is for no linear layer of this model", reader.label, key) end
-    if low_rank and not tables.find(reader.entries[key].shape, config.rank) then
-      errors.raise("%s: '%s' does not have the rank %d of its config", reader.label, key, config.rank)
+--- What a stored adapter says of its model.
+---@param source lt.Source
+---@return lt.AdaptedModel
+function peft.describe(source)
+  local stored, label = stored_config(source)
+  peft_reader.config(stored, label) -- Before its base is downloaded.
+  local notes = with_weights(source, function(reader)
+    local found = tables.merge(read_notes(reader), { shapes = {} })
+    for key, entry in pairs(reader.entries) do
+      found.shapes[key:sub(#peft_reader.PREFIX + 1)] = entry.shape
     end
-    parts[path] = parts[path] or low_rank and lora.LowRank(layer, config) or lora.Replacement(layer)
+    return found
+  end)
+  for head, task in pairs(TASKS) do
+    if task == stored.task_type then notes.head = notes.head or head end
   end
-  if not next(parts) then errors.raise("%s holds no tensor", reader.label) end
-  return parts
-end
-
-local function read_parts(model, reader, config)
-  local parts = random.with_stream(random.new_stream(0), parts_for, model, reader, config)
-  local tensors = tensors_of(parts)
-  for key in tables.sorted_pairs(tables.merge(reader.entries, tensors)) do
-    local stored, x = reader:tensor(key), tensors[key]
-    if not (x and shapes.same(stored._shape, x._shape)) then
-      local needed = x and shapes.text(x._shape) or "none"
-      errors.raise(
-        "%s: '%s' has the shape %s, but this model needs %s",
-        reader.label,
-        key,
-        shapes.text(stored._shape),
-        needed
-      )
-    end
-    x:copy_(stored)
+  if stored.task_type and not notes.head then
+    errors.raise("%s: the task_type %s is not supported", label, errors.describe(stored.task_type))
   end
-  return parts
+  notes.base = check.path.accept(stored.base_model_name_or_path)
+  notes.revision = stored.revision and check.argument(label, "revision", stored.revision, check.path)
+  return notes
 end
 
 --- Adds a stored adapter under a name, and makes it the active one.
@@ -196,11 +240,11 @@ end
 function peft.load_adapter(model, name, origin, options)
   adapters.expect_room("load_adapter", model, name)
   local source = sources.open(origin, options)
-  local config, reader = read_config(source), safetensors.open_in(source, peft.WEIGHTS)
-  local parts = errors.finally(scope.outside, function()
-    reader:close()
-  end, read_parts, model, reader, config)
-  adapters.attach(model, name, { config = config, parts = parts })
+  local config = peft_reader.config(stored_config(source))
+  local parts = with_weights(source, function(reader)
+    return peft_reader.parts(model, reader, config)
+  end)
+  adapters.attach("load_adapter", model, name, config, parts)
   return model
 end
 
