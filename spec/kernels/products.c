@@ -28,9 +28,30 @@ static test_weight decoded(lt_tensor operand, int64_t format, int64_t rows, int6
   return (test_weight){operand, format, rows, columns, values};
 }
 
+static lt_tensor bytes_for(lt_format format, int64_t rows, int64_t columns) {
+  return TENSOR(LT_UINT8, lt_divide_up(rows, LT_PANEL_ROWS), lt_divide_up(columns, LT_BLOCK_COLUMNS),
+                lt_block_bytes(format));
+}
+
+/* A weight of any codes, or all of the code `only` if that is not negative, under scales that keep it
+ * within 1. */
+static test_weight made_of_codes(lt_format format, int64_t rows, int64_t columns, int only) {
+  lt_tensor bytes = bytes_for(format, rows, columns);
+  uint8_t *block = bytes.data;
+  for (int64_t n = bytes.shape[0] * bytes.shape[1]; n > 0; n--, block += lt_block_bytes(format)) {
+    for (int64_t i = 0; i < lt_value_bytes(format); i++)
+      block[i] = (uint8_t)(only < 0 ? (int)(127 * random_float()) + 128 : 17 * only);
+    uint16_t *scales = (uint16_t *)(block + lt_value_bytes(format));
+    for (int i = 0; i < lt_formats[format].scales * LT_PANEL_ROWS; i++) {
+      float scale = random_float() / (format == LT_FORMAT_INT4_UNEVEN ? 56.0F : 16.0F);
+      scales[i] = format == LT_FORMAT_INT4_AFFINE ? lt_float_to_float16(scale) : lt_float_to_bfloat16(scale);
+    }
+  }
+  return decoded(bytes, format, rows, columns);
+}
+
 static test_weight packed(const lt_cpu *cpu, lt_tensor plain, lt_format format) {
-  lt_tensor bytes = TENSOR(LT_UINT8, lt_divide_up(plain.shape[0], LT_PANEL_ROWS),
-                           lt_divide_up(plain.shape[1], LT_BLOCK_COLUMNS), lt_block_bytes(format));
+  lt_tensor bytes = bytes_for(format, plain.shape[0], plain.shape[1]);
   run_op(cpu, &lt_pack_op, (lt_call){INPUTS(&plain), OUTPUTS(&bytes), INTEGERS(format)});
   return decoded(bytes, format, plain.shape[0], plain.shape[1]);
 }
@@ -52,8 +73,10 @@ static test_weight plain_weight(int kind, int64_t rows, int64_t columns) {
 
 static test_weight any_weight(const lt_cpu *cpu, int kind, int64_t rows, int64_t columns) {
   describe("weight of kind %d, %ld x %ld", kind, (long)rows, (long)columns);
-  return kind < PLAIN_KINDS ? plain_weight(kind, rows, columns)
-                            : packed(cpu, random_floats(rows, columns), kind - PLAIN_KINDS);
+  if (kind < PLAIN_KINDS) return plain_weight(kind, rows, columns);
+  lt_format format = kind - PLAIN_KINDS;
+  return lt_formats[format].read_only ? made_of_codes(format, rows, columns, -1)
+                                      : packed(cpu, random_floats(rows, columns), format);
 }
 
 static float *linear(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
@@ -119,9 +142,11 @@ static void expect_product(const lt_cpu *cpu, lt_tensor x, test_weight weight) {
 
 CASE(packing_keeps_each_value_within_its_formats_step) {
   /* An int8 value sums 32 rounding errors, so its bound is five standard deviations. */
-  static const double steps[LT_FORMAT_COUNT] = {0, 0x1p-12, 0x1p-9, 0x1p-9, 0.018, 0.12};
+  static const double steps[LT_FORMAT_COUNT] = {0,      0x1p-12, 0x1p-9,
+                                                0x1p-9, 0.018,   [LT_FORMAT_INT4_UNEVEN] = 0.13};
   for (int kind = 0; kind < PLAIN_KINDS; kind++)
     for (int format = 0; format < LT_FORMAT_COUNT; format++) {
+      if (lt_formats[format].read_only) continue;
       describe("kind %d to format %d", kind, format);
       test_weight plain = plain_weight(kind, 19, 70);
       bool exact = format == (int)plain.operand.dtype;
@@ -162,7 +187,7 @@ CASE(linear_transposed_multiplies_by_every_kind_of_weight) {
 }
 
 CASE(integer_products_dont_saturate) {
-  for (lt_format format = LT_FORMAT_INT8; format <= LT_FORMAT_INT4; format++) {
+  for (lt_format format = LT_FORMAT_INT8; format < LT_FORMAT_COUNT; format++) {
     lt_tensor x = random_floats(40, 64), plain = random_floats(16, 64);
     float *inputs = x.data, *weights = plain.data;
     for (int i = 0; i < 40 * 64; i++) /* rows of one sign: equal values, then nearly equal ones */
@@ -173,7 +198,9 @@ CASE(integer_products_dont_saturate) {
       lt_mix(inputs + i);
       if (i < 16 * 64) lt_mix(weights + i);
     }
-    expect_product(cpu, x, packed(cpu, plain, format));
+    if (!lt_formats[format].read_only) expect_product(cpu, x, packed(cpu, plain, format));
+    for (int code = 0; lt_formats[format].bits == 4 && code < 16; code += 15)
+      expect_product(cpu, x, made_of_codes(format, 16, 64, code));
   }
 }
 
@@ -204,6 +231,7 @@ CASE(a_rows_result_doesnt_depend_on_the_other_rows) {
 CASE(what_isnt_finite_spoils_only_its_own_row_or_column) {
   static const float values[] = {NAN, INFINITY};
   for (int i = 0; i < 2 * LT_FORMAT_COUNT; i++) {
+    if (lt_formats[i / 2].read_only) continue;
     describe("%f in format %d", values[i % 2], i / 2);
     lt_tensor x = random_floats(7, 40), plain = random_floats(5, 40);
     ((float *)x.data)[2 * 40 + 3] = ((float *)plain.data)[1 * 40 + 37] = values[i % 2];
@@ -214,14 +242,36 @@ CASE(what_isnt_finite_spoils_only_its_own_row_or_column) {
 
 CASE(quantizing_keeps_the_scale_of_zeros_and_of_tiny_and_huge_values) {
   static const float sizes[] = {0, 1e-30F, 1e30F};
-  for (lt_format format = LT_FORMAT_INT8; format <= LT_FORMAT_INT4; format++)
-    for (size_t i = 0; i < LT_COUNT_OF(sizes); i++) {
+  for (lt_format format = LT_FORMAT_INT8; format < LT_FORMAT_COUNT; format++)
+    for (size_t i = 0; i < LT_COUNT_OF(sizes) && !lt_formats[format].read_only; i++) {
       describe("%g in format %d", sizes[i], format);
       lt_tensor ones = TENSOR(LT_FLOAT32, 1, 32), sized = TENSOR(LT_FLOAT32, 1, 32);
       for (int k = 0; k < 32; k++) ((float *)ones.data)[k] = 1, ((float *)sized.data)[k] = sizes[i];
       EXPECT(fabsf(*linear(cpu, ones, packed(cpu, sized, format)) - 32 * sizes[i]) <= sizes[i]);
       EXPECT(fabsf(*linear(cpu, sized, packed(cpu, ones, format)) - 32 * sizes[i]) <= sizes[i]);
     }
+}
+
+/* With this factor an output errs by each column's error plus half of the next column's. */
+CASE(error_feedback_rounds_each_column_towards_what_makes_up_for_the_later_ones) {
+  enum { ROWS = 19, COLUMNS = 300, SIDE = 320 };
+  lt_tensor plain = random_floats(ROWS, COLUMNS), factor = TENSOR(LT_FLOAT32, SIDE, SIDE);
+  for (int i = 0; i < SIDE * SIDE; i++)
+    ((float *)factor.data)[i] = i % SIDE == i / SIDE ? 2.0F : i % SIDE == i / SIDE + 1 ? 1.0F : 0;
+  lt_tensor bytes = bytes_for(LT_FORMAT_INT4_UNEVEN, ROWS, COLUMNS);
+  run_op(cpu, &lt_pack_with_feedback_op, (lt_call){INPUTS(&plain, &factor), OUTPUTS(&bytes)});
+  const float *values = plain.data, *rounded = decoded(bytes, LT_FORMAT_INT4_UNEVEN, ROWS, COLUMNS).values;
+  const lt_weight weight = {bytes.data, LT_FORMAT_INT4_UNEVEN, LT_PACKED, ROWS, COLUMNS, 0, 0};
+  for (int i = 0; i < ROWS * COLUMNS; i++) {
+    const uint16_t *scales =
+        (const uint16_t *)(lt_block_at(&weight, i / COLUMNS, i % COLUMNS) + lt_value_bytes(weight.format));
+    float scale = lt_bfloat16_to_float(scales[i / COLUMNS % LT_PANEL_ROWS]);
+    float target = values[i] + ((i + 1) % COLUMNS ? (values[i + 1] - rounded[i + 1]) / 2 : 0);
+    for (int code = 0; code < 16;
+         code++) /* the choice between two levels may be a little off their midpoint */
+      EXPECT(fabsf(rounded[i] - target) <=
+             fabsf(scale * (float)lt_uneven_levels[code] - target) + 1.3F * fabsf(scale));
+  }
 }
 
 static double activate(lt_activation activation, double x) {

@@ -82,6 +82,13 @@ describe("a packed weight", function()
     assert_near(weight, split, LOSSES.int8)
   end)
 
+  it("is widened, and not rounded to 4 bits again, when a border falls inside a block", function()
+    local whole = packed(weight, "int4")
+    local split = packing.place(whole, placement.even(placement.threads(3), 2, 100))
+    assert.equal("int8", packing.of(split).format)
+    assert_near(whole, split, LOSSES.int8)
+  end)
+
   it("is the same when its values are packed again, as a saved graph's are", function()
     local heavy_tailed = lt.randn({ 1024, 256 }) * lt.randn({ 1024, 256 })
     for precision in pairs(LOSSES) do
@@ -106,15 +113,15 @@ describe("a packed weight", function()
     assert.same({ 8.5, 4.5, 8.5 }, { bits("int8"), bits("int4"), bits("int4", { sensitive = true }) })
   end)
 
-  it("loses less of the large values in int4 than rounding to an eighth of each block's extreme does", function()
+  it("loses a fifth less in int4 than rounding to an eighth of each block's extreme does", function()
     local blocks = lt.randn({ 512, 32 })
     local high, low = blocks:max(2):unsqueeze(2), blocks:min(2):unsqueeze(2)
     local scale = lt.where(high:gt(-low), high, low) / -8
     local rounded = ((blocks / scale + 8.5):to("int64"):clamp(0, 15) - 8) * scale
     local function loss(values)
-      return (((values - blocks) * blocks) ^ 2):mean():item()
+      return ((values - blocks) ^ 2):mean():item()
     end
-    assert.is_true(loss(packed(blocks, "int4")) < 0.92 * loss(rounded))
+    assert.is_true(loss(packed(blocks, "int4")) < 0.8 * loss(rounded))
   end)
 
   it("becomes plain float32 when it is promoted or written to", function()

@@ -31,6 +31,7 @@ void lt_open_run(lua_State *L);
 void lt_open_program(lua_State *L);
 void lt_open_files(lua_State *L);
 void lt_open_elementwise(lua_State *L);
+void lt_open_formats(lua_State *L);
 void lt_open_json(lua_State *L);
 void lt_open_encoding(lua_State *L);
 void lt_open_tokenizer(lua_State *L);

@@ -12,6 +12,7 @@ LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
   lt_open_program(L);
   lt_open_files(L);
   lt_open_elementwise(L);
+  lt_open_formats(L);
   lt_open_json(L);
   lt_open_encoding(L);
   lt_open_tokenizer(L);

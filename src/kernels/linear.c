@@ -11,10 +11,7 @@ const lt_multiplier *lt_multiplier_for(const lt_cpu *cpu, const lt_weight *weigh
   const lt_integer_kernels *integers =
       LT_FOR_ISA(cpu->isa, lt_integers_portable, lt_integers_avx2, lt_integers_avx512, lt_integers_neon);
   if (weight->layout != LT_PACKED) return &floats->floats;
-  switch (weight->format) {
-  case LT_FORMAT_INT8: return cpu->int8_dot ? &integers->int8_dot : &integers->int8;
-  case LT_FORMAT_INT4: return cpu->int8_dot ? &integers->int4_dot : &integers->int4;
-  case LT_FORMAT_BFLOAT16_DOT: return cpu->bfloat16_dot ? &floats->bfloat16_dot : &floats->floats;
-  default: return &floats->floats;
-  }
+  if (lt_format_is_integer(weight->format)) return &integers->ways[weight->format][cpu->int8_dot];
+  return weight->format == LT_FORMAT_BFLOAT16_DOT && cpu->bfloat16_dot ? &floats->bfloat16_dot
+                                                                       : &floats->floats;
 }

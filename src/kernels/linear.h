@@ -17,7 +17,10 @@ enum {
 typedef struct {
   int8_t values[LT_BLOCK_COLUMNS];
   float scale;
-  uint32_t offset; /* cancels the weights' zero point: where the multiplier's sums begin */
+  union {
+    uint32_t offset; /* the integer sums start from this, which cancels the weights' zero point */
+    float sum;       /* for int4_affine, which has none: the sum of the columns, to multiply its minima by */
+  };
 } lt_input_block;
 
 typedef struct {
@@ -48,7 +51,7 @@ typedef struct {
   const float *sums, *bias, *factor, *factor_bias, *residual;
   lt_activation activation;
   const float *later_y,
-      *later_residual; /* fetched meanwhile: a tile's rows are too short for the processor to see coming */
+      *later_residual; /* to prefetch: a tile's rows are too short for the hardware prefetcher */
 } lt_epilogue;
 
 typedef struct {
@@ -58,7 +61,7 @@ typedef struct {
 } lt_float_kernels;
 
 typedef struct {
-  lt_multiplier int8, int4, int8_dot, int4_dot;
+  lt_multiplier ways[LT_FORMAT_COUNT][2]; /* without the dot-product instruction (VNNI, sdot), and with it */
 } lt_integer_kernels;
 
 extern const lt_float_kernels lt_floats_portable, lt_floats_avx2, lt_floats_avx512, lt_floats_neon;

@@ -15,11 +15,13 @@ static float packed_element(lt_format format, const uint8_t *block, int64_t row,
   if (format == LT_FORMAT_FLOAT16) return lt_float16_to_float(halves[column * LT_PANEL_ROWS + row]);
   if (!lt_format_is_integer(format))
     return lt_bfloat16_to_float(halves[(column / 2 * LT_PANEL_ROWS + row) * 2 + column % 2]);
-  float scale = lt_bfloat16_to_float(halves[lt_value_bytes(format) / 2 + row]);
-  int64_t word = format == LT_FORMAT_INT8 ? column / 4 : column % 16 / 4;
-  int byte = block[(word * LT_PANEL_ROWS + row) * 4 + column % 4];
-  int level = format == LT_FORMAT_INT8 ? byte - 128 : (column < 16 ? byte & 15 : byte >> 4) - 8;
-  return scale * (float)level;
+  const uint16_t *scale = halves + lt_value_bytes(format) / 2 + row;
+  int code = block[lt_byte_in_block(format, row, column)];
+  if (lt_formats[format].bits == 4) code = column < 16 ? code & 15 : code >> 4;
+  if (format == LT_FORMAT_INT4_AFFINE)
+    return lt_float16_to_float(*scale) * (float)code + lt_float16_to_float(scale[LT_PANEL_ROWS]);
+  int level = format == LT_FORMAT_INT4_UNEVEN ? lt_uneven_levels[code] : code - lt_formats[format].zero_point;
+  return lt_bfloat16_to_float(*scale) * (float)level;
 }
 
 void lt_mix(float values[LT_BLOCK_COLUMNS]) {

@@ -1,7 +1,9 @@
-/* linear(x, residual?, weight, bias?, ...) -> y, ... = activation(x weight^T + bias) + residual
-   gated_linear(x, residual?, gate, bias?, up, bias?) -> activation(x gate^T + bias) * (x up^T + bias) +
-   residual linear_transposed(x, residual?, weight, bias?) -> activation(x weight + bias) + residual, in
-   float32 always
+/* linear(x, residual?, weight, bias?, ...) -> y, ...
+     y = activation(x weight^T + bias) + residual
+   gated_linear(x, residual?, gate, bias?, up, bias?) -> y
+     y = activation(x gate^T + bias) * (x up^T + bias) + residual
+   linear_transposed(x, residual?, weight, bias?) -> y
+     y = activation(x weight + bias) + residual, in float32 whatever the weight's format
 
    The integers are the activation and the format of each weight. `linear` takes up to three weights, which
    share the pass over x, and gives an output for each. Only a lone output may have a residual, which may be
@@ -11,17 +13,22 @@
 
 #include <string.h>
 
-enum { MAX_WEIGHTS = 3, TILE_ROWS = 144, MAX_TILE_COLUMNS = 1024, ENCODED_AT_ONCE = 1 << 12 };
-enum { LONG_SUM = 8192 };
+enum {
+  MAX_WEIGHTS = 3,
+  TILE_ROWS = 144,         /* more rows reuse each loaded weight more often, but leave fewer tiles to share */
+  MAX_TILE_COLUMNS = 1024, /* bounds the scratch that holds a tile's sums */
+  ENCODED_AT_ONCE = 1 << 12, /* the values of x that one tile quantizes */
+  LONG_SUM = 8192            /* inner sizes above this are split, or a tile would outlast a deadline */
+};
 
 typedef struct {
   lt_weight weights[MAX_WEIGHTS];
   const lt_multiplier *multiplier; /* one serves all the weights */
   int64_t rows, x_stride, residual_stride, y_strides[MAX_WEIGHTS];
   int64_t tile_rows, tile_columns, column_tiles;
-  /* A phase encodes x, if the multiplier needs that, and the next multiplies. But a long sum of floats, such
-     as one over a vocabulary, goes on through several phases, `tile_depth` columns in each, and waits in the
-     shared memory. */
+  /* Usually the whole inner size: one phase quantizes x, if the multiplier needs that, and the next
+     multiplies. A long float product, such as a gradient's over the vocabulary, is split along the inner axis
+     (split-K): each phase adds `tile_depth` columns to partial sums that are kept in the shared memory. */
   int64_t tile_depth;
   bool gated, transposed;
 } linear_plan;
@@ -39,7 +46,8 @@ static int64_t rows_encoded_at_once(const linear_plan *plan) {
   return lt_even_share(plan->rows, lt_divide_up(ENCODED_AT_ONCE, plan->weights[0].columns + 1), 1);
 }
 
-/* The rows of a tile's sums are a line longer than need be, so that they don't compete for cache sets. */
+/* Pads each row of a tile's sums by a cache line: with a power-of-two stride, all rows would map to the same
+   cache sets. */
 static int64_t sums_stride(const linear_plan *plan) {
   return plan->tile_columns + 16;
 }
@@ -82,15 +90,17 @@ static lt_status read_operands(lt_call *call, int weights, lt_error *error) {
   return LT_OK;
 }
 
-/* A weight that must be copied into panels repays that over more rows. Products of encoded rows are so quick
-   that writing the output weighs more, and that goes faster in a short, wide tile. */
+/* The preferred height of a tile. An unpacked weight is packed again by every tile, so taller tiles spread
+   that cost. Integer products are so quick that storing the output dominates, and short, wide tiles store
+   longer contiguous runs. */
 static int64_t enough_rows(const linear_plan *plan) {
   if (plan->weights[0].layout != LT_PACKED) return 2L * TILE_ROWS;
   return plan->multiplier->encode ? TILE_ROWS / 2 : TILE_ROWS;
 }
 
-/* Tall tiles use each weight many times for one fetch. Narrow ones leave enough tiles to share. A tile of few
-   rows takes as long as its weights take to fetch. */
+/* Chooses a tile of about LT_TILE_PRODUCTS multiplications. It is as tall as is useful, so that a weight that
+   is loaded once serves many rows, and narrow enough that there are a dozen tiles for the threads to share.
+   Under 24 rows a tile is bound by memory and no quicker, so it is sized as if it had 24. */
 static void divide(linear_plan *plan, int outputs) {
   plan->tile_depth = plan->weights[0].columns;
   if (plan->tile_depth > LONG_SUM && plan->rows > 4 && !plan->gated && !plan->multiplier->encode)

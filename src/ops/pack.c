@@ -33,6 +33,7 @@ static lt_status prepare_pack(lt_call *call, lt_error *error) {
   LT_TRY(lt_as_weight(plain, LT_PLAIN, plain->shape[0], plain->shape[1], &plan->from, error));
   LT_TRY(
       lt_as_weight(call->outputs[0], call->integers[0], plain->shape[0], plain->shape[1], &plan->to, error));
+  LT_REQUIRE(!lt_formats[plan->to.format].read_only, error);
   divide(call);
   call->scratch_bytes = sizeof(float) * TILE_COLUMNS * LT_PANEL_ROWS;
   return LT_OK;

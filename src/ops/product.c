@@ -1,8 +1,17 @@
 #include "ops/product.h"
 
 const lt_op *const lt_product_ops[] = {
-    &lt_matmul_op, &lt_linear_op, &lt_gated_linear_op, &lt_linear_transposed_op,
-    &lt_pack_op,   &lt_unpack_op, &lt_embedding_op,    &lt_embedding_backward_op,
+    &lt_matmul_op,
+    &lt_linear_op,
+    &lt_gated_linear_op,
+    &lt_linear_transposed_op,
+    &lt_pack_op,
+    &lt_unpack_op,
+    &lt_embedding_op,
+    &lt_embedding_backward_op,
+    &lt_pack_with_feedback_op,
+    &lt_cholesky_rows_op,
+    &lt_decode_gguf_op,
     NULL,
 };
 

@@ -6,9 +6,10 @@
 
 #include <string.h>
 
-enum { STAGE = 256 };
+enum { STAGE = 256 }; /* the elements that a conversion in two steps holds on the stack */
 
-/* to[i] = expression of `x`, which is from[i]. The dense and broadcast cases stand apart to be vectorized. */
+/* to[i] = expression of `x`, which is from[i]. Dense and broadcast sources get a loop of their own, over
+   groups of 16, which the compiler vectorizes. */
 #define CONVERT(to_type, from_type, expression)                                                              \
   do {                                                                                                       \
     typedef to_type target_type;                                                                             \
@@ -95,7 +96,7 @@ static void from_integers(lt_strip to, lt_strip from, int64_t count) {
   }
 }
 
-/* Whether the two dtypes are such that it could copy in one step. */
+/* Converts in one step, or returns false if these dtypes must go through float32 or int64. */
 static bool copy_directly(const lt_cpu *cpu, lt_strip to, lt_strip from, int64_t count) {
   if (to.dtype == from.dtype)
     move(to, from, count);

@@ -40,8 +40,8 @@ void lt_strip_copy(const lt_cpu *cpu, lt_strip to, lt_strip from, int64_t count)
 /* The elements as a dense array of `buffer`'s dtype: where they lie if they are one, or else in `buffer`. */
 const void *lt_strip_read(const lt_cpu *cpu, lt_strip from, int64_t count, lt_strip buffer);
 
-/* Where to compute elements that are meant for `to`: there if it is like `buffer`, or else in `buffer`. A
-   copy from the result to `to` finishes the job, and is free in the first case. */
+/* Where a kernel should write results that are meant for `to`: in place if `to` is dense and has `buffer`'s
+   dtype, or else in `buffer`. Call lt_strip_copy afterwards either way; it does nothing in the first case. */
 static inline lt_strip lt_strip_target(lt_strip to, lt_strip buffer) {
   return to.dtype == buffer.dtype && to.stride == 1 ? to : buffer;
 }

@@ -16,6 +16,7 @@ local files = require("lunatensor.util.files")
 local guards = require("lunatensor.graph.guards")
 local json = require("lunatensor.util.json")
 local ops = require("lunatensor.tensor.ops")
+local pack = require("lunatensor.tensor.ops.pack")
 local packing = require("lunatensor.tensor.packing")
 local replay = require("lunatensor.graph.replay")
 local safetensors = require("lunatensor.io.safetensors")
@@ -67,9 +68,11 @@ function Loader:guard(entry)
 end
 
 function Loader:restore_packing(x, entry)
-  local precision = check.argument("packing", "the precision", entry.precision, packing.PRECISION)
+  local precision, format = entry.precision, pack.FORMATS[entry.precision]
   local layout = { format = precision, transposed = expect(entry.transposed, "boolean", "'transposed'") }
-  if not save.AS_BYTES[precision] then return packing.pack(x, precision, layout) end
+  if not (format and format.quantized) then
+    return packing.pack(x, check.argument("packing", "the precision", precision, packing.PRECISION), layout)
+  end
   local shape = check.argument("packing", "the shape", self.decode(entry.shape), check.list_of(check.count))
   if packing.adopt(x, shape, layout) then return end
   refuse("its tensor in %s is not a packed %s weight of the shape %s", save.TENSORS, precision, shapes.text(shape))

@@ -11,10 +11,11 @@ local packing = require("lunatensor.tensor.packing")
 
 local save = { FORMAT = "lunatensor.graph", VERSION = 1, GRAPH = "graph.json", TENSORS = "graph.safetensors" }
 
-local PRECISIONS = { bfloat16_dot = "bfloat16", int8 = "int8", int4 = "int4" }
-
---- Weights in these formats are stored as their packed bytes, since rounding them again could change them.
-save.AS_BYTES = { int8 = true, int4 = true }
+--- A quantized weight is stored as its packed bytes, since rounding it again could change it, and its `precision` is
+--- the name of its format. Any other is stored as its values.
+local function stored_as_bytes(x)
+  return packing.of(x) and assert(packing.format(x)).quantized
+end
 
 local function name_of(value)
   return value and value.name
@@ -27,8 +28,10 @@ local function encode_node(node, encode)
   local entry = { name = node.name, op = node.op, module = node.module, attributes = encode(node.attributes) }
   local packed = node.tensor and packing.of(node.tensor)
   if packed then
-    entry.packing = { precision = PRECISIONS[packed.format] or "float32", transposed = packed.transposed }
-    entry.packing.shape = save.AS_BYTES[packed.format] and encode(node.shape) or nil
+    entry.packing = { precision = assert(packing.format(node.tensor)).precision, transposed = packed.transposed }
+    if stored_as_bytes(node.tensor) then
+      entry.packing.precision, entry.packing.shape = packed.format, encode(node.shape)
+    end
   end
   if node.op == "input" then
     entry.shape, entry.dtype = encode(node.shape), node.dtype
@@ -78,8 +81,7 @@ local function document(graph)
 end
 
 local function as_stored(x)
-  local packed = packing.of(x)
-  return packed and save.AS_BYTES[packed.format] and packing.as_bytes(packing.place(x, nil)) or x
+  return stored_as_bytes(x) and packing.as_bytes(packing.place(x, nil)) or x
 end
 
 ---@param graph lt.Graph

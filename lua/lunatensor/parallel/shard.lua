@@ -167,6 +167,7 @@ function shard.while_loading(model, ranks, settings, fill)
       return stored_piece(x, where.axis, where.ranges[rank + 1])
     end
     samples[x] = sample(x)
+    if packing.of(x) then return class.rebind(x, packing.place(x, where)) end
     class.rebind(x, sharding.wrap(tables.map(group.ranks, piece), where, x._shape))
   end
   if not group.transport then return fill(placements, split) end

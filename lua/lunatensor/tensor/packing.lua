@@ -23,12 +23,17 @@ packing.PRECISION = check.one_of({ "float32", "bfloat16", "int8", "int4" })
 --- Every packed layout is cut as it is on multiples of this, along either axis.
 packing.BLOCK = pack.BLOCK_COLUMNS
 
---- The dtype that holds a format's values exactly, where that is not the format's own name.
-local DTYPES = { bfloat16_dot = "bfloat16", int8 = "float32", int4 = "float32" }
+--- The format that each precision packs to. float32 keeps a weight's own dtype.
+local FORMAT_OF = { bfloat16 = "bfloat16_dot", int8 = "int8", int4 = "int4_uneven" }
 
-local function from_bytes(bytes, shape, layout)
+--- The packed weight whose memory these bytes are. They must have `pack.byte_shape`, and be aligned to 4.
+---@param bytes lt.Tensor
+---@param shape lt.Shape
+---@param layout { format: lt.Format, transposed: boolean }
+---@return lt.Tensor
+function packing.from_bytes(bytes, shape, layout)
   local packed = { format = layout.format, transposed = layout.transposed, bytes = shapes.count(bytes._shape) }
-  local dtype = DTYPES[layout.format] or layout.format
+  local dtype = pack.FORMATS[layout.format].dtype
   return class.new({ _shape = shape, _dtype = dtype, _native = bytes._native, _packing = packed })
 end
 
@@ -37,9 +42,9 @@ local function map_pieces(x, shape, where, transform)
   return x._pieces and sharding.wrap(tables.map(x._pieces, transform), where, shape) or transform(x)
 end
 
-local function packed_copy(x, layout)
+local function packed_copy(x, layout, factor)
   return map_pieces(x, x._shape, x._placement, function(piece)
-    local packed = from_bytes(ops.pack(piece, layout), piece._shape, layout)
+    local packed = packing.from_bytes(ops.pack(piece, factor, layout), piece._shape, layout)
     memory.release_pages(piece)
     return packed
   end)
@@ -52,13 +57,22 @@ function packing.of(weight)
   return (weight._pieces and weight._pieces[1] or weight)._packing
 end
 
+--- What is known of the format of a weight; nil if it is plain.
+---@param weight lt.Tensor
+---@return lt.FormatInfo?
+function packing.format(weight)
+  local layout = packing.of(weight)
+  return layout and pack.FORMATS[layout.format]
+end
+
 ---@class lt.PackOptions
 ---@field transposed? boolean `linear` will take it with that attribute: it is [inputs, outputs]
 ---@field sensitive? boolean int4 would hurt the model most here, so it takes int8 instead
+---@field factor? lt.Tensor for int4, what `error_feedback.factor` made of the layer's inputs
 
 local function format_for(dtype, precision, options)
-  local formats = { float32 = dtype, bfloat16 = "bfloat16_dot", int4 = options.sensitive and "int8" }
-  return { format = formats[precision] or precision, transposed = options.transposed or false }
+  if precision == "int4" and options.sensitive then precision = "int8" end
+  return { format = FORMAT_OF[precision] or dtype, transposed = options.transposed or false }
 end
 
 --- The bytes that `pack` would make of a weight.
@@ -89,7 +103,7 @@ function packing.pack(weight, precision, options)
   local layout = format_for(weight._dtype, precision, options or {})
   local present = packing.of(weight)
   if present and present.format == layout.format and present.transposed == layout.transposed then return end
-  class.rebind(weight, scope.outside(packed_copy, weight, layout))
+  class.rebind(weight, scope.outside(packed_copy, weight, layout, options and options.factor))
 end
 
 --- Makes a parameter plain float32 in memory of its own, as training needs. Does nothing to one that is.
@@ -108,7 +122,7 @@ local function byte_axis(layout, axis)
 end
 
 --- Ranges whose borders are multiples of this are cut from a packed weight as they are. Others are packed anew, which
---- rounds an int8 or int4 weight a second time.
+--- rounds a quantized weight a second time, to int8.
 ---@param weight lt.Tensor
 ---@param axis integer
 ---@return integer
@@ -151,19 +165,23 @@ function packing.adopt(bytes, shape, layout)
   end
   local aligned = scope.outside(ops.copy, bytes)
   memory.release_pages(bytes)
-  class.rebind(bytes, from_bytes(aligned, shape, layout))
+  class.rebind(bytes, packing.from_bytes(aligned, shape, layout))
   return true
 end
 
 local function move(weight, where, layout)
   local shape = weight._shape
   local from, to = byte_placement(weight._placement, shape, layout), byte_placement(where, shape, layout)
-  if from == false or to == false then return packed_copy(sharding.place(weight, where), layout) end
+  if from == false or to == false then
+    -- Rounding to 4 bits again would double the loss.
+    local format = pack.FORMATS[layout.format].quantized and "int8" or layout.format
+    return packed_copy(sharding.place(weight, where), { format = format, transposed = layout.transposed })
+  end
   ---@cast to lt.Placement?
   local bytes = map_pieces(weight, pack.byte_shape(shape, layout), from, packing.as_bytes)
   return map_pieces(sharding.place(bytes, to), shape, where, function(piece, slot)
     local count = where and placement.count(where.ranges[where.group.ranks[slot] + 1])
-    return from_bytes(piece, where and shapes.replace(shape, where.axis, count) or shape, layout)
+    return packing.from_bytes(piece, where and shapes.replace(shape, where.axis, count) or shape, layout)
   end)
 end
 

@@ -26,30 +26,60 @@ LT_INLINE vec load_column(lt_format format, const uint8_t *panel, int64_t column
   return (vec)(column & 1 ? pairs & 0xffff0000U : pairs << 16);
 }
 
+/* Each byte, which is under 16, replaced by its uneven level plus that format's zero point. */
+LT_INLINE uvec look_up_levels(uvec nibbles) {
+  typedef uint8_t bytes __attribute__((vector_size(16)));
+  bytes table;
+  memcpy(&table, lt_uneven_levels, sizeof table);
+  table += (uint8_t)lt_formats[LT_FORMAT_INT4_UNEVEN].zero_point;
+#if defined(LT_COMPILE_AVX512)
+  return (uvec)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)nibbles);
+#elif defined(LT_COMPILE_AVX2)
+  return (uvec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)nibbles);
+#elif defined(LT_COMPILE_NEON)
+  return (uvec)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
+#else
+  /* With no byte shuffle, a binary tree of selections is quicker than 16 loads. */
+  bytes choices[16];
+  LT_UNROLLED for (int i = 0; i < 16; i++) choices[i] = table[i] + (bytes){0};
+  LT_UNROLLED for (int bit = 8; bit > 0; bit /= 2) {
+    bytes set = (bytes)(((bytes)nibbles & (uint8_t)bit) != 0);
+    LT_UNROLLED for (int i = 0; i < bit; i++) choices[i] ^= (choices[i] ^ choices[i + bit]) & set;
+  }
+  return (uvec)choices[0];
+#endif
+}
+
 /* The unsigned bytes of columns 4 * word to 4 * word + 3 of a block of integers. */
 LT_INLINE uvec load_bytes(lt_format format, const uint8_t *block, int word, int part) {
   if (format == LT_FORMAT_INT8) return load_words(block, word, part);
-  return load_words(block, word % 4, part) >> (word / 4 * 4) & 0x0f0f0f0fU;
+  uvec nibbles = load_words(block, word % 4, part) >> (word / 4 * 4) & 0x0f0f0f0fU;
+  return format == LT_FORMAT_INT4_UNEVEN ? look_up_levels(nibbles) : nibbles;
 }
 
 LT_INLINE vec load_scales(lt_format format, const uint8_t *block, int part) {
-  return vec_load_bfloat16((const uint16_t *)(block + lt_value_bytes(format)) + (int64_t)part * LT_LANES);
+  const uint16_t *scales = (const uint16_t *)(block + lt_value_bytes(format)) + (int64_t)part * LT_LANES;
+  return format == LT_FORMAT_INT4_AFFINE ? vec_load_float16(scales) : vec_load_bfloat16(scales);
 }
 
-/* The second cache can wait for more lines at once than the first. */
+/* Of a block of int4_affine, where they follow the scales. */
+LT_INLINE vec load_minima(const uint8_t *block, int part) {
+  return load_scales(LT_FORMAT_INT4_AFFINE, block, PANEL_VECTORS + part);
+}
+
+/* Prefetches to L2, which can have more misses outstanding than L1. */
 LT_INLINE void fetch_to_second_cache(const uint8_t *from, int64_t bytes) {
   LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte, 0, 2);
 }
 
-/* Starts several streams together. */
+/* Prefetches the start of several streams, interleaved so that all are under way at once. */
 LT_INLINE void fetch_side_by_side(const uint8_t *const *streams, int count, int64_t bytes) {
   for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES)
     for (int i = 0; i < count; i++) fetch_to_second_cache(streams[i] + byte, LINE_BYTES);
 }
 
-/* The stored integer that stands for 0. */
 LT_INLINE int zero_point(lt_format format) {
-  return format == LT_FORMAT_INT8 ? 128 : 8;
+  return lt_formats[format].zero_point;
 }
 
 /* Multiplies a list of vectors by the Hadamard matrix of its length, a power of two. */

@@ -77,8 +77,7 @@ LT_INLINE bool dot_in_halves(bool native) {
 }
 
 LT_INLINE uvec dot_start(lt_format format, uvec offset) {
-  (void)format;
-  return offset;
+  return format == LT_FORMAT_INT4_AFFINE ? (uvec){0} : offset;
 }
 
 LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, uvec weights, uvec inputs) {
@@ -124,7 +123,7 @@ LT_INLINE uvec dot_signed(bool native, uvec sums, uvec weights, uvec inputs) {
 
 /* Here int8 weights are made signed, which leaves no zero point to cancel. */
 LT_INLINE uvec dot_start(lt_format format, uvec offset) {
-  return format == LT_FORMAT_INT8 ? (uvec){0} : offset;
+  return format == LT_FORMAT_INT8 || format == LT_FORMAT_INT4_AFFINE ? (uvec){0} : offset;
 }
 
 LT_INLINE uvec dot_add(lt_format format, bool native, uvec sums, uvec weights, uvec inputs) {

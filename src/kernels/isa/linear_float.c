@@ -5,15 +5,15 @@
 
 enum {
   MAX_PANELS = LT_STRIP_ROWS / LT_PANEL_ROWS,
-  /* The sums that fill the registers: 6 x 64 with AVX-512, 6 x 16 with AVX2 and NEON, otherwise 2 x 16. */
+  /* The register tile of accumulators: 6 x 64 with AVX-512, 6 x 16 with AVX2 and NEON, otherwise 2 x 16. */
   MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 6 : 2,
   PANELS = LT_LANES == 16 ? 4 : 1,
   STREAMS_AHEAD = LT_LANES == 16,
-  DEPTH = 384 /* the columns of a piece: one panel of it stays in the first cache, and four in the second */
+  DEPTH = 384 /* cache blocking along the sum: one panel of so many columns fits L1, and four fit L2 */
 };
 _Static_assert(LT_PRODUCT_SCRATCH / LT_STRIP_ROWS >= DEPTH, "the scratch holds a strip");
 
-/* One pass of a few rows of x along a few panels. */
+/* The micro-kernel's operands: up to MAX_ROWS rows of x, against a few panels over `depth`. */
 typedef struct {
   const uint8_t *x;
   int64_t x_stride;
@@ -22,7 +22,7 @@ typedef struct {
   float *sums;
   int64_t sums_stride;
   bool resume;                      /* whether `sums` holds those of earlier columns */
-  const uint8_t *ahead[MAX_PANELS]; /* weights to fetch meanwhile, `ahead_step` bytes for each two words */
+  const uint8_t *ahead[MAX_PANELS]; /* weights to prefetch, `ahead_step` bytes for each two words */
   int64_t ahead_step;
 } pass;
 
@@ -45,7 +45,7 @@ LT_INLINE void add_column(lt_format format, int rows, int panels, const pass *p,
   }
 }
 
-/* For each two words it fetches `fetched` bytes ahead of each panel. */
+/* The micro-kernel. For each two words of x, it prefetches `fetched` bytes from each of `ahead`. */
 LT_INLINE void run_pass(lt_format format, int rows, int panels, int64_t fetched, const pass *p) {
   accumulators sums;
   LT_UNROLLED for (int i = 0; i < rows; i++) {
@@ -68,16 +68,18 @@ LT_INLINE void run_pass(lt_format format, int rows, int panels, int64_t fetched,
   }
 }
 
-/* Points at the panels from `row` on. Past the weight's end, the last one stands in. */
+/* Points at the panels from `row` on. Those past the weight's end repeat its last one, so that the
+   micro-kernel needs no edge case; their results are never read. */
 LT_INLINE void aim(const uint8_t **panels, int count, const lt_weight *weight, int64_t row, int64_t column) {
   for (int64_t i = 0; i < count; i++)
     panels[i] = lt_block_at(weight, lt_min(row + i * LT_PANEL_ROWS, weight->rows - 1), column);
 }
 
-/* A few rows use each weight once, straight from memory. The fewer they are, the more panels go at once: the
-   processor fetches several streams faster than one. With AVX-512 it also pays to fetch a block ahead. */
+/* Decoding: with up to four rows each weight is used once, so memory bandwidth is the limit. Registers that
+   the rows leave free go to more panels, since the hardware prefetcher serves several streams faster than
+   one. With AVX-512 it also pays to prefetch a block ahead in software. */
 
-/* Adds the columns of `part`, while fetching from the start of `next` on. */
+/* Adds the columns of `part`, while prefetching from the start of `next` on. */
 LT_INLINE void stream_part(lt_format format, int rows, int panels, const lt_product *product, lt_region part,
                            lt_region next) {
   const int64_t per_word = format == LT_FORMAT_BFLOAT16_DOT ? 2 : 1;
@@ -96,7 +98,7 @@ LT_INLINE void stream_part(lt_format format, int rows, int panels, const lt_prod
   run_pass(format, rows, panels, STREAMS_AHEAD ? pair_bytes : 0, &p);
 }
 
-/* The last block is a part of its own, since what follows it is the start of the tile's next panels. */
+/* The last block of columns runs apart from the rest, because its prefetches must jump to the next panels. */
 LT_INLINE void stream_rows(lt_format format, int rows, const lt_product *product) {
   const int room = LT_LANES == 16 ? 24 : LT_REGISTERS / 2, fit = room / (rows * PANEL_VECTORS);
   const int panels = fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
@@ -121,7 +123,8 @@ LT_INLINE void stream(lt_format format, const lt_product *product) {
   }
 }
 
-/* Many rows take turns on a piece of the weight that stays in the cache, while the next piece is fetched. */
+/* Prefill: a piece of the weight, at most DEPTH columns of a few panels, stays in the cache while all rows of
+   x go by, and the next piece is prefetched meanwhile. */
 
 LT_INLINE void run_rows(lt_format format, int64_t rows, const pass *p) {
   switch (rows) {
@@ -134,8 +137,9 @@ LT_INLINE void run_rows(lt_format format, int64_t rows, const pass *p) {
   }
 }
 
-/* Shares the rows evenly between passes, since a pass of one or two would wait on its own results. */
-LT_INLINE void take_turns(lt_format format, int64_t rows, int64_t ahead_bytes, pass *p) {
+/* Splits the rows into groups of nearly equal size: a last group of one or two would have too few
+   accumulators to hide the latency of the FMAs. */
+LT_INLINE void sweep_rows(lt_format format, int64_t rows, int64_t ahead_bytes, pass *p) {
   int64_t turns = lt_divide_up(rows, MAX_ROWS), fewest = rows / turns, fuller = rows % turns;
   p->ahead_step = ahead_bytes / (turns * lt_divide_up(p->depth, 2));
   for (int64_t turn = 0; turn < turns; turn++) {
@@ -151,7 +155,8 @@ static float *widened_panel(const lt_product *product, int64_t row) {
   return product->scratch + row % LT_STRIP_ROWS * DEPTH;
 }
 
-/* Copies a strip's panels to the scratch as float32, side by side so that each source line is used whole. */
+/* Packs a strip's panels into the scratch as float32. A column-major weight goes one block of columns at a
+   time through all panels, so that each of its cache lines is used up while it is loaded. */
 static void widen_strip(const lt_product *product, lt_region piece) {
   const lt_weight_kernels *kernels =
       &LT_PER_ISA(lt_weights_portable, lt_weights_avx2, lt_weights_avx512, lt_weights_neon);
@@ -174,7 +179,7 @@ static void widen(const lt_product *product, lt_region piece, pass *p) {
   }
 }
 
-/* Aims at the piece that follows this one in the tile, and gives its bytes in each panel. */
+/* Sets the prefetch pointers to the tile's next piece, and returns how many bytes that has in each panel. */
 static int64_t look_ahead(const lt_product *product, lt_region piece, pass *p) {
   const lt_weight *weight = product->weight;
   if (weight->layout != LT_PACKED) return 0;
@@ -186,7 +191,8 @@ static int64_t look_ahead(const lt_product *product, lt_region piece, pass *p) {
          lt_block_bytes(weight->format);
 }
 
-/* `format` is what the passes read: float32, to which other weights are widened, or pairs of bfloat16. */
+/* `format` is what the micro-kernel reads: float32, to which other weights are widened, or pairs of bfloat16.
+ */
 LT_INLINE void multiply_in_pieces(lt_format format, const lt_product *product) {
   const lt_weight *weight = product->weight;
   const int64_t per_word = format == LT_FORMAT_BFLOAT16_DOT ? 2 : 1, height = (int64_t)PANELS * LT_PANEL_ROWS;
@@ -205,7 +211,7 @@ LT_INLINE void multiply_in_pieces(lt_format format, const lt_product *product) {
         aim(p.panels, PANELS, weight, piece.row, k);
       else
         widen(product, piece, &p);
-      take_turns(format, product->rows, look_ahead(product, piece, &p), &p);
+      sweep_rows(format, product->rows, look_ahead(product, piece, &p), &p);
     }
 }
 

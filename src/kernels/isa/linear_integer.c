@@ -9,7 +9,7 @@ enum {
   MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1
 };
 
-/* One pass of a few rows of x along PANELS whole panels. */
+/* The micro-kernel's operands: up to MAX_ROWS rows of x, against PANELS panels over their whole length. */
 typedef struct {
   const uint8_t *x;
   int64_t x_stride;
@@ -42,12 +42,13 @@ LT_INLINE void add_word(lt_format format, bool native, int rows, const pass *p, 
   }
 }
 
-/* The float sums stay in memory: a block touches each once, and the registers go to its integer sums. */
+/* The registers hold a block's integer accumulators. The float sums stay in memory, since a block updates
+   each only once. */
 LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p, int64_t block) {
   block_sums sums;
   LT_UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i / VECTORS][i % VECTORS] =
       dot_start(format, splat_word(&input_block(p, i / VECTORS, block)->offset));
-  /* int4 keeps words n and n + 4 in the same bytes. */
+  /* Words n and n + 4 go one after the other, since 4-bit formats keep them in the same bytes. */
   LT_UNROLLED for (int i = 0; i < 8; i++) add_word(format, native, rows, p, block, i / 2 + i % 2 * 4, sums);
   vec scales[VECTORS];
   LT_UNROLLED for (int v = 0; v < VECTORS; v++) scales[v] =
@@ -57,7 +58,11 @@ LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p,
     LT_UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
       float *to = p->sums + i * p->sums_stride + v * LT_LANES;
       vec total = __builtin_convertvector(dot_total(native, sums[i][v]), vec);
-      vec_store(to, vec_fma(total, scales[v] * scale, vec_load(to)));
+      vec sum = vec_fma(total, scales[v] * scale, vec_load(to));
+      if (format == LT_FORMAT_INT4_AFFINE)
+        sum = vec_fma(load_minima(weight_block(format, p, (int)v, block), v % PANEL_VECTORS),
+                      vec_splat(input_block(p, i, block)->sum), sum);
+      vec_store(to, sum);
     }
   }
 }
@@ -66,8 +71,8 @@ LT_INLINE void clear_sums(int rows, const pass *p) {
   for (int i = 0; i < rows; i++) memset(p->sums + i * p->sums_stride, 0, VECTORS * sizeof(vec));
 }
 
-/* The pass of the first rows along the panels from the tile's row `j` on. Past the weight's end, the last
-   panel stands in. */
+/* The operands for the first rows of x and the tile's outputs from `j` on. Panels past the weight's end
+   repeat its last one, so that the kernel needs no edge case; their results are never read. */
 LT_INLINE pass pass_at(const lt_product *product, int64_t j) {
   const lt_weight *weight = product->weight;
   pass p = {product->x,        product->x_stride,   {NULL}, lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
@@ -81,14 +86,15 @@ LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
   LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte);
 }
 
-/* A few rows use each weight once, straight from memory, and the processor fetches several streams faster
-   than one.
+/* Decoding: with fewer than MAX_ROWS rows each weight is used once, so memory bandwidth is the limit, and the
+   hardware prefetcher gets more of it from several sequential streams than from one.
 
-   Where a pass has one panel, the tile's panels are dealt into runs that advance side by side. int4 has so
-   much arithmetic for each byte that the processor looks too little ahead, and needs prefetching. */
+   Where the micro-kernel takes one panel (AVX2, NEON), the tile's panels are split into contiguous runs,
+   which are read in lockstep as those streams. With 4 bits there are so many instructions for each byte that
+   the out-of-order window covers too few loads, so those formats prefetch in software too. */
 LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_product *product) {
-  const int runs = format == LT_FORMAT_INT4 ? 2 : 4;
-  const int64_t ahead = format == LT_FORMAT_INT4 ? 1024 : 0,
+  const int runs = lt_formats[format].bits == 4 ? 2 : 4;
+  const int64_t ahead = lt_formats[format].bits == 4 ? 1024 : 0,
                 length = lt_round_up(product->count, LT_STRIP_ROWS) / runs;
   for (int64_t j = 0; j < length; j += HEIGHT) {
     pass passes[4];
@@ -106,8 +112,9 @@ LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_pro
   }
 }
 
-/* Otherwise a pass's panels are the streams. They are too short for the processor to see coming, so each is
-   fetched ahead, and on into the panel that takes its place in the tile's next pass. */
+/* With AVX-512 the micro-kernel's four panels are the streams. A panel ends before the hardware prefetcher
+   has locked on, so each is prefetched AHEAD bytes in advance, running on into the panel that will follow it.
+ */
 LT_INLINE void stream_panels(lt_format format, bool native, int rows, const lt_product *product) {
   enum { AHEAD = 2048 };
   const int64_t block_bytes = lt_block_bytes(format), panel_bytes = lt_panel_bytes(product->weight);
@@ -133,8 +140,9 @@ LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product 
     stream_panels(format, native, rows, product);
 }
 
-/* Many rows take turns on panels that stay in the cache, and each turn fetches a share of the next ones. */
-LT_INLINE void take_turns(lt_format format, bool native, int64_t rows, pass p) {
+/* Prefill: the panels stay in the cache while the rows of x go by, MAX_ROWS at a time. Each group of rows
+   prefetches its share of the next panels. */
+LT_INLINE void sweep_rows(lt_format format, bool native, int64_t rows, pass p) {
   enum { FETCHED = 2 * PANELS * LINE_BYTES };
   const uint8_t *ahead = p.panels[0] + PANELS * p.blocks * lt_block_bytes(format);
   int64_t step = lt_min(FETCHED, PANELS * lt_block_bytes(format) / (rows / MAX_ROWS));
@@ -151,7 +159,7 @@ LT_INLINE void take_turns(lt_format format, bool native, int64_t rows, pass p) {
 LT_INLINE void multiply(lt_format format, bool native, const lt_product *product) {
   int64_t whole = product->rows / MAX_ROWS * MAX_ROWS;
   for (int64_t j = 0; whole > 0 && j < product->count; j += HEIGHT)
-    take_turns(format, native, whole, pass_at(product, j));
+    sweep_rows(format, native, whole, pass_at(product, j));
   lt_product rest = *product;
   rest.x = (const uint8_t *)rest.x + whole * rest.x_stride, rest.sums += whole * rest.sums_stride;
   switch (product->rows - whole) {
@@ -164,48 +172,35 @@ LT_INLINE void multiply(lt_format format, bool native, const lt_product *product
 
 /* The variants ------------------------------------------------------------------------------------------ */
 
-static void multiply_int8(const lt_product *product) {
-  multiply(LT_FORMAT_INT8, false, product);
-}
-
-static void multiply_int4(const lt_product *product) {
-  multiply(LT_FORMAT_INT4, false, product);
-}
-
-static void encode_int8(const float *x, int64_t columns, void *to) {
-  quantize_row(LT_FORMAT_INT8, false, x, columns, to);
-}
-
-static void encode_int4(const float *x, int64_t columns, void *to) {
-  quantize_row(LT_FORMAT_INT4, false, x, columns, to);
-}
+#define DEFINE_WAY(name, format, native)                                                                     \
+  static void multiply_##name(const lt_product *product) {                                                   \
+    multiply(format, native, product);                                                                       \
+  }                                                                                                          \
+  static void encode_##name(const float *x, int64_t columns, void *to) {                                     \
+    quantize_row(format, native, x, columns, to);                                                            \
+  }
+#define WAY(name)                                                                                            \
+  { multiply_##name, encode_##name, sizeof(lt_input_block) }
 
 #if LT_HAS_INT8_DOT
-
-static void multiply_int8_dot(const lt_product *product) {
-  multiply(LT_FORMAT_INT8, true, product);
-}
-
-static void multiply_int4_dot(const lt_product *product) {
-  multiply(LT_FORMAT_INT4, true, product);
-}
-
-static void encode_int8_dot(const float *x, int64_t columns, void *to) {
-  quantize_row(LT_FORMAT_INT8, true, x, columns, to);
-}
-
-static void encode_int4_dot(const float *x, int64_t columns, void *to) {
-  quantize_row(LT_FORMAT_INT4, true, x, columns, to);
-}
-
+#define DEFINE_WAYS(name, format) DEFINE_WAY(name, format, false) DEFINE_WAY(name##_dot, format, true)
+#define WAYS(name)                                                                                           \
+  { WAY(name), WAY(name##_dot) }
+#else
+#define DEFINE_WAYS(name, format) DEFINE_WAY(name, format, false)
+#define WAYS(name)                                                                                           \
+  { WAY(name), WAY(name) }
 #endif
+
+DEFINE_WAYS(int8, LT_FORMAT_INT8)
+DEFINE_WAYS(int4, LT_FORMAT_INT4)
+DEFINE_WAYS(int4_uneven, LT_FORMAT_INT4_UNEVEN)
+DEFINE_WAYS(int4_affine, LT_FORMAT_INT4_AFFINE)
 
 const lt_integer_kernels LT_PER_ISA(lt_integers_portable, lt_integers_avx2, lt_integers_avx512,
-                                    lt_integers_neon) = {
-    .int8 = {multiply_int8, encode_int8, sizeof(lt_input_block)},
-    .int4 = {multiply_int4, encode_int4, sizeof(lt_input_block)},
-#if LT_HAS_INT8_DOT
-    .int8_dot = {multiply_int8_dot, encode_int8_dot, sizeof(lt_input_block)},
-    .int4_dot = {multiply_int4_dot, encode_int4_dot, sizeof(lt_input_block)},
-#endif
-};
+                                    lt_integers_neon) = {{
+    [LT_FORMAT_INT8] = WAYS(int8),
+    [LT_FORMAT_INT4] = WAYS(int4),
+    [LT_FORMAT_INT4_UNEVEN] = WAYS(int4_uneven),
+    [LT_FORMAT_INT4_AFFINE] = WAYS(int4_affine),
+}};

@@ -82,7 +82,8 @@ LT_INLINE void mix(vec values[BLOCK_VECTORS]) {
   mix_vectors(values, BLOCK_VECTORS);
 }
 
-/* With `paired`, the sums of neighbours count among a block's values. */
+/* With `paired`, the sums of neighbours count among a block's values: vpmaddubsw saturates unless two inputs
+   times 255 fit 16 bits. */
 LT_INLINE void read_block(lt_format format, bool paired, const float *x, block_run *run, int64_t block) {
   vec values[BLOCK_VECTORS], largest = vec_splat(0);
   LT_UNROLLED for (int64_t i = 0; i < BLOCK_VECTORS; i++) values[i] = vec_load(x + i * LT_LANES);
@@ -121,10 +122,10 @@ LT_INLINE void choose_scales(block_run *run) {
   }
 }
 
-/* Widens the scales until each half of a block, times that of any int8 weight, fits 16 bits: a dot product is
-   at most the product of the lengths. Rounding 16 values can add 2 to theirs. */
+/* Widens the scales until each half of a block, times that of any weight, fits 16 bits: a dot product is
+   at most the product of the lengths (Cauchy-Schwarz). Rounding 16 values can add 2 to theirs. */
 LT_INLINE void shorten_halves(block_run *run) {
-  const float longest = (float)INT16_MAX / LT_INT8_HALF_LENGTH - 2.01F;
+  const float longest = (float)INT16_MAX / LT_HALF_LENGTH - 2.01F;
   for (int64_t block = 0; block < run->count; block++) {
     vec squares = vec_splat(0);
     LT_UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
@@ -181,6 +182,8 @@ LT_INLINE void find_offsets(lt_format format, bool native, block_run *run) {
     uvec low = (uvec)round_to_integers(sums[0] * (float)-zero_point(format)),
          high = (uvec)round_to_integers(sums[1] * (float)-zero_point(format));
     uvec offsets = dot_in_halves(native) ? (low & 0xffff) | high << 16 : low + high;
+    if (format == LT_FORMAT_INT4_AFFINE)
+      offsets = (uvec)((sums[0] + sums[1]) * vec_load(run->scales + first));
     memcpy(run->offsets + first, &offsets, sizeof offsets);
   }
 }
@@ -188,11 +191,11 @@ LT_INLINE void find_offsets(lt_format format, bool native, block_run *run) {
 LT_INLINE void quantize_row(lt_format format, bool native, const float *x, int64_t columns,
                             lt_input_block *to) {
   enum { RUN_COLUMNS = RUN_BLOCKS * LT_BLOCK_COLUMNS };
-  const bool limited =
-      format == LT_FORMAT_INT8 && dot_in_halves(native); /* int4's products are small anyway */
+  /* Plain nibbles are so small that their sums always fit. */
+  const bool limited = (format == LT_FORMAT_INT8 || format == LT_FORMAT_INT4_UNEVEN) && dot_in_halves(native);
   block_run run;
   for (; columns > 0; columns -= RUN_COLUMNS, x += RUN_COLUMNS, to += RUN_BLOCKS) {
-    read_run(format, limited, x, lt_min(columns, RUN_COLUMNS), &run);
+    read_run(format, limited && format == LT_FORMAT_INT8, x, lt_min(columns, RUN_COLUMNS), &run);
     choose_scales(&run);
     if (limited) shorten_halves(&run);
     round_values(&run, to);

@@ -1,5 +1,5 @@
 /* Converting between weights and float32 panels. */
-#include "kernels/isa/blocks.h"
+#include "kernels/isa/round_weights.h"
 
 /* Transposing ------------------------------------------------------------------------------------------- */
 
@@ -42,8 +42,8 @@ LT_INLINE void mix_columns(const float *from, int count, int64_t step, float fac
   LT_UNROLLED for (int i = 0; i < count; i++) vec_store(to + i * step * LT_PANEL_ROWS, columns[i]);
 }
 
-/* lt_mix of each row of a block, times `factor`. It goes by eights and then by fours, which fit the
- * registers. */
+/* lt_mix of each row of a block, times `factor`. The 32 columns would not fit the registers, so it mixes
+   groups of eight, and then across the four groups. */
 LT_INLINE void mix_block(const float *from, float factor, float *to) {
   for (int64_t first = 0; first < LT_BLOCK_VALUES; first += 8L * LT_PANEL_ROWS)
     for (int64_t i = first; i < first + LT_PANEL_ROWS; i += LT_LANES)
@@ -108,7 +108,9 @@ LT_INLINE void read_integers(lt_format format, const uint8_t *block, float *to) 
       uvec bytes = load_bytes(format, block, word, part);
       LT_UNROLLED for (int64_t i = 0; i < 4; i++) {
         ivec values = (ivec)(bytes >> (int)(8 * i) & 255) - zero_point(format);
-        vec_store(to + (4L * word + i) * LT_PANEL_ROWS, scales * __builtin_convertvector(values, vec));
+        vec scaled = scales * __builtin_convertvector(values, vec);
+        if (format == LT_FORMAT_INT4_AFFINE) scaled += load_minima(block, part);
+        vec_store(to + (4L * word + i) * LT_PANEL_ROWS, scaled);
       }
     }
   }
@@ -123,6 +125,8 @@ static void read_packed_block(lt_format format, const uint8_t *block, float *to)
     mix_block(to, 1, to);
     break;
   case LT_FORMAT_INT4: read_integers(LT_FORMAT_INT4, block, to); break;
+  case LT_FORMAT_INT4_UNEVEN: read_integers(LT_FORMAT_INT4_UNEVEN, block, to); break;
+  case LT_FORMAT_INT4_AFFINE: read_integers(LT_FORMAT_INT4_AFFINE, block, to); break;
   default: read_floats(LT_FORMAT_BFLOAT16, block, to);
   }
 }
@@ -167,102 +171,13 @@ static void unpack(const lt_weight *weight, lt_region region, float *to, int64_t
     }
 }
 
-/* Writing. Each function below takes the LT_LANES rows of a block that start at `values`. ---------------- */
-
-LT_INLINE vec column_of(const float *values, int64_t column) {
-  return vec_load(values + column * LT_PANEL_ROWS);
-}
-
-LT_INLINE void store_words(uint8_t *lines, int64_t line, int part, uvec words) {
-  memcpy(lines + line * LINE_BYTES + part * sizeof words, &words, sizeof words);
-}
+/* Writing ----------------------------------------------------------------------------------------------- */
 
 static void write_bfloat16(const float *values, int part, uint8_t *block) {
   for (int64_t pair = 0; pair < LT_BLOCK_COLUMNS / 2; pair++)
     store_words(block, pair, part,
                 round_to_bfloat16(column_of(values, 2 * pair)) >> 16 |
                     round_to_bfloat16(column_of(values, 2 * pair + 1)));
-}
-
-/* The value of each row that is furthest from 0, or its NaN. */
-static vec extreme_value(const float *values) {
-  vec extreme = vec_splat(0);
-  for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
-    vec value = column_of(values, j);
-    extreme = vec_select((ivec)vec_abs(value) > (ivec)vec_abs(extreme), value, extreme);
-  }
-  return extreme;
-}
-
-/* The integers from -zero to zero - 1 that are nearest to value * inverse. */
-LT_INLINE ivec quantize(vec value, vec inverse, int zero) {
-  vec level = vec_min(vec_max(value * inverse, vec_splat((float)-zero)), vec_splat((float)zero - 1));
-  return round_to_integers(level);
-}
-
-/* Tries several places for the extreme value, and keeps the one that loses least without making a half too
-   long; the last never does. Packing the rounded values again finds the same place, where nothing is lost. */
-static vec search_int8_scale(const float *values, vec extreme) {
-  static const float places[] = {-128, -120, -112, -104, -94, -82, -55};
-  vec best = extreme, least = vec_splat(INFINITY);
-  for (size_t i = 0; i < LT_COUNT_OF(places); i++) {
-    vec scale = (vec)round_to_bfloat16(extreme / places[i]), inverse = inverse_scale(scale);
-    vec squares[2] = {0}, errors[2] = {0};
-    LT_UNROLLED for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
-      vec value = column_of(values, j), level = __builtin_convertvector(quantize(value, inverse, 128), vec);
-      vec error = value * inverse - level;
-      squares[j / 2 % 2] = vec_fma(level, level, squares[j / 2 % 2]);
-      errors[j % 2] += error * error;
-    }
-    vec loss = (errors[0] + errors[1]) / (places[i] * places[i]);
-    ivec better =
-        (vec_max(squares[0], squares[1]) <= LT_INT8_HALF_LENGTH * LT_INT8_HALF_LENGTH) & (loss < least);
-    best = vec_select(better, scale, best), least = vec_select(better, loss, least);
-  }
-  return best;
-}
-
-/* With 16 levels, it pays to try several places for the extreme value, fit a scale to each by least squares,
-   and keep the best. Each error counts by the square of its value: plain squares clip the largest weights,
-   and a model then loses more than with no search at all. */
-static vec search_int4_scale(const float *values, vec extreme) {
-  static const float places[] = {-8, -8.8F, -8.4F, -7.6F, -7.2F, -6.8F, 7.4F, 7};
-  vec best = extreme / places[0], best_fit = vec_splat(0), unit = inverse_scale(extreme);
-  for (size_t i = 0; i < LT_COUNT_OF(places); i++) {
-    vec inverse = inverse_scale(extreme / places[i]), cross = vec_splat(0), square = vec_splat(0);
-    for (int j = 0; j < LT_BLOCK_COLUMNS; j++) {
-      vec value = column_of(values, j), level = __builtin_convertvector(quantize(value, inverse, 8), vec);
-      vec relative = value * unit, weighted = relative * relative * level;
-      cross = vec_fma(value, weighted, cross);
-      square = vec_fma(level, weighted, square);
-    }
-    vec scale = cross / square, fit = scale * cross;
-    best = vec_select(fit > best_fit, scale, best);
-    best_fit = vec_max(fit, best_fit);
-  }
-  return best;
-}
-
-LT_INLINE uvec quantize_word(const float *values, int64_t word, vec inverse, int zero) {
-  uvec bytes = {0};
-  LT_UNROLLED for (int i = 0; i < 4; i++) {
-    bytes |= (uvec)(quantize(column_of(values, 4 * word + i), inverse, zero) + zero) << 8 * i;
-  }
-  return bytes;
-}
-
-static void write_integers(lt_format format, const float *values, int part, uint8_t *block) {
-  vec extreme = extreme_value(values);
-  uvec scales = round_to_bfloat16(format == LT_FORMAT_INT8 ? search_int8_scale(values, extreme)
-                                                           : search_int4_scale(values, extreme));
-  vec inverse = inverse_scale((vec)scales);
-  for (int64_t line = 0; line < lt_value_bytes(format) / LINE_BYTES; line++) {
-    uvec bytes = quantize_word(values, line, inverse, zero_point(format));
-    if (format == LT_FORMAT_INT4) bytes |= quantize_word(values, line + 4, inverse, zero_point(format)) << 4;
-    store_words(block, line, part, bytes);
-  }
-  uint16_t *stored = (uint16_t *)(block + lt_value_bytes(format));
-  for (int i = 0; i < LT_LANES; i++) stored[part * LT_LANES + i] = (uint16_t)(scales[i] >> 16);
 }
 
 static void write_block(lt_format format, const float *values, uint8_t *block) {
@@ -277,8 +192,10 @@ static void write_block(lt_format format, const float *values, uint8_t *block) {
     for (int i = 0; i < LT_BLOCK_VALUES; i++) ((uint16_t *)block)[i] = lt_float_to_float16(values[i]);
   } else {
     for (int part = 0; part < PANEL_VECTORS; part++, values += LT_LANES)
-      if (lt_format_is_integer(format))
-        write_integers(format, values, part, block);
+      if (format == LT_FORMAT_INT8)
+        write_int8(values, part, block);
+      else if (format == LT_FORMAT_INT4_UNEVEN)
+        write_uneven(values, part, block);
       else
         write_bfloat16(values, part, block);
   }
@@ -290,4 +207,4 @@ static void write_blocks(lt_format format, const float *panel, int64_t blocks, u
 }
 
 const lt_weight_kernels LT_PER_ISA(lt_weights_portable, lt_weights_avx2, lt_weights_avx512,
-                                   lt_weights_neon) = {read_panel, write_blocks, unpack};
+                                   lt_weights_neon) = {read_panel, write_blocks, write_with_feedback, unpack};

@@ -1,12 +1,13 @@
 --- The ops that turn a matrix into a packed layout and back, and how a weight reaches C.
 --- src/kernels/weights.h defines the layouts.
 
+local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local rules = require("lunatensor.tensor.ops.rules")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 
----@alias lt.Format "float32"|"float16"|"bfloat16"|"bfloat16_dot"|"int8"|"int4"
+---@alias lt.Format "float32"|"float16"|"bfloat16"|"bfloat16_dot"|"int8"|"int4"|"int4_uneven"|"int4_affine"
 
 ---@class lt.Packing
 ---@field format lt.Format
@@ -15,20 +16,9 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local pack = {}
 
-pack.PANEL_ROWS, pack.BLOCK_COLUMNS = 16, 32
+pack.PANEL_ROWS, pack.BLOCK_COLUMNS = core.weights.panel_rows, core.weights.block_columns
 
---- C's number for a weight that isn't packed.
-pack.PLAIN = -1
-
----@type table<lt.Format, { code: integer, block_bytes: integer }>
-pack.FORMATS = {
-  float32 = { code = 0, block_bytes = 2048 },
-  float16 = { code = 1, block_bytes = 1024 },
-  bfloat16 = { code = 2, block_bytes = 1024 },
-  bfloat16_dot = { code = 3, block_bytes = 1024 },
-  int8 = { code = 4, block_bytes = 544 },
-  int4 = { code = 5, block_bytes = 288 },
-}
+pack.FORMATS = core.weights.formats
 
 --- The shape of a packed matrix's bytes: panels, blocks, and the bytes of a block.
 ---@param shape lt.Shape
@@ -44,7 +34,7 @@ end
 ---@param weight lt.Layout
 ---@return integer
 function pack.code(weight)
-  return weight._packing and pack.FORMATS[weight._packing.format].code or pack.PLAIN
+  return weight._packing and pack.FORMATS[weight._packing.format].code or core.weights.plain
 end
 
 --- A view of a plain matrix, with its axes swapped if `swap`.
@@ -56,6 +46,7 @@ function pack.turned(machine, x, swap)
   return swap and machine:call(ops.transpose, { first = 1, second = 2 }, x) or x
 end
 
+-- pack(x, factor?, { format, transposed }). With a factor (tensor/error_feedback.lua) the format must be int4_uneven.
 ops.define({
   name = "pack",
   shape = function(a, x)
@@ -64,7 +55,11 @@ ops.define({
   end,
   lower = function(machine, a, inputs, results)
     local bytes, plain = machine:allocate(results[1]._shape, "uint8"), pack.turned(machine, inputs[1], a.transposed)
-    machine:run("pack", { inputs = { plain }, outputs = { bytes }, integers = { pack.FORMATS[a.format].code } })
+    if inputs[2] then
+      machine:run("pack_with_feedback", { inputs = { plain, inputs[2] }, outputs = { bytes } })
+    else
+      machine:run("pack", { inputs = { plain }, outputs = { bytes }, integers = { pack.FORMATS[a.format].code } })
+    end
     return bytes
   end,
   private = true,
@@ -81,6 +76,23 @@ ops.define({
     return machine:dense(pack.turned(machine, values, transposed), x._dtype)
   end,
   packed = { true },
+  private = true,
+})
+
+-- decode_gguf(bytes [rows, bytes of a row], { type, columns, format? }): float32 values, or that format's bytes.
+ops.define({
+  name = "decode_gguf",
+  shape = function(a, bytes)
+    local shape = { bytes._shape[1], a.columns }
+    if a.format then return pack.byte_shape(shape, a), "uint8" end
+    return shape, "float32"
+  end,
+  lower = function(machine, a, inputs, results)
+    local weight = machine:allocate(results[1]._shape, results[1]._dtype)
+    local integers = { a.type, a.format and pack.FORMATS[a.format].code or core.weights.plain }
+    machine:run("decode_gguf", { inputs = { inputs[1] }, outputs = { weight }, integers = integers })
+    return weight
+  end,
   private = true,
 })
 
