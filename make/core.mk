@@ -28,7 +28,8 @@ ISA_FLAGS_avx512 = -DLT_COMPILE_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512v
 ISA_FLAGS_neon = -DLT_COMPILE_NEON
 
 ISA_SOURCES = $(wildcard src/kernels/isa/*.c)
-CORE_SOURCES = $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text bind))
+OS_SOURCE = src/os/$(if $(findstring mingw,$(TARGET)),windows,posix).c
+CORE_SOURCES = $(OS_SOURCE) $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text bind))
 CORE_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter src/bind/%,$(CORE_SOURCES))) \
 	$(patsubst %.c,$(COMMON_BUILD)/obj/%.o,$(filter-out src/bind/%,$(CORE_SOURCES))) \
 	$(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(COMMON_BUILD)/obj/%.$(isa).o))

@@ -1,7 +1,7 @@
 # `make lint` runs every checker and `make format` every formatter. FILES narrows both: make lint FILES='a.lua src/ops'
 # Debian has no StyLua, lua-language-server or ruff: .ci/run takes them from conda-forge.
 
-LINT_PACKAGES += lua-check clang-format clang-tidy
+LINT_PACKAGES += lua-check clang-format clang-tidy gcc-mingw-w64-x86-64-posix
 
 FILES = lua src spec make examples rockspec
 files_named = $(sort $(shell find $(FILES) -type f -name '$(1)'))
@@ -50,6 +50,9 @@ lint-clang-tidy: $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 tidy/src/kernels/isa/%.c:
 	@$(foreach isa,$(ISAS),$(call tidy,src/kernels/isa/$*.c,$(ISA_FLAGS_$(isa))) &&) true
+
+tidy/src/os/windows.c:
+	@$(call tidy,src/os/windows.c,--target=x86_64-w64-mingw32 -Wno-unused-command-line-argument)
 
 tidy/%.c:
 	@$(call tidy,$*.c)

@@ -17,7 +17,7 @@ endif
 
 $(MPI_OBJECTS): REQUIRED_CFLAGS += $(MPI_CFLAGS)
 
-$(BUILD)/lib/lunatensor/mpi.so: $(MPI_OBJECTS) $(filter $(COMMON_BUILD)/obj/src/base/%,$(CORE_OBJECTS))
+$(BUILD)/lib/lunatensor/mpi.so: $(MPI_OBJECTS) $(filter $(COMMON_BUILD)/obj/src/os/% $(COMMON_BUILD)/obj/src/base/%,$(CORE_OBJECTS))
 	@echo "link $@"
 	@mkdir -p $(@D) && $(CC) $(CFLAGS) $(MODULE_LDFLAGS) $(LDFLAGS) $^ -Wl,--as-needed $(MPI_LIBS) -lm -o $@
 

@@ -3,7 +3,7 @@ local files = require("lunatensor.util.files")
 local tables = require("lunatensor.util.tables")
 
 -- Each folder may use those before it.
-local C_FOLDERS = { "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi", "cli" }
+local C_FOLDERS = { "os", "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi", "cli" }
 local LUA_FOLDERS = {
   "util",
   "tensor",
@@ -98,7 +98,7 @@ describe("the C", function()
   it("includes only folders above its own", function()
     forbid(C_FILES, function(file)
       if not tables.find(C_FOLDERS, file.folder) then return "in no known folder" end
-      local order = file.folder == "text" and tables.extend({ "base", "text" }, C_FOLDERS) or C_FOLDERS
+      local order = file.folder == "text" and tables.extend({ "os", "base", "text" }, C_FOLDERS) or C_FOLDERS
       return file.text:match('#include "%.%./') or later_folder(file, order, '#include "(%w+)/')
     end)
   end)
@@ -108,6 +108,14 @@ describe("the C", function()
       if file.path == "bind/lua_api.h" or file.path:find("^bind/.*lunatensor%.h$") then return nil end
       local binds = tables.find({ "bind", "http", "mpi", "cli" }, file.folder)
       return first_match(file.text, { '[<"]lua%.h', '[<"]lauxlib%.h', not binds and "lua_State" or nil })
+    end)
+  end)
+
+  it("reaches the system only through src/os, in the core", function()
+    forbid(C_FILES, function(file)
+      if tables.find({ "os", "http", "mpi", "cli" }, file.folder) then return nil end
+      local headers = { "<sys/", "<unistd", "<fcntl", "<dirent", "<poll", "<sched", "<signal", "<dlfcn", "<windows" }
+      return first_match(file.text, headers)
     end)
   end)
 
@@ -159,6 +167,12 @@ describe("the library's Lua", function()
           if without_literals(file.text):find("%f[%w_]" .. name .. "%f[^%w_]") then return name end
         end
       end
+    end)
+  end)
+
+  it("writes no pattern or method that LuaJIT lacks", function()
+    forbid(LUA_FILES, function(file)
+      return first_match(file.text, { '"%):pack%(', '"%):unpack%(', "[\"']%^?%[%^?\\0" })
     end)
   end)
 

@@ -1,13 +1,6 @@
 #include "base/cpu.h"
 
-#include <sched.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
-
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 const char *lt_isa_name(lt_isa isa) {
   static const char *const names[LT_ISA_COUNT] = {"portable", "avx2", "avx512", "neon"};
@@ -34,8 +27,8 @@ static lt_cpu describe(lt_isa isa) {
   cpu.int8_dot = isa == LT_ISA_AVX512 && __builtin_cpu_supports("avx512vnni");
   cpu.bfloat16_dot = isa == LT_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
   cpu.amd = __builtin_cpu_is("amd");
-#elif defined(__aarch64__) && defined(__linux__)
-  cpu.int8_dot = isa == LT_ISA_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+#else
+  cpu.int8_dot = isa == LT_ISA_NEON && lt_os_has_arm_dot_product();
 #endif
   return cpu;
 }
@@ -51,19 +44,4 @@ lt_status lt_cpu_detect(lt_cpu *cpu, const char *forced, lt_error *error) {
   }
   return lt_fail(error, LT_INVALID, "LUNATENSOR_ISA is '%s', but must be avx512, avx2, neon or portable",
                  forced);
-}
-
-int lt_cpu_count(void) {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  long count = sysconf(_SC_NPROCESSORS_ONLN);
-  return count > 0 ? (int)count : 1;
-}
-
-double lt_clock(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -3,6 +3,7 @@
 #define LT_BASE_CPU_H
 
 #include "base/status.h"
+#include "os/os.h"
 
 #include <stdbool.h>
 
@@ -19,11 +20,5 @@ typedef struct {
 lt_status lt_cpu_detect(lt_cpu *cpu, const char *forced, lt_error *error);
 bool lt_isa_supported(lt_isa isa);
 const char *lt_isa_name(lt_isa isa);
-
-/* The number of processors that this process may use. */
-int lt_cpu_count(void);
-
-/* Seconds on a monotonic clock. */
-double lt_clock(void);
 
 #endif

@@ -1,9 +1,10 @@
 #include "base/heap.h"
 
+#include "os/os.h"
+
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { LARGE_BLOCK = 1 << 17 };
 
@@ -62,18 +63,15 @@ static lt_huge_pages prefer_huge_pages(char *block, size_t bytes) {
   size_t skipped = -(uintptr_t)block % LT_HUGE_PAGE;
   if (bytes < skipped + LT_HUGE_PAGE) return (lt_huge_pages){0};
   lt_huge_pages pages = {block + skipped, (bytes - skipped) / LT_HUGE_PAGE};
-#ifdef MADV_HUGEPAGE
-  madvise(pages.first, pages.count * LT_HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+  lt_os_prefer_huge_pages(pages.first, pages.count * LT_HUGE_PAGE);
   return pages;
 }
 
 /* Room for a header and the bytes, once it is aligned. glibc's aligned allocation never fits in the hole that
    one of its own size has left, and loading would leave hundreds of megabytes of those. */
 static void *take_room(size_t bytes) {
-  void *origin = NULL;
   if (bytes >= LARGE_BLOCK) return malloc(LT_ALIGNMENT + bytes + LT_ALIGNMENT);
-  return posix_memalign(&origin, LT_ALIGNMENT, LT_ALIGNMENT + bytes) == 0 ? origin : NULL;
+  return lt_os_allocate_alignable(LT_ALIGNMENT, LT_ALIGNMENT + bytes);
 }
 
 void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {

@@ -2,10 +2,6 @@
 
 #include "base/cpu.h"
 
-#include <sched.h>
-#include <signal.h>
-#include <unistd.h>
-
 /* Long enough to span the Lua between two tokens. */
 #define SPIN_SECONDS 3e-4
 
@@ -23,7 +19,7 @@ struct lt_pool {
   _Alignas(LT_ALIGNMENT) atomic_bool taken; /* its holder alone may post batches, and start or stop workers */
   atomic_int sleepers, threads;
   int started;
-  pid_t process;
+  int64_t process;
   pthread_mutex_t lock;
   pthread_cond_t wake;
   worker workers[LT_MAX_THREADS];
@@ -31,7 +27,7 @@ struct lt_pool {
 
 /* One turn of a spin loop. The occasional yield keeps an overcommitted machine moving. */
 static void relax(unsigned turn) {
-  if (turn % 64 == 63) sched_yield();
+  if (turn % 64 == 63) lt_os_yield();
 #if defined(__x86_64__)
   __asm__ volatile("pause");
 #elif defined(__aarch64__)
@@ -86,17 +82,8 @@ static void *work(void *argument) {
   return NULL;
 }
 
-bool lt_thread_start(pthread_t *thread, void *(*body)(void *), void *argument) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  bool started = pthread_create(thread, NULL, body, argument) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return started;
-}
-
 void lt_pool_adopt(lt_pool *pool) {
-  pid_t process = getpid();
+  int64_t process = lt_os_process();
   if (pool->process == process) return;
   pool->process = process;
   pool->batch = NULL;
@@ -124,7 +111,7 @@ lt_pool *lt_pool_new(lt_heap *heap, int threads, lt_error *error) {
 
 void lt_pool_resize(lt_pool *pool, int threads) {
   lt_pool_adopt(pool);
-  while (atomic_exchange(&pool->taken, true)) sched_yield();
+  while (atomic_exchange(&pool->taken, true)) lt_os_yield();
   pool->closing = true;
   announce(pool);
   while (pool->started > 0) pthread_join(pool->workers[--pool->started].thread, NULL);

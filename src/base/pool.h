@@ -3,8 +3,8 @@
 #define LT_BASE_POOL_H
 
 #include "base/heap.h"
+#include "os/os.h"
 
-#include <pthread.h>
 #include <stdbool.h>
 
 enum { LT_MAX_THREADS = 256 };
@@ -35,8 +35,5 @@ void lt_pool_adopt(lt_pool *pool);
 /* Runs at least one tile, and then more until none is left or the deadline has passed. On return all tiles
    below `next` are done. The caller is thread 0, and works alone if another caller has the pool. */
 void lt_pool_run(lt_pool *pool, lt_batch *batch);
-
-/* Starts a thread that receives no signals. */
-bool lt_thread_start(pthread_t *thread, void *(*body)(void *), void *argument);
 
 #endif

@@ -77,6 +77,11 @@ static int now(lua_State *L) {
   return 1;
 }
 
+static int thread_clock(lua_State *L) {
+  lua_pushnumber(L, lt_os_thread_clock());
+  return 1;
+}
+
 /* threads([count]) */
 static int threads(lua_State *L) {
   lt_pool *pool = lt_bind_runtime(L)->pool;
@@ -178,6 +183,7 @@ static int plan_failure(lua_State *L) {
 
 static void create_runtime(lua_State *L) {
   static const luaL_Reg none[] = {{NULL, NULL}};
+  lt_os_pin_module();
   lt_lua_define_class(L, RUNTIME_CLASS, none, close_runtime);
   holder *self = lt_lua_new_object(L, RUNTIME_CLASS, sizeof *self);
   lt_error error;
@@ -187,6 +193,7 @@ static void create_runtime(lua_State *L) {
 
 void lt_open_runtime(lua_State *L) {
   static const luaL_Reg functions[] = {{"clock", now},
+                                       {"thread_clock", thread_clock},
                                        {"threads", threads},
                                        {"processor", processor},
                                        {"memory", memory},

@@ -1,9 +1,7 @@
 #include "exec/run.h"
 
 #include <math.h>
-#include <sched.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SLOWEST_PAGE_SECONDS 0.01
 
@@ -141,14 +139,14 @@ static void *drive_to_the_end(void *argument) {
 
 static bool start_driver(lt_run *run, void *(*body)(void *)) {
   if (!lt_thread_start(&run->driver, body, run)) return false;
-  run->driver_process = getpid();
+  run->driver_process = lt_os_process();
   return true;
 }
 
 static void stop_driver(lt_run *run) {
   if (!run->driver_process) return;
   run->stop = true;
-  if (run->driver_process == getpid()) pthread_join(run->driver, NULL);
+  if (run->driver_process == lt_os_process()) pthread_join(run->driver, NULL);
   run->driver_process = 0;
   run->stop = false;
 }
@@ -163,9 +161,9 @@ static void *touch_for_a_while(void *argument) {
 
 /* False if the driver is still touching pages at the deadline. */
 static bool outwait_driver(lt_run *run, double deadline) {
-  while (run->touching && run->driver_process == getpid()) {
+  while (run->touching && run->driver_process == lt_os_process()) {
     if (lt_clock() >= deadline) return false;
-    sched_yield();
+    lt_os_yield();
   }
   stop_driver(run);
   return true;

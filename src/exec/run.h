@@ -7,8 +7,6 @@
 #include "ops/op.h"
 #include "tensor/storage.h"
 
-#include <sys/types.h>
-
 typedef struct {
   const lt_op *op;
   lt_call call;
@@ -47,7 +45,7 @@ typedef struct {
   lt_fault fault;
 
   atomic_bool stop;
-  pid_t driver_process; /* 0 unless a thread is driving it in the background */
+  int64_t driver_process; /* 0 unless a thread is driving it in the background */
   pthread_t driver;
 } lt_run;
 

@@ -1,14 +1,13 @@
 #include "exec/runtime.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum { BLIS_BYTES_A_THREAD = 17 << 20 };
 
 static lt_status default_threads(int *threads, lt_error *error) {
   const char *text = getenv("LUNATENSOR_THREADS");
   char *end = NULL;
-  long count = text && *text ? strtol(text, &end, 10) : lt_cpu_count();
+  long count = text && *text ? strtol(text, &end, 10) : lt_os_processors();
   if (end && (*end || count < 1 || count > LT_MAX_THREADS))
     return lt_fail(error, LT_INVALID, "LUNATENSOR_THREADS is '%s', but must be from 1 to %d", text,
                    LT_MAX_THREADS);
@@ -82,9 +81,6 @@ lt_status lt_runtime_reserve_blis(lt_runtime *runtime, lt_error *error) {
 }
 
 lt_status lt_runtime_probe_blis(const lt_runtime *runtime, lt_error *error) {
-  void *room = mmap(NULL, runtime->blis_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room == MAP_FAILED)
-    return lt_fail(error, LT_NO_MEMORY, "out of memory: the system has no room for BLIS's buffers");
-  munmap(room, runtime->blis_bytes);
-  return LT_OK;
+  if (lt_os_has_room(runtime->blis_bytes)) return LT_OK;
+  return lt_fail(error, LT_NO_MEMORY, "out of memory: the system has no room for BLIS's buffers");
 }

@@ -1,11 +1,9 @@
 #include "tensor/storage.h"
 
+#include "os/os.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 lt_status lt_storage_new(lt_heap *heap, size_t bytes, lt_storage **storage, lt_error *error) {
   _Static_assert(sizeof(lt_storage) <= LT_ALIGNMENT, "the data follows in the same block");
@@ -27,33 +25,20 @@ lt_status lt_storage_wrap(lt_heap *heap, void *data, size_t bytes, void (*releas
 }
 
 static void unmap(lt_storage *storage) {
-  munmap(storage->data, storage->bytes);
+  lt_os_unmap(storage->data, storage->bytes);
 }
 
-static lt_status map_open_file(lt_heap *heap, int file, lt_storage **storage, lt_error *error) {
-  struct stat about;
-  if (fstat(file, &about) != 0) return LT_IO;
-  if (!S_ISREG(about.st_mode)) {
-    errno = S_ISDIR(about.st_mode) ? EISDIR : ENODEV;
-    return LT_IO;
-  }
-  size_t bytes = (size_t)about.st_size;
+lt_status lt_storage_map(lt_heap *heap, const char *path, lt_storage **storage, lt_error *error) {
+  void *data = NULL;
+  size_t bytes = 0;
+  if (!lt_os_map(path, &data, &bytes))
+    return lt_fail(error, LT_IO, "cannot read %s: %s", path, strerror(errno));
   if (bytes == 0) return lt_storage_new(heap, 0, storage, error);
-  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
-  if (data == MAP_FAILED) return LT_IO;
   lt_status status = lt_storage_wrap(heap, data, bytes, unmap, NULL, storage, error);
   if (status == LT_OK)
     (*storage)->clean_mapping = true;
   else
-    munmap(data, bytes);
-  return status;
-}
-
-lt_status lt_storage_map(lt_heap *heap, const char *path, lt_storage **storage, lt_error *error) {
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  lt_status status = file < 0 ? LT_IO : map_open_file(heap, file, storage, error);
-  if (status == LT_IO) lt_fail(error, status, "cannot read %s: %s", path, strerror(errno));
-  if (file >= 0) close(file);
+    lt_os_unmap(data, bytes);
   return status;
 }
 
@@ -82,9 +67,8 @@ lt_status lt_tensor_locate(lt_tensor *tensor, char *start, size_t bytes, int64_t
 }
 
 void lt_storage_release_pages(const lt_storage *storage, const lt_tensor *tensor) {
-  size_t extent = 0, page = (size_t)sysconf(_SC_PAGESIZE);
+  size_t extent = 0;
   lt_error unused;
   if (!storage->clean_mapping || lt_tensor_extent(tensor, &extent, &unused) != LT_OK) return;
-  size_t first = (size_t)((char *)tensor->data - storage->data), start = first / page * page;
-  madvise(storage->data + start, first + extent - start, MADV_DONTNEED);
+  lt_os_release_pages(tensor->data, extent);
 }

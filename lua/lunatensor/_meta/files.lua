@@ -41,6 +41,7 @@ function core.open_draft(path, target) end
 ---@param follow_links boolean
 ---@return "file"|"folder"|"link"|nil kind
 ---@return integer size
+---@return number modified seconds since 1970
 function core.file_status(path, follow_links) end
 
 ---@param path string
@@ -82,3 +83,14 @@ function core.terminal_width() end
 
 ---@param text string
 function core.write_stderr(text) end
+
+---@param path string
+function core.sync_folder(path) end
+
+---@param model string
+---@param path string
+---@return boolean
+function core.copy_permissions(model, path) end
+
+---@type "linux"|"macos"|"windows"|"posix"
+core.system = "linux"
