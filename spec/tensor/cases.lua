@@ -236,6 +236,9 @@ local others = {
   ["second gradients of activations"] = gradient_of(function(x)
     return x:tanh() * x:sigmoid() * x:relu()
   end),
+  ["second gradients of a convolution"] = gradient_of(function(x)
+    return x:conv1d(x:slice(2, 1, 3):slice(1, 1, 3):reshape({ 1, 3, 3 }), nil, { padding = 1 }) ^ 2 / 16
+  end),
   ["second gradients along an axis"] = gradient_of(function(x, t)
     return (x:cumsum() * x:gather(2, t.picks):sum() * x:index_select(1, t.order):mean()) ^ 2 / 16
   end),

@@ -52,6 +52,21 @@ const char *const lt_function_names[LT_FUNCTION_COUNT] = {
     [LT_FN_GELU_TANH_BACKWARD] = "gelu_tanh_backward",
     [LT_FN_SILU_BACKWARD] = "silu_backward",
     [LT_FN_SOFTPLUS_BACKWARD] = "softplus_backward",
+    [LT_FN_ROUND] = "round",
+    [LT_FN_LOG1P] = "log1p",
+    [LT_FN_EXPM1] = "expm1",
+    [LT_FN_LOG2] = "log2",
+    [LT_FN_LOG10] = "log10",
+    [LT_FN_TAN] = "tan",
+    [LT_FN_ASIN] = "asin",
+    [LT_FN_ACOS] = "acos",
+    [LT_FN_ATAN] = "atan",
+    [LT_FN_ATAN2] = "atan2",
+    [LT_FN_SINH] = "sinh",
+    [LT_FN_COSH] = "cosh",
+    [LT_FN_ASINH] = "asinh",
+    [LT_FN_ACOSH] = "acosh",
+    [LT_FN_ATANH] = "atanh",
 };
 
 static int64_t negate(int64_t a) {

@@ -1,9 +1,9 @@
-/* Picking elements along the axis that the one integer gives. Indices count from 0. */
-#include "kernels/ranking.h"
+/* Reading and writing elements by index, along the axis that the one integer gives. Indices count from 0. */
 #include "ops/general.h"
 #include "ops/lines.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 bool lt_check_indices(const lt_call *call, const int64_t *indices, int64_t count, int64_t size) {
   for (int64_t i = 0; i < count; i++) {
@@ -64,7 +64,7 @@ static lt_status prepare_gather_backward(lt_call *call, lt_error *error) {
   return LT_OK;
 }
 
-static void scatter(const lt_line *line) {
+static void gather_backward(const lt_line *line) {
   const lt_tensor *dy = line->call->inputs[0], *dx = line->call->outputs[0];
   const int64_t *indices = read_indices(line, dx);
   const float *terms = lt_line_read(line, dy, lt_line_buffer(line, LT_FLOAT32, sizeof(int64_t)));
@@ -76,42 +76,59 @@ static void scatter(const lt_line *line) {
 
 static void run_gather_backward(const lt_call *call, int phase, int64_t tile, void *scratch) {
   (void)phase;
-  lt_lines_run(call, tile, scratch, scatter);
+  lt_lines_run(call, tile, scratch, gather_backward);
 }
 
 /* gather_backward(dy, indices) -> dx: zeros, with each of dy added at its index */
 const lt_op lt_gather_backward_op = {"gather_backward", prepare_gather_backward, run_gather_backward};
 
-static lt_status prepare_topk(lt_call *call, lt_error *error) {
-  LT_TRY(lt_lines_prepare(call, 1, 2, sizeof(int64_t) + sizeof(lt_ranked), error));
-  const lt_tensor *x = call->inputs[0], *values = call->outputs[0], *indices = call->outputs[1];
-  LT_REQUIRE(values->dtype == x->dtype && indices->dtype == LT_INT64 && lt_same_shape(values, indices),
+static lt_status prepare_scatter(lt_call *call, lt_error *error) {
+  LT_TRY(lt_lines_prepare(call, 3, 1, 3 * sizeof(int64_t), error));
+  LT_REQUIRE(!lt_dtype_is_float(call->inputs[1]->dtype) && lt_same_shape(call->inputs[1], call->inputs[2]),
              error);
-  LT_REQUIRE(values->shape[call->integers[0]] <= x->shape[call->integers[0]], error);
-  if (lt_tensor_count(values) == 0) call->tiles[0] = 0;
+  LT_REQUIRE(lt_same_shape(call->inputs[0], call->outputs[0]), error);
   return LT_OK;
 }
 
-static void topk(const lt_line *line) {
-  const lt_tensor *x = line->call->inputs[0], *values = line->call->outputs[0];
-  const void *elements =
-      lt_line_read(line, x, lt_line_buffer(line, lt_dtype_widened(x->dtype), sizeof(lt_ranked)));
-  lt_ranked *best = line->scratch;
-  int64_t k = lt_line_length(line, values);
-  if (lt_dtype_is_float(x->dtype))
-    lt_rank_floats(best, k, elements, line->longest);
-  else
-    lt_rank_integers(best, k, elements, line->longest);
-  lt_strip from = lt_line_strip(line, x), to = lt_line_strip(line, values);
-  for (int64_t i = 0; i < k; i++) pick(to, i, from, best[i].index);
-  lt_line_write(line, line->call->outputs[1],
-                (lt_strip){&best->index, LT_INT64, sizeof *best / sizeof best->index});
+static void scatter_line(const lt_line *line, bool add) {
+  const lt_tensor *x = line->call->inputs[0], *source = line->call->inputs[2], *y = line->call->outputs[0];
+  const int64_t *indices = read_indices(line, x);
+  lt_dtype dtype = lt_dtype_widened(y->dtype);
+  const void *values = lt_line_read(line, source, lt_line_buffer(line, dtype, sizeof(int64_t)));
+  lt_strip result = lt_line_buffer(line, dtype, 2 * sizeof(int64_t));
+  lt_strip_copy(line->call->cpu, result, lt_line_strip(line, x), lt_line_length(line, x));
+  float *reals = result.data;
+  uint64_t *integers = result.data;
+  for (int64_t i = 0; indices && i < lt_line_length(line, source); i++) {
+    int64_t at = indices[i];
+    if (dtype == LT_FLOAT32)
+      reals[at] = add ? reals[at] + ((const float *)values)[i] : ((const float *)values)[i];
+    else
+      integers[at] = (add ? integers[at] : 0) + ((const uint64_t *)values)[i];
+  }
+  lt_line_write(line, y, result);
 }
 
-static void run_topk(const lt_call *call, int phase, int64_t tile, void *scratch) {
+static void scatter(const lt_line *line) {
+  scatter_line(line, false);
+}
+
+static void run_scatter(const lt_call *call, int phase, int64_t tile, void *scratch) {
   (void)phase;
-  lt_lines_run(call, tile, scratch, topk);
+  lt_lines_run(call, tile, scratch, scatter);
 }
 
-/* topk(x) -> values, indices: as many of the largest as the outputs hold, the largest first */
-const lt_op lt_topk_op = {"topk", prepare_topk, run_topk};
+/* scatter(x, indices, source) -> y: x, with each of source written at its index. Of repeats the last wins. */
+const lt_op lt_scatter_op = {"scatter", prepare_scatter, run_scatter};
+
+static void scatter_add(const lt_line *line) {
+  scatter_line(line, true);
+}
+
+static void run_scatter_add(const lt_call *call, int phase, int64_t tile, void *scratch) {
+  (void)phase;
+  lt_lines_run(call, tile, scratch, scatter_add);
+}
+
+/* scatter_add(x, indices, source) -> y: x, with each of source added at its index */
+const lt_op lt_scatter_add_op = {"scatter_add", prepare_scatter, run_scatter_add};

@@ -27,6 +27,7 @@ local tables = require("lunatensor.util.tables")
 ---@field _captured? boolean some graph refers to it
 ---@field _constant? boolean nothing ever writes to it, so passes may fold it
 ---@field _closed? boolean
+---@field [integer|table|lt.Size|lt.Tensor] any
 ---@operator add(lt.Tensor|lt.Size|number): lt.Tensor
 ---@operator sub(lt.Tensor|lt.Size|number): lt.Tensor
 ---@operator mul(lt.Tensor|lt.Size|number): lt.Tensor
@@ -35,14 +36,7 @@ local tables = require("lunatensor.util.tables")
 ---@operator pow(lt.Tensor|lt.Size|number): lt.Tensor
 ---@operator unm: lt.Tensor
 local Tensor = { __name = "tensor" }
-Tensor.__index = Tensor
-
-function Tensor:__newindex(key, value)
-  if type(key) ~= "string" then
-    errors.raise("a tensor cannot be indexed: write with x:select(axis, i):fill_(value)")
-  end
-  rawset(self, key, value)
-end
+Tensor.__index = Tensor -- indexing.lua extends this to keys that are not names.
 
 local class = { Tensor = Tensor }
 

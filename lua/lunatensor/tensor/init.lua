@@ -2,6 +2,14 @@
 
 local class = require("lunatensor.tensor.class")
 
+require("lunatensor.tensor.functions.arrangements")
+require("lunatensor.tensor.functions.convolution")
+require("lunatensor.tensor.functions.distances")
+require("lunatensor.tensor.functions.numerics")
+require("lunatensor.tensor.functions.sampling")
+require("lunatensor.tensor.functions.scatter")
+require("lunatensor.tensor.functions.sorting")
+require("lunatensor.tensor.indexing")
 require("lunatensor.tensor.memory")
 require("lunatensor.tensor.ops.adamw")
 require("lunatensor.tensor.ops.arithmetic")
@@ -21,7 +29,11 @@ require("lunatensor.tensor.ops.pack")
 require("lunatensor.tensor.ops.random")
 require("lunatensor.tensor.ops.reduce")
 require("lunatensor.tensor.ops.rope")
+require("lunatensor.tensor.ops.unary")
 require("lunatensor.tensor.ops.views")
+require("lunatensor.tensor.ops.windows")
 require("lunatensor.tensor.printing")
+
+require("lunatensor.util.stray_options").guard_all(class.Tensor)
 
 return class

@@ -170,6 +170,13 @@ function memory.readable(caller, x)
   return x._native
 end
 
+--- For a function whose result's shape depends on the elements. That fails a trace, even if the error is caught.
+---@param caller string
+function memory.refuse_trace(caller)
+  local trace = scope.current().trace
+  if trace then trace:fail("%s cannot be traced: the shape of its result depends on the elements", caller) end
+end
+
 local function nest(native, shape, axis, offset)
   jobs.pause()
   if axis == #shape then return native:read(offset, shape[axis]) end

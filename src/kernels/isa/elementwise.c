@@ -16,9 +16,13 @@ LT_INLINE vec maximum(vec a, vec b) {
 }
 
 /* Adding 2^23 drops the fraction, which larger floats don't have. */
+LT_INLINE vec round_to_even(vec x) {
+  return vec_select(vec_abs(x) < 0x1p23F, vec_with_sign_of((vec_abs(x) + 0x1p23F) - 0x1p23F, x), x);
+}
+
 LT_INLINE vec round_down(vec x) {
-  vec nearest = vec_with_sign_of((vec_abs(x) + 0x1p23F) - 0x1p23F, x);
-  return vec_select(vec_abs(x) < 0x1p23F, nearest - truth(nearest > x), x);
+  vec nearest = round_to_even(x);
+  return nearest - truth(nearest > x);
 }
 
 /* For what the C library does exactly and a short polynomial would not, such as the sine of a large angle. */
@@ -29,19 +33,16 @@ LT_INLINE vec by_lane(float (*function)(float, float), vec a, vec b) {
   return vec_load(x);
 }
 
+LT_INLINE vec each_lane(float (*function)(float), vec a) {
+  float x[LT_LANES];
+  vec_store(x, a);
+  for (int i = 0; i < LT_LANES; i++) x[i] = function(x[i]);
+  return vec_load(x);
+}
+
 static float modulo(float a, float b) {
   float rest = fmodf(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-static float sine(float angle, float unused) {
-  (void)unused;
-  return sinf(angle);
-}
-
-static float cosine(float angle, float unused) {
-  (void)unused;
-  return cosf(angle);
 }
 
 /* max(x, 0) + log(1 + exp(-|x|)), with what the sum in the logarithm rounds away put back. */
@@ -106,8 +107,8 @@ LOOP(map_exp, vec_exp(a))
 LOOP(map_log, vec_log(a))
 LOOP(map_sqrt, vec_sqrt(a))
 LOOP(map_rsqrt, 1.0F / vec_sqrt(a))
-LOOP(map_sin, by_lane(sine, a, a))
-LOOP(map_cos, by_lane(cosine, a, a))
+LOOP(map_sin, each_lane(sinf, a))
+LOOP(map_cos, each_lane(cosf, a))
 LOOP(map_tanh, vec_tanh(a))
 LOOP(map_erf, vec_erf(a))
 LOOP(map_sigmoid, vec_sigmoid(a))
@@ -122,6 +123,21 @@ LOOP(map_gelu_backward, (a * gelu_slope(b)))
 LOOP(map_gelu_tanh_backward, (a * gelu_tanh_slope(b)))
 LOOP(map_silu_backward, (a * gate_slope(b, b, vec_splat(1))))
 LOOP(map_softplus_backward, (a * vec_sigmoid(b)))
+LOOP(map_round, round_to_even(a))
+LOOP(map_atan2, by_lane(atan2f, a, b))
+LOOP(map_log1p, each_lane(log1pf, a))
+LOOP(map_expm1, each_lane(expm1f, a))
+LOOP(map_log2, each_lane(log2f, a))
+LOOP(map_log10, each_lane(log10f, a))
+LOOP(map_tan, each_lane(tanf, a))
+LOOP(map_asin, each_lane(asinf, a))
+LOOP(map_acos, each_lane(acosf, a))
+LOOP(map_atan, each_lane(atanf, a))
+LOOP(map_sinh, each_lane(sinhf, a))
+LOOP(map_cosh, each_lane(coshf, a))
+LOOP(map_asinh, each_lane(asinhf, a))
+LOOP(map_acosh, each_lane(acoshf, a))
+LOOP(map_atanh, each_lane(atanhf, a))
 
 static void (*const loops[LT_FUNCTION_COUNT])(float *, const float *, const float *, const float *,
                                               int64_t) = {
@@ -172,6 +188,21 @@ static void (*const loops[LT_FUNCTION_COUNT])(float *, const float *, const floa
     [LT_FN_GELU_TANH_BACKWARD] = map_gelu_tanh_backward,
     [LT_FN_SILU_BACKWARD] = map_silu_backward,
     [LT_FN_SOFTPLUS_BACKWARD] = map_softplus_backward,
+    [LT_FN_ROUND] = map_round,
+    [LT_FN_LOG1P] = map_log1p,
+    [LT_FN_EXPM1] = map_expm1,
+    [LT_FN_LOG2] = map_log2,
+    [LT_FN_LOG10] = map_log10,
+    [LT_FN_TAN] = map_tan,
+    [LT_FN_ASIN] = map_asin,
+    [LT_FN_ACOS] = map_acos,
+    [LT_FN_ATAN] = map_atan,
+    [LT_FN_ATAN2] = map_atan2,
+    [LT_FN_SINH] = map_sinh,
+    [LT_FN_COSH] = map_cosh,
+    [LT_FN_ASINH] = map_asinh,
+    [LT_FN_ACOSH] = map_acosh,
+    [LT_FN_ATANH] = map_atanh,
 };
 
 static void map(lt_function function, float *y, const float *a, const float *b, const float *c,

@@ -1,55 +1,15 @@
---- The methods and operators of the elementwise ops. Numbers, booleans and size objects may stand for tensors.
+--- The operators, and the elementwise methods of several operands. Numbers, booleans and size objects may stand for tensors.
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
+local create = require("lunatensor.tensor.ops.create")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
 local views = require("lunatensor.tensor.views")
 
-local UNARY = {
-  "neg",
-  "abs",
-  "sign",
-  "floor",
-  "exp",
-  "log",
-  "sqrt",
-  "rsqrt",
-  "sin",
-  "cos",
-  "erf",
-  "tanh",
-  "sigmoid",
-  "relu",
-  "gelu",
-  "gelu_tanh",
-  "silu",
-  "softplus",
-  "logical_not",
-  "isfinite",
-}
-local BINARY = {
-  "add",
-  "sub",
-  "mul",
-  "div",
-  "floor_divide",
-  "mod",
-  "pow",
-  "minimum",
-  "maximum",
-  "eq",
-  "ne",
-  "lt",
-  "le",
-  "gt",
-  "ge",
-  "logical_and",
-  "logical_or",
-}
 local OPERATORS =
   { __add = "add", __sub = "sub", __mul = "mul", __div = "div", __idiv = "floor_divide", __mod = "mod", __pow = "pow" }
 
@@ -78,17 +38,134 @@ local function binary(name, a, b)
   return narrowed(ops[name](operands[1], operands[2]), dtype)
 end
 
-for _, name in ipairs(UNARY) do
-  Tensor[name] = function(self, extra)
-    if extra ~= nil then errors.raise("%s: takes no argument, but was given %s", name, errors.describe(extra)) end
-    return ops[name](class.expect(name, self))
-  end
+local function method(name, x, other)
+  return binary(name, class.expect(name, x), other)
 end
 
-for _, name in ipairs(BINARY) do
-  Tensor[name] = function(self, other)
-    return binary(name, class.expect(name, self), other)
-  end
+--- The sum: the same as `x + other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:add(other)
+  return method("add", self, other)
+end
+
+--- The difference: the same as `x - other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:sub(other)
+  return method("sub", self, other)
+end
+
+--- The elementwise product: the same as `x * other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:mul(other)
+  return method("mul", self, other)
+end
+
+--- The quotient, always a float: the same as `x / other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:div(other)
+  return method("div", self, other)
+end
+
+--- The quotient rounded down, as Lua's `//` gives it.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:floor_divide(other)
+  return method("floor_divide", self, other)
+end
+
+--- The remainder, with the divisor's sign: the same as `x % other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:mod(other)
+  return method("mod", self, other)
+end
+
+--- Each element to a power: the same as `x ^ other`.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:pow(other)
+  return method("pow", self, other)
+end
+
+--- The angle of the point (`other`, x), from -pi to pi.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:atan2(other)
+  return method("atan2", self, other)
+end
+
+--- The smaller of each pair of elements, or NaN if either is.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:minimum(other)
+  return method("minimum", self, other)
+end
+
+--- The larger of each pair of elements, or NaN if either is.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:maximum(other)
+  return method("maximum", self, other)
+end
+
+--- True where the elements are equal.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:eq(other)
+  return method("eq", self, other)
+end
+
+--- True where the elements differ.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:ne(other)
+  return method("ne", self, other)
+end
+
+--- True where an element is less than the other's.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:lt(other)
+  return method("lt", self, other)
+end
+
+--- True where an element is at most the other's.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:le(other)
+  return method("le", self, other)
+end
+
+--- True where an element is greater than the other's.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:gt(other)
+  return method("gt", self, other)
+end
+
+--- True where an element is at least the other's.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:ge(other)
+  return method("ge", self, other)
+end
+
+--- True where neither element is 0 or false.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:logical_and(other)
+  return method("logical_and", self, other)
+end
+
+--- True where either element is not 0 or false.
+---@param other lt.TensorLike
+---@return lt.Tensor
+function Tensor:logical_or(other)
+  return method("logical_or", self, other)
 end
 
 for event, name in pairs(OPERATORS) do
@@ -152,17 +229,53 @@ function Tensor:clamp(low, high)
   return promotion.cast(ops.where(beyond, operands[2], self), dtype)
 end
 
-for _, name in ipairs({ "add", "sub", "mul", "div" }) do
+local function in_place(name, x, other)
   local caller = name .. "_"
-  Tensor[caller] = function(self, other)
-    if not dtypes.is_float[class.expect(caller, self)._dtype] then other = check.to_integer(other) or other end
-    local result = binary(name, self, other)
-    if promotion.outranks(result._dtype, self._dtype) then
-      errors.raise("%s: the result is %s, which a tensor of %s cannot hold", caller, result._dtype, self._dtype)
-    end
-    views.write(caller, self, result)
-    return self
+  if not dtypes.is_float[class.expect(caller, x)._dtype] then other = check.to_integer(other) or other end
+  local result = binary(name, x, other)
+  if promotion.outranks(result._dtype, x._dtype) then
+    errors.raise("%s: the result is %s, which a tensor of %s cannot hold", caller, result._dtype, x._dtype)
   end
+  views.write(caller, x, result)
+  return x
+end
+
+--- Adds `other` in place.
+---@param other lt.TensorLike
+---@return lt.Tensor self
+function Tensor:add_(other)
+  return in_place("add", self, other)
+end
+
+--- Subtracts `other` in place.
+---@param other lt.TensorLike
+---@return lt.Tensor self
+function Tensor:sub_(other)
+  return in_place("sub", self, other)
+end
+
+--- Multiplies by `other` in place.
+---@param other lt.TensorLike
+---@return lt.Tensor self
+function Tensor:mul_(other)
+  return in_place("mul", self, other)
+end
+
+--- Divides by `other` in place.
+---@param other lt.TensorLike
+---@return lt.Tensor self
+function Tensor:div_(other)
+  return in_place("div", self, other)
+end
+
+--- Writes `value` where the mask is true.
+---@param mask lt.Tensor bool; it broadcasts to this tensor's shape
+---@param value lt.TensorLike
+---@return lt.Tensor self
+function Tensor:masked_fill_(mask, value)
+  local filling = create.operand("masked_fill_", value, class.expect("masked_fill_", self)._dtype)
+  views.write("masked_fill_", self, choose("masked_fill_", mask, filling, self))
+  return self
 end
 
 return arithmetic

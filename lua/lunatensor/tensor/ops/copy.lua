@@ -90,6 +90,20 @@ ops.define({
   linear = { true },
 })
 
+-- checked(x, condition, { message }): a copy of x. It raises when it runs, unless the condition is true throughout.
+ops.define({
+  name = "checked",
+  shape = rules.same_shape,
+  lower = function(machine, a, inputs, results)
+    machine:run(
+      "check",
+      { inputs = { machine:dense(inputs[2], "bool") }, outputs = {}, integers = { a.message:byte(1, -1) } }
+    )
+    return lower_copy(machine, a, inputs, results)
+  end,
+  gradient = pass_on,
+})
+
 -- A copy of the first input, placed as the second is.
 ops.define({
   name = "copy_like",

@@ -33,11 +33,14 @@ local function held(caller, value, dtype)
   errors.raise("%s: expected a number that %s can hold, not %s", caller, dtype, given)
 end
 
+create.held = held
+
 local function full(caller, shape, value, dtype)
   shape, dtype = shapes.argument(caller, shape), check.argument(caller, "the dtype", dtype, DTYPE)
   return ops.full({ shape = shape, value = held(caller, value, dtype), dtype = dtype })
 end
 
+--- A tensor with one value throughout.
 ---@param shape (integer|lt.Size)[]
 ---@param value number|boolean|lt.Size
 ---@param dtype? lt.Dtype float32 by default
@@ -46,6 +49,7 @@ function create.full(shape, value, dtype)
   return full("full", shape, value, dtype)
 end
 
+--- A tensor of zeros.
 ---@param shape (integer|lt.Size)[]
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
@@ -53,6 +57,7 @@ function create.zeros(shape, dtype)
   return full("zeros", shape, 0, dtype)
 end
 
+--- A tensor of ones.
 ---@param shape (integer|lt.Size)[]
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
@@ -60,12 +65,50 @@ function create.ones(shape, dtype)
   return full("ones", shape, 1, dtype)
 end
 
+--- A user's value that is to be written into a tensor of `dtype`: a tensor as it is, and a number as a 0-d tensor.
+--- Raises if that dtype cannot hold the number.
+---@param caller string
+---@param value lt.TensorLike
+---@param dtype lt.Dtype
+---@return lt.Tensor
+function create.operand(caller, value, dtype)
+  return class.is(value) and value --[[@as lt.Tensor]] or full(caller, {}, value, dtype)
+end
+
+local function full_like(caller, x, value, dtype)
+  return full(caller, class.expect(caller, x)._shape, value, dtype == nil and x._dtype or dtype)
+end
+
+--- A tensor of the shape of `x`, with one value throughout.
+---@param x lt.Tensor
+---@param value number|boolean|lt.Size
+---@param dtype? lt.Dtype that of `x` by default
+---@return lt.Tensor
+function create.full_like(x, value, dtype)
+  return full_like("full_like", x, value, dtype)
+end
+
+--- Zeros in the shape of `x`.
+---@param x lt.Tensor
+---@param dtype? lt.Dtype that of `x` by default
+---@return lt.Tensor
+function create.zeros_like(x, dtype)
+  return full_like("zeros_like", x, 0, dtype)
+end
+
+--- Ones in the shape of `x`.
+---@param x lt.Tensor
+---@param dtype? lt.Dtype that of `x` by default
+---@return lt.Tensor
+function create.ones_like(x, dtype)
+  return full_like("ones_like", x, 1, dtype)
+end
+
 --- Writes one value, which may be a 0-d tensor, to every element.
 ---@param value lt.TensorLike
 ---@return lt.Tensor self
 function Tensor:fill_(value)
-  local dtype = class.expect("fill_", self)._dtype
-  views.write("fill_", self, class.is(value) and value --[[@as lt.Tensor]] or full("fill_", {}, value, dtype))
+  views.write("fill_", self, create.operand("fill_", value, class.expect("fill_", self)._dtype))
   return self
 end
 
@@ -87,12 +130,11 @@ ops.define({
   gradient = false,
 })
 
-local BOUND = check.either(
-  size.kind,
-  check.kind("a finite number", function(v)
-    return type(v) == "number" and v - v == 0
-  end)
-)
+local FINITE = check.kind("a finite number", function(v)
+  return type(v) == "number" and v - v == 0
+end)
+create.FINITE = FINITE
+local BOUND = check.either(size.kind, FINITE)
 
 local function count_steps(start, stop, step)
   if size.to_dim(start) and size.to_dim(stop) and size.to_dim(step) then
@@ -134,6 +176,46 @@ function create.arange(...)
     held("arange", start + dims.max(length - 1, 0) * step, dtype)
   end
   return ops.arange({ start = start, step = step, count = length, dtype = dtype })
+end
+
+--- The int64 positions 0 to `count` - 1.
+---@param count lt.Dim
+---@return lt.Tensor
+function create.positions(count)
+  return ops.arange({ start = 0, step = 1, count = count, dtype = "int64" })
+end
+
+--- The identity matrix: `eye(rows, dtype)`, or `eye(rows, columns, dtype)`.
+---@param rows integer|lt.Size
+---@param columns? integer|lt.Size|lt.Dtype as many as the rows by default
+---@param dtype? lt.Dtype float32 by default
+---@return lt.Tensor
+function create.eye(rows, columns, dtype)
+  if type(columns) == "string" and dtype == nil then
+    columns, dtype = nil, columns
+  end
+  rows = check.argument("eye", "the number of rows", rows, size.kind)
+  columns = check.argument("eye", "the number of columns", columns, check.default(size.kind, rows))
+  local shape = shapes.validate("eye", { rows, columns })
+  local diagonal = create.positions(shape[1]):unsqueeze(2):eq(create.positions(shape[2]))
+  return diagonal:to(check.argument("eye", "the dtype", dtype, DTYPE))
+end
+
+--- `steps` evenly spaced numbers from `start` to `stop`, both included.
+---@param start number
+---@param stop number
+---@param steps integer|lt.Size
+---@param dtype? lt.Dtype float32 by default
+---@return lt.Tensor
+function create.linspace(start, stop, steps, dtype)
+  start, stop =
+    check.argument("linspace", "the start", start, FINITE), check.argument("linspace", "the stop", stop, FINITE)
+  local count = shapes.validate("linspace", { check.argument("linspace", "the steps", steps, size.kind) })[1]
+  local taken, gaps = create.positions(count):to("float32"), size.wrap(dims.max(count - 1, 1)):scalar()
+  local step = (stop - start) / gaps
+  -- Each half is counted from its own end, so that both ends are exact.
+  local values = ops.where((taken * 2):lt(gaps), start + taken * step, stop - (gaps - taken) * step)
+  return values:to(check.argument("linspace", "the dtype", dtype, DTYPE))
 end
 
 return create

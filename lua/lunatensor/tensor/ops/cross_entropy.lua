@@ -1,8 +1,5 @@
 --- Cross-entropy. Logits that are sharded by class exchange three numbers a row, and their gradient needs no more.
 
-local IGNORED = require("lunatensor.tensor.ignored_label")
-local check = require("lunatensor.util.check")
-local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local operands = require("lunatensor.tensor.ops.operands")
@@ -15,8 +12,6 @@ local tables = require("lunatensor.util.tables")
 
 local SUMMARY_WIDTH, SOFTMAX_WIDTH = 3, 2
 local IS_INTEGER = { int64 = true, int32 = true, uint8 = true }
-
-local OPTIONS = { reduction = check.default(check.one_of({ "mean", "sum", "none" }), "mean") }
 
 local function with_width(x, width)
   return shapes.replace(x._shape, #x._shape, width)
@@ -120,20 +115,4 @@ ops.define({
   end,
 })
 
----@class lt.CrossEntropyOptions
----@field reduction? "mean"|"sum"|"none" by default the mean over the labels that count, which is 0 if none does
-
---- The loss of `logits` [..., classes] for class ids `labels` [...]. A label of -100 does not count.
----@param logits lt.Tensor
----@param labels lt.Tensor
----@param options? lt.CrossEntropyOptions
----@return lt.Tensor
-local function cross_entropy(logits, labels, options)
-  local reduction = check.options("cross_entropy", options, OPTIONS).reduction
-  local losses = ops.cross_entropy(class.expect("cross_entropy", logits), class.expect("cross_entropy", labels))
-  if reduction == "none" then return losses end
-  if reduction == "sum" then return losses:sum() end
-  return losses:sum() / labels:to("int64"):ne(IGNORED):sum():clamp(1)
-end
-
-return { cross_entropy = cross_entropy }
+return { cross_entropy = require("lunatensor.tensor.functions.losses").cross_entropy }

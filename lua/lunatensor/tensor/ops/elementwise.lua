@@ -93,7 +93,8 @@ local function negate(grad)
   return -grad
 end
 
---- A gradient that a fused backward op computes from the first value after `grad`, or from the second.
+--- Gradient rules that call a backward op with `grad` and one saved value. For a unary op, the first saved value is
+--- its input and the second its result.
 local function by_first(name)
   return function(grad, x)
     return ops[name](grad, x)
@@ -211,6 +212,7 @@ local FUNCTIONS = {
   },
   sign = { 1, common, gradient = false },
   floor = { 1, common, gradient = false },
+  round = { 1, float, gradient = false },
   exp = {
     1,
     float,
@@ -251,6 +253,107 @@ local FUNCTIONS = {
     float,
     function(g, x)
       return -g * x:sin()
+    end,
+  },
+  expm1 = {
+    1,
+    float,
+    function(g, _, y)
+      return g * (y + 1)
+    end,
+  },
+  log1p = {
+    1,
+    float,
+    function(g, x)
+      return g / (x + 1)
+    end,
+  },
+  log2 = {
+    1,
+    float,
+    function(g, x)
+      return g / (x * math.log(2))
+    end,
+  },
+  log10 = {
+    1,
+    float,
+    function(g, x)
+      return g / (x * math.log(10))
+    end,
+  },
+  tan = {
+    1,
+    float,
+    function(g, _, y)
+      return g * (1 + y * y)
+    end,
+  },
+  asin = {
+    1,
+    float,
+    function(g, x)
+      return g * (1 - x * x):rsqrt()
+    end,
+  },
+  acos = {
+    1,
+    float,
+    function(g, x)
+      return -g * (1 - x * x):rsqrt()
+    end,
+  },
+  atan = {
+    1,
+    float,
+    function(g, x)
+      return g / (1 + x * x)
+    end,
+  },
+  sinh = {
+    1,
+    float,
+    function(g, x)
+      return g * x:cosh()
+    end,
+  },
+  cosh = {
+    1,
+    float,
+    function(g, x)
+      return g * x:sinh()
+    end,
+  },
+  asinh = {
+    1,
+    float,
+    function(g, x)
+      return g * (x * x + 1):rsqrt()
+    end,
+  },
+  acosh = {
+    1,
+    float,
+    function(g, x)
+      return g * (x * x - 1):rsqrt()
+    end,
+  },
+  atanh = {
+    1,
+    float,
+    function(g, x)
+      return g / (1 - x * x)
+    end,
+  },
+  atan2 = {
+    2,
+    float,
+    function(g, a, b)
+      return g * b / (a * a + b * b)
+    end,
+    function(g, a, b)
+      return -g * a / (a * a + b * b)
     end,
   },
   erf = {

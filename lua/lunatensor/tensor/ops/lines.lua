@@ -1,4 +1,5 @@
---- The ops that treat each line along the axis `axis` by itself: softmax, running sums, and picking by index.
+--- The ops that treat each line along the axis `axis` by itself: softmax, running sums, sorting, and reading and
+--- writing by index.
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
@@ -11,14 +12,15 @@ local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
 local rules = require("lunatensor.tensor.ops.rules")
 local shapes = require("lunatensor.tensor.sizes.shapes")
-local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 local views = require("lunatensor.tensor.views")
 
 ---@class lt.Tensor
 local Tensor = class.Tensor
 
---- Any axis but that one can be split. A list of indices, having another rank, is used whole.
+local lines = {}
+
+--- The shard rule: any other axis can be split. The 1-d indices of `index_select` are replicated.
 local function across_lines(a, ...)
   local labels = rules.labels(#(...)._shape, a.axis)
   local inputs = tables.map({ ... }, function(x)
@@ -27,10 +29,15 @@ local function across_lines(a, ...)
   return { inputs = inputs, outputs = { labels, labels } }
 end
 
+--- The ops that run another C op when they have an attribute: name = { attribute, C op }.
+local VARIANTS = { topk = { "smallest", "bottomk" }, lower_bound = { "right", "upper_bound" } }
+
 local function define(name, shape, gradient, linear)
   local function lower(machine, a, inputs, results)
     local outputs = operands.allocate(machine, results)
-    machine:run(name, { inputs = inputs, outputs = outputs, integers = { a.axis - 1 } })
+    local variant = VARIANTS[name]
+    local kernel = variant and a[variant[1]] and variant[2] or name
+    machine:run(kernel, { inputs = inputs, outputs = outputs, integers = { a.axis - 1 } })
     return compat.unpack(outputs)
   end
   ops.define({ name = name, shape = shape, lower = lower, gradient = gradient, shard = across_lines, linear = linear })
@@ -67,6 +74,25 @@ define("cumsum", function(_, x)
   return x._shape, dtypes.is_float[x._dtype] and x._dtype or "int64"
 end, by_mirror("cumsum_backward"), { true })
 define("cumsum_backward", float_shape, by_mirror("cumsum"), { true })
+
+--- A factor's gradient is the product of the others. Dividing by the factor would give NaN for a zero.
+define("prod", function(a, x)
+  return shapes.replace(x._shape, a.axis, 1), dtypes.is_float[x._dtype] and x._dtype or "int64"
+end, function(call, grad)
+  local x, a = promotion.cast(call.inputs[1], "float32"), call.attributes
+  local is_zero = x:eq(0)
+  local nonzero, other_zeros = x:masked_fill(is_zero, 1), is_zero:sum(a.axis, { keepdim = true }) - is_zero
+  return (grad * ops.prod(nonzero, a) / nonzero):masked_fill(other_zeros:gt(0), 0)
+end)
+
+-- lower_bound(sorted, values): where each value would be inserted, before its equals or with `right` after them.
+define("lower_bound", function(a, sorted, values)
+  if not shapes.require_same(shapes.replace(sorted._shape, a.axis), shapes.replace(values._shape, a.axis)) then
+    local message = "searchsorted: the values %s don't fit %s: only their last axes may differ"
+    errors.raise(message, shapes.text(values._shape), shapes.text(sorted._shape))
+  end
+  return values._shape, "int64"
+end, false)
 
 local function check_indices(caller, indices, rank)
   if dtypes.is_float[indices._dtype] or indices._dtype == "bool" then
@@ -109,6 +135,28 @@ define_pair("index_select", function(a, x, indices)
   return shapes.replace(x._shape, a.axis, indices._shape[1]), x._dtype
 end)
 
+local function define_scatter(name, gradient_of_target)
+  define(name, function(a, x, indices, source)
+    check_indices(name, indices, #x._shape)
+    operands.expect_shape(name, "the source", source, indices._shape)
+    if not shapes.require_same(shapes.replace(x._shape, a.axis), shapes.replace(indices._shape, a.axis)) then
+      local message = "%s: the indices %s don't fit %s: only along axis %d may they be larger"
+      errors.raise(message, name, shapes.text(indices._shape), shapes.text(x._shape), a.axis)
+    end
+    return x._shape, x._dtype
+  end, function(call, grad)
+    local indices, a = call.inputs[2], call.attributes
+    return call.needs[1] and gradient_of_target(grad, indices, a), nil, call.needs[3] and ops.gather(grad, indices, a)
+  end)
+end
+
+define_scatter("scatter", function(grad, indices, a)
+  return ops.scatter(grad, indices, ops.zeros_like(indices), a)
+end)
+define_scatter("scatter_add", function(grad)
+  return grad
+end)
+
 define("topk", function(a, x)
   if not (dims.require_at_most(0, a.k) and dims.require_at_most(a.k, x._shape[a.axis])) then
     local message = "topk: k must be from 0 to %s, the size of axis %d, not %s"
@@ -121,14 +169,36 @@ end, function(call, grad)
 end)
 
 --- The attributes for a user's axis, which is the last by default.
-local function along(caller, x, axis)
+---@param caller string
+---@param x lt.Tensor
+---@param axis any
+---@return { axis: integer }
+function lines.along(caller, x, axis)
   return { axis = shapes.axis(caller, axis == nil and -1 or axis, #class.expect(caller, x)._shape) }
 end
 
-for _, name in ipairs({ "softmax", "log_softmax", "cumsum" }) do
-  Tensor[name] = function(self, axis)
-    return ops[name](self, along(name, self, axis))
-  end
+local along = lines.along
+lines.check_indices = check_indices
+
+--- Each line along an axis as probabilities: exp(x) over the line's sum of them.
+---@param axis? integer the last by default
+---@return lt.Tensor
+function Tensor:softmax(axis)
+  return ops.softmax(self, along("softmax", self, axis))
+end
+
+--- The logarithm of the softmax, without its rounding to 0.
+---@param axis? integer the last by default
+---@return lt.Tensor
+function Tensor:log_softmax(axis)
+  return ops.log_softmax(self, along("log_softmax", self, axis))
+end
+
+--- The running sums along an axis.
+---@param axis? integer the last by default
+---@return lt.Tensor
+function Tensor:cumsum(axis)
+  return ops.cumsum(self, along("cumsum", self, axis))
 end
 
 --- log(sum(exp(x))) along an axis, without overflow.
@@ -142,28 +212,29 @@ function Tensor:logsumexp(axis, options)
   return options.keepdim and y or views.take_over(y:squeeze(attributes.axis))
 end
 
---- The `k` largest elements along an axis, the largest first, and their indices, which start at 0.
----@param k integer|lt.Size
----@param axis? integer the last by default
----@return lt.Tensor values, lt.Tensor indices
-function Tensor:topk(k, axis)
-  return ops.topk(self, { axis = along("topk", self, axis).axis, k = check.argument("topk", "k", k, size.kind) })
+--- The corner of `x` that a tensor of indices reaches, where that is smaller along other axes than `axis`.
+---@param x lt.Tensor
+---@param indices lt.Tensor
+---@param axis? integer
+---@return lt.Tensor
+function lines.covered(x, indices, axis)
+  for other, count in ipairs(indices._shape) do
+    local length = x._shape[other]
+    if other ~= axis and count ~= length and dims.require_at_most(count, length) then
+      x = ops.slice(x, { axis = other, offset = 0, count = count })
+    end
+  end
+  return x
 end
 
---- A tensor of the indices' shape, with each index in place of its own position along the axis. They start at 0.
+--- For each index, the element that it names along the axis. The indices start at 0, and have this tensor's rank.
 ---@param axis integer
 ---@param indices lt.Tensor
 ---@return lt.Tensor
 function Tensor:gather(axis, indices)
   local attributes = along("gather", self, check.argument("gather", "the axis", axis, check.integer))
   check_indices("gather", class.expect("gather", indices), #self._shape)
-  for other, count in ipairs(indices._shape) do
-    local length = self._shape[other]
-    if other ~= attributes.axis and count ~= length and dims.require_at_most(count, length) then
-      self = ops.slice(self, { axis = other, offset = 0, count = count })
-    end
-  end
-  return ops.gather(self, indices, attributes)
+  return ops.gather(lines.covered(self, indices, attributes.axis), indices, attributes)
 end
 
 --- The slices along an axis that a 1-d tensor of indices names. They start at 0.
@@ -174,3 +245,5 @@ function Tensor:index_select(axis, indices)
   local attributes = along("index_select", self, check.argument("index_select", "the axis", axis, check.integer))
   return ops.index_select(self, class.expect("index_select", indices), attributes)
 end
+
+return lines

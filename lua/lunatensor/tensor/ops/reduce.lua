@@ -19,8 +19,10 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Tensor
 local Tensor = class.Tensor
 
+local reduce = {}
+
 local OPTIONS = { keepdim = check.default(check.boolean, false) }
-local VARIANCE_OPTIONS = tables.merge(OPTIONS, { correction = check.default(check.count, 1) })
+local VARIANCE_OPTIONS = { correction = check.default(check.count, 1) }
 
 --- A shape or a list of labels, with `kept` in place of each reduced axis, or without them if it is nil.
 local function reduced(list, axes, kept)
@@ -118,43 +120,119 @@ local function mean(x, a)
   return ops.sum(x, a) / size.wrap(count_terms(x, a.axes))
 end
 
-local METHODS = {
-  sum = function(x, a)
-    return promotion.cast(ops.sum(x, a), dtypes.is_float[x._dtype] and x._dtype or "int64")
-  end,
-  mean = function(x, a)
-    return promotion.cast(mean(x, a), promotion.float(x._dtype))
-  end,
-  max = ops.max,
-  min = ops.min,
-  argmax = ops.argmax,
-  argmin = ops.argmin,
-  any = function(x, a)
-    return ops.sum(promotion.cast(x, "bool"), a):ne(0)
-  end,
-  all = function(x, a)
-    return ops.sum(ops.logical_not(x), a):eq(0)
-  end,
-}
+--- The attributes for a user's axes and options.
+---@param caller string
+---@param x lt.Tensor
+---@param axes any
+---@param options any
+---@param schema? table<string, lt.Kind> the options that it has besides `keepdim`; they are returned second
+---@return { axes: integer[], keepdim: boolean }, table
+function reduce.attributes(caller, x, axes, options, schema)
+  axes = axes_of(caller, x, axes)
+  options = check.options(caller, options, schema and tables.merge(OPTIONS, schema) or OPTIONS)
+  return { axes = axes, keepdim = options.keepdim }, options
+end
 
-for name, reduce in pairs(METHODS) do
-  Tensor[name] = function(self, axes, options)
-    return reduce(self, { axes = axes_of(name, self, axes), keepdim = check.options(name, options, OPTIONS).keepdim })
-  end
+--- For a reduction that is made of ops along one axis: `x` with the reduced axes merged into its last, and the shape
+--- that the result must be given.
+---@param x lt.Tensor
+---@param a { axes: integer[], keepdim: boolean }
+---@return lt.Tensor, lt.Shape
+function reduce.as_lines(x, a)
+  local moved = x:permute(tables.extend(reduced(rules.labels(#x._shape), a.axes), a.axes))
+  local lines = #a.axes == 1 and moved
+    or moved:reshape(tables.extend(reduced(x._shape, a.axes), { count_terms(x, a.axes) }))
+  return lines, result_shape(a, x)
+end
+
+--- The sum of the elements. That of integers or bools is int64.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:sum(axes, options)
+  local a = reduce.attributes("sum", self, axes, options)
+  return promotion.cast(ops.sum(self, a), dtypes.is_float[self._dtype] and self._dtype or "int64")
+end
+
+--- The mean of the elements.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:mean(axes, options)
+  return promotion.cast(mean(self, (reduce.attributes("mean", self, axes, options))), promotion.float(self._dtype))
+end
+
+--- The product of the elements. That of integers or bools is int64.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:prod(axes, options)
+  local a = reduce.attributes("prod", self, axes, options)
+  local lines, shape = reduce.as_lines(self, a)
+  return ops.prod(lines, { axis = #lines._shape }):reshape(shape)
+end
+
+--- The largest element, or NaN if there is one. `argmax` gives its index.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:max(axes, options)
+  return ops.max(self, (reduce.attributes("max", self, axes, options)))
+end
+
+--- The smallest element, or NaN if there is one. `argmin` gives its index.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:min(axes, options)
+  return ops.min(self, (reduce.attributes("min", self, axes, options)))
+end
+
+--- The index, from 0, of the first largest element. Over several axes it counts in row-major order.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:argmax(axes, options)
+  return ops.argmax(self, (reduce.attributes("argmax", self, axes, options)))
+end
+
+--- The index, from 0, of the first smallest element. Over several axes it counts in row-major order.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:argmin(axes, options)
+  return ops.argmin(self, (reduce.attributes("argmin", self, axes, options)))
+end
+
+--- Whether any element is true, or not 0.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:any(axes, options)
+  local a = reduce.attributes("any", self, axes, options)
+  return ops.sum(promotion.cast(self, "bool"), a):ne(0)
+end
+
+--- Whether every element is true, or not 0.
+---@param axes? integer|integer[] the axes to reduce; by default all
+---@param options? lt.ReduceOptions
+---@return lt.Tensor
+function Tensor:all(axes, options)
+  local a = reduce.attributes("all", self, axes, options)
+  return ops.sum(ops.logical_not(self), a):eq(0)
 end
 
 ---@class lt.VarianceOptions: lt.ReduceOptions
 ---@field correction? integer what is taken from the count before dividing; 1 by default
 
-local function variance(caller, x, axes, options)
-  axes, options = axes_of(caller, x, axes), check.options(caller, options, VARIANCE_OPTIONS)
-  local deviations = promotion.cast(x, "float32") - mean(x, { axes = axes, keepdim = true })
-  local freedom = size.wrap(dims.max(count_terms(x, axes) - options.correction, 0))
-  return ops.sum(deviations * deviations, { axes = axes, keepdim = options.keepdim }) / freedom
+local function variance(caller, x, axes, given)
+  local a, options = reduce.attributes(caller, x, axes, given, VARIANCE_OPTIONS)
+  local deviations = promotion.cast(x, "float32") - mean(x, { axes = a.axes, keepdim = true })
+  return ops.sum(deviations * deviations, a) / size.wrap(dims.max(count_terms(x, a.axes) - options.correction, 0))
 end
 
 --- The variance.
----@param axes? integer|integer[]
+---@param axes? integer|integer[] the axes to reduce; by default all
 ---@param options? lt.VarianceOptions
 ---@return lt.Tensor
 function Tensor:var(axes, options)
@@ -162,9 +240,11 @@ function Tensor:var(axes, options)
 end
 
 --- The standard deviation.
----@param axes? integer|integer[]
+---@param axes? integer|integer[] the axes to reduce; by default all
 ---@param options? lt.VarianceOptions
 ---@return lt.Tensor
 function Tensor:std(axes, options)
   return promotion.cast(variance("std", self, axes, options):sqrt(), promotion.float(self._dtype))
 end
+
+return reduce

@@ -35,7 +35,7 @@ end
 
 define("slice", function(a, x)
   if a.axis ~= x._placement.axis then return x._placement end
-  if type(a.offset) ~= "number" or type(a.count) ~= "number" then return nil end
+  if a.step or type(a.offset) ~= "number" or type(a.count) ~= "number" then return nil end
   local function window(ranges)
     return placement.window(ranges, a.offset, a.count)
   end

@@ -41,14 +41,25 @@ local function swapped(list, attributes)
   return copy
 end
 
+local STEP = check.default(
+  check.kind("a positive integer (flip reverses an axis)", function(step)
+    return check.positive_integer.accept(step) and step < 2 ^ 31
+  end),
+  1
+)
+
+-- The `count` positions after the first `offset`; with a `step`, only every step-th of them.
 define({
   name = "slice",
   shape = function(a, x)
     check_window("slice", x, a.axis, a.offset, a.count)
-    return shapes.replace(x._shape, a.axis, a.count), x._dtype
+    local step = check.argument("slice", "the step", a.step, STEP)
+    local count = step == 1 and a.count or dims.floor_div(a.count + step - 1, step)
+    return shapes.replace(x._shape, a.axis, count), x._dtype
   end,
   strides = function(a, x)
-    return shapes.strides(x), a.offset * shapes.strides(x)[a.axis]
+    local strides = shapes.strides(x)
+    return a.step and shapes.replace(strides, a.axis, strides[a.axis] * a.step) or strides, a.offset * strides[a.axis]
   end,
   gradient = into_zeros,
 })
@@ -137,12 +148,19 @@ function Tensor:axis(axis)
   return size.wrap(self._shape[axis])
 end
 
+--- The number of elements, as an integer. Under a trace this ties the graph to the sizes.
+---@return integer
+function Tensor:numel()
+  return dims.pin(shapes.count(class.expect("numel", self)._shape))
+end
+
 --- The number of axes.
 ---@return integer
 function Tensor:rank()
   return #class.expect("rank", self)._shape
 end
 
+--- The name of the elements' type, such as "float32".
 ---@return lt.Dtype
 function Tensor:dtype()
   return class.expect("dtype", self)._dtype
@@ -155,17 +173,29 @@ local function position_of(caller, position, length)
   return dims.at_most(0, position) and position or length + position + 1
 end
 
+local function select_position(caller, x, axis, position)
+  local offset = position_of(caller, position, x._shape[axis]) - 1
+  check_window(caller, x, axis, offset, 1)
+  return ops.select(x, { axis = axis, offset = offset })
+end
+
+local function slice_positions(caller, x, axis, first, last, step)
+  local length = x._shape[axis]
+  local offset = position_of(caller, first, length) - 1
+  local count = (last == nil and length or position_of(caller, last, length)) - offset
+  step = check.to_integer(check.argument(caller, "the step", step, STEP))
+  check_window(caller, x, axis, offset, count)
+  return ops.slice(x, { axis = axis, offset = offset, count = count, step = step > 1 and step or nil })
+end
+
 --- A view of positions `first` to `last` of an axis, both included.
 ---@param axis integer
 ---@param first integer|lt.Size
 ---@param last? integer|lt.Size by default, the end
+---@param step? integer the distance between the positions that are taken; 1 by default
 ---@return lt.Tensor
-function Tensor:slice(axis, first, last)
-  axis = axis_of("slice", self, axis)
-  local length = self._shape[axis]
-  local offset = position_of("slice", first, length) - 1
-  local past = last == nil and length or position_of("slice", last, length)
-  return ops.slice(self, { axis = axis, offset = offset, count = past - offset })
+function Tensor:slice(axis, first, last, step)
+  return slice_positions("slice", self, axis_of("slice", self, axis), first, last, step)
 end
 
 --- A view of one position of an axis, without that axis.
@@ -173,8 +203,7 @@ end
 ---@param position integer|lt.Size
 ---@return lt.Tensor
 function Tensor:select(axis, position)
-  axis = axis_of("select", self, axis)
-  return ops.select(self, { axis = axis, offset = position_of("select", position, self._shape[axis]) - 1 })
+  return select_position("select", self, axis_of("select", self, axis), position)
 end
 
 --- A view with two axes swapped.
@@ -263,3 +292,5 @@ function Tensor:squeeze(axis)
   end
   return ops.select(self, { axis = axis, offset = 0 })
 end
+
+return { select = select_position, slice = slice_positions }
