@@ -26,6 +26,7 @@ local CLASSES = {
   { "tensor", "lt.Tensor" },
   { "size", "lt.Size", "scalar" },
   { "module", "lt.Module" },
+  { "hook", "lt.Hook" },
   {
     "model",
     "lt.Model",

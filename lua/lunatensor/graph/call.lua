@@ -28,8 +28,6 @@ local MOST_PROGRAMS = 4
 
 local call = {}
 
-local callables = setmetatable({}, { __mode = "k" })
-
 --- Eager code that returns a tensor that it was given, or holds, returns that very tensor. So does a graph.
 local function new_callable(graph)
   local position, tensor_of, outputs = {}, {}, {}
@@ -57,8 +55,8 @@ end
 
 ---@return lt.Callable
 local function callable_of(graph)
-  callables[graph] = callables[graph] or new_callable(graph)
-  return callables[graph]
+  graph._callable = graph._callable or new_callable(graph)
+  return graph._callable
 end
 
 --- The program for inputs that are held so.
@@ -81,7 +79,7 @@ end
 
 ---@param graph lt.Graph
 function call.forget(graph)
-  callables[graph] = nil
+  graph._callable = nil
 end
 
 --- Whether a program can use the tensor's memory as it is.

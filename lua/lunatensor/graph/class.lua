@@ -36,15 +36,6 @@ local jobs = require("lunatensor.util.jobs")
 ---@field leaves { path: string, dim: lt.Dim?, position: integer? }[]
 ---@field loose? boolean other fields of the arguments are ignored
 
---- What a trace read outside its arguments: the graph is good while `state[key]` is `value`.
----@class lt.Dependency
----@field state table
----@field key any
----@field value any
----@field name? any for messages, if not the key
----@field module? string
----@field polled? boolean `scope.changes` doesn't count its changes, so each call must look
-
 ---@class lt.Graph
 ---@field nodes lt.Node[]
 ---@field inputs lt.Value[]
@@ -53,12 +44,16 @@ local jobs = require("lunatensor.util.jobs")
 ---@field guards lt.Guard[]
 ---@field _arguments lt.Signature
 ---@field _results lt.Signature
----@field _dependencies lt.Dependency[]
+---@field _dependencies lt.Dependencies[] of the trace that made it, and of those that it came from
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
+---@field _module_outputs? table<string, lt.Value|false> by path; false for a module that was called twice
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
 ---@field _leaf_modules? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _traced? lt.Graph on a graph that is fused or shows leaf modules: see `class.traced`
+---@field _unchanged_at? integer `scope.changes` when graph/guards.lua last found it up to date
+---@field _aliasing? { held: table, written: table } kept by graph/guards.lua
+---@field _callable? lt.Callable kept by graph/call.lua
 local Graph = { __name = "graph", __opaque = true }
 Graph.__index = Graph
 
@@ -75,6 +70,7 @@ local FIELDS = {
   "_dependencies",
   "_uses_identity",
   "_names",
+  "_module_outputs",
 }
 
 --- A graph with these fields, and the others as `source` has them.

@@ -1,52 +1,104 @@
 --- `lt.compile`: a function that traces itself when it has no graph that fits the call.
 
+local Trace = require("lunatensor.graph.trace")
 local call = require("lunatensor.graph.call")
 local check = require("lunatensor.util.check")
+local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local guards = require("lunatensor.graph.guards")
 local jobs = require("lunatensor.util.jobs")
+local ops = require("lunatensor.tensor.ops")
 local record = require("lunatensor.graph.record")
 local scope = require("lunatensor.tensor.scope")
+local sharding = require("lunatensor.tensor.sharding")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
+local tree = require("lunatensor.tensor.tree")
 
 require("lunatensor.graph")
+
+--- A graph; or, for a function that must run eagerly, why, and what it had read when its trace found that out.
+---@class lt.CompiledEntry
+---@field graph? lt.Graph
+---@field stream? lt.Tensor
+---@field eager_reason? string
+---@field dependencies? lt.Dependencies
 
 ---@class lt.Compiled
 ---@field trace_count integer how often it has traced
 ---@field reasons string[] why it traced, for the latest times after the first
+---@field eager_reason? string why its last call ran eagerly, if it did
 ---@field package f function
+---@field package policy lt.TracePolicy
 ---@field package cache_size integer
----@field package entries { graph: lt.Graph, stream: lt.Tensor? }[] the last used first
+---@field package entries lt.CompiledEntry[] the last used first
+---@field package last? lt.CompiledEntry of the last call, until that is found to be outdated
+---@field package revision integer
 ---@operator call: any
 local Compiled = { __name = "compiled function", __opaque = true }
 Compiled.__index = Compiled
 
 local compile = {}
 
-local MOST_REASONS = 32
+local CACHE_SIZE, MOST_REASONS = 8, 32
 local ALIASED = "an argument shares its elements with another tensor that the graph uses"
 
+---@type table<string, lt.TracePolicy>
+local POLICIES = {
+  compile = { eager_for_hooks = true },
+  trainer = { eager_for_hooks = true, guards_settings = true },
+  task = { eager_for_hooks = true, guards_settings = true, eager_for_code = true },
+}
+
+local function outdated(entry)
+  if entry.graph then return guards.outdated(entry.graph) end
+  return entry.dependencies:counted_change()
+end
+
+--- An eager entry needs no binding, and gives true.
 local function bind(entry, arguments, stream)
+  if not entry.graph then
+    local problem = outdated(entry)
+    return not problem, problem
+  end
   if entry.stream ~= stream then return nil, "it draws from another random stream" end
   local binding, problem = guards.bind(entry.graph, arguments)
   if binding and guards.aliases(entry.graph, binding) then return nil, ALIASED end
   return binding, problem
 end
 
+---@return lt.CompiledEntry
+local function new_entry(self, arguments, held)
+  local trace = Trace.new(nil, self.policy)
+  local dependencies = trace.dependencies
+  local traced, graph = pcall(record.call, self.f, arguments, { held = held, trace = trace })
+  if not traced then dependencies:take_back_tensors(trace) end
+  dependencies:undo_assignments()
+  local reason = dependencies.eager_reason
+  if traced and self.policy.guards_settings and not reason then
+    reason = dependencies:polled_change() and "it changes a table in a module"
+  end
+  if reason then return { eager_reason = reason, dependencies = dependencies } end
+  if not traced then error(graph, 0) end
+  return { graph = graph, stream = scope.current().stream }
+end
+
 --- Arguments that turn out to be aliases are held by reference, which gives them their true relation. A trace
 --- that someone else outdated while its job paused is made again.
----@return lt.Graph, lt.Binding
-local function trace(f, arguments)
+---@return lt.CompiledEntry, lt.Binding?
+local function trace(self, arguments)
   local held, current = {}, scope.current()
   while true do
     local all_changes, own_changes = scope.changes, current.changes
-    local graph = record.call(f, arguments, { held = held })
+    local entry = new_entry(self, arguments, held)
     jobs.pause()
+    local graph = entry.graph
+    if not graph then return entry end
     local binding, problem = guards.bind(graph, arguments)
     if binding then
       local aliases = guards.aliases(graph, binding)
-      if not aliases then return graph, binding end
+      if not aliases then return entry, binding end
       held = tables.merge(held, aliases)
     elseif scope.changes == all_changes or current.changes ~= own_changes or not guards.outdated(graph) then
       errors.raise("compile: the function's own trace doesn't fit its call: %s", problem)
@@ -54,29 +106,67 @@ local function trace(f, arguments)
   end
 end
 
---- The graph that fits the arguments, traced now if there was none.
----@return lt.Graph, lt.Binding
+--- A number that stays the same for as long as the function computes the same, given the same tensors. Eager code may
+--- compute something else in every call.
+---@param self lt.Compiled
+---@return integer
+function compile.revision(self)
+  if self.last and outdated(self.last) then
+    self.revision, self.last = self.revision + 1, nil
+  elseif self.last and not self.last.graph then
+    self.revision = self.revision + 1
+  end
+  return self.revision
+end
+
+local function use(self, entry, binding)
+  if entry ~= self.last then compile.revision(self) end
+  self.last, self.eager_reason = entry, entry.eager_reason
+  return entry.graph, binding
+end
+
+--- The graph that fits the arguments, traced now if there was none; or nil if the call must run eagerly.
+---@return lt.Graph?, lt.Binding
 local function find(self, arguments)
   local current, entries, reason = scope.current(), self.entries, nil
   for i, entry in ipairs(entries) do
     local binding, problem = bind(entry, arguments, current.stream)
     if binding then
       if i > 1 then table.insert(entries, 1, table.remove(entries, i)) end
-      return entry.graph, binding
+      return use(self, entry, binding)
     end
     reason = reason or problem
   end
-  local graph, binding = trace(self.f, arguments)
-  table.insert(entries, 1, { graph = graph, stream = current.stream })
+  local entry, binding = trace(self, arguments)
+  table.insert(entries, 1, entry)
   entries[self.cache_size + 1] = nil
   self.trace_count, self.reasons[#self.reasons + 1] = self.trace_count + 1, reason
   if #self.reasons > MOST_REASONS then table.remove(self.reasons, 1) end
-  return graph, binding
+  return use(self, entry, binding)
+end
+
+--- A task closes its results and reads their memory, so it gets what a program would give: new, whole, dense tensors.
+--- A hook may have kept the originals.
+local function run_eagerly(self, arguments)
+  local results = compat.pack(self.f(compat.unpack(arguments, 1, arguments.n)))
+  if self.policy == POLICIES.task then
+    local leaves, skeleton = tree.flatten(results, class.is)
+    results = tree.build(
+      skeleton,
+      tables.map(leaves, function(x)
+        return ops.copy(sharding.replicate(x))
+      end)
+    )
+  end
+  return compat.unpack(results, 1, results.n)
 end
 
 function Compiled:__call(...)
   if scope.current().overlay then return self.f(...) end
-  return call.bound(find(self, compat.pack(...)))
+  local arguments = compat.pack(...)
+  local graph, binding = find(self, arguments)
+  if not graph then return run_eagerly(self, arguments) end
+  return call.bound(graph, binding)
 end
 
 --- Traces and plans a call, which writes nothing and so can be cancelled. Returns a function that makes the call.
@@ -84,20 +174,22 @@ end
 ---@param ... any
 ---@return function
 function compile.prepare(f, ...)
-  local arguments = compat.pack(...)
-  if getmetatable(f) ~= Compiled or scope.current().overlay then
+  local arguments, graph, binding = compat.pack(...), nil, nil
+  if getmetatable(f) == Compiled and not scope.current().overlay then
+    graph, binding = find(f --[[@as lt.Compiled]], arguments)
+  end
+  if not (graph and binding) then
     return function()
       return f(compat.unpack(arguments, 1, arguments.n))
     end
   end
-  local graph, binding = find(f, arguments)
   call.prepare(graph, binding)
   return function()
     return call.bound(graph, binding)
   end
 end
 
---- The graph of the last call, or nil before the first.
+--- The graph of the last call, or nil before the first and if that call ran eagerly.
 ---@return lt.Graph?
 function Compiled:graph()
   check.self("graph", self, Compiled)
@@ -107,15 +199,23 @@ end
 --- Forgets its graphs and programs. It traces again if it is called.
 function Compiled:close()
   check.self("close", self, Compiled)
-  self.entries = {}
+  self.entries, self.last, self.revision = {}, nil, self.revision + 1
 end
 
+stray_options.guard_all(Compiled)
 Compiled.__close = Compiled.close
 
 function Compiled:__tostring()
   local lines =
     { ("compiled function, traced %d time%s"):format(self.trace_count, self.trace_count == 1 and "" or "s") }
-  return table.concat(tables.extend(lines, self.reasons), "\n  again because ")
+  local text = table.concat(tables.extend(lines, self.reasons), "\n  again because ")
+  return text .. (self.eager_reason and "\n  runs eagerly because " .. self.eager_reason or "")
+end
+
+local function new(f, policy, cache_size)
+  local self =
+    { f = f, policy = policy, cache_size = cache_size, entries = {}, trace_count = 0, reasons = {}, revision = 0 }
+  return setmetatable(self, Compiled)
 end
 
 ---@class lt.CompileOptions
@@ -127,8 +227,17 @@ end
 ---@return lt.Compiled
 function compile.new(f, options)
   check.argument("compile", "its argument", f, check.callable)
-  options = check.options("compile", options, { cache_size = check.default(check.positive_integer, 8) })
-  return setmetatable({ f = f, cache_size = options.cache_size, entries = {}, trace_count = 0, reasons = {} }, Compiled)
+  options = check.options("compile", options, { cache_size = check.default(check.positive_integer, CACHE_SIZE) })
+  return new(f, POLICIES.compile, options.cache_size)
+end
+
+--- Compiles a function behind the user's back. It gives what eager code gives after any change to a module, by
+--- tracing again or by running eagerly.
+---@param f function
+---@param purpose "task"|"trainer"
+---@return lt.Compiled
+function compile.hidden(f, purpose)
+  return new(f, POLICIES[purpose], CACHE_SIZE)
 end
 
 return compile

@@ -172,9 +172,8 @@ local function build(make, joint, saved)
   return remove_dead_code(trace:recording(make, trace, joint, saved))
 end
 
---- What each call's saved values go with: the sizes, and how often each tensor that the backward reads had been written.
-local forward_runs = setmetatable({}, { __mode = "k" })
-
+--- The list of saved values has, in its metatable, what they go with: the sizes, and how often each tensor that the
+--- backward reads had been written.
 local function run_forward(split, inputs)
   local outputs, saved, sizes = split.graphs.forward(inputs)
   local reads = {}
@@ -186,13 +185,12 @@ local function run_forward(split, inputs)
       table.insert(reads, { name = node.name, tensor = node.tensor, writes = class.write_count(node.tensor) })
     end
   end
-  forward_runs[saved] = { split = split, sizes = sizes, reads = reads }
-  return outputs, saved
+  return outputs, setmetatable(saved, { split = split, sizes = sizes, reads = reads })
 end
 
 local function run_backward(split, saved, output_gradients)
-  local forward_run = forward_runs[saved]
-  if not (forward_run and forward_run.split == split) then
+  local forward_run = getmetatable(saved)
+  if not (type(forward_run) == "table" and forward_run.split == split) then
     errors.raise("backward: expected the list that this forward saved, not %s", errors.describe(saved))
   end
   for _, read in ipairs(forward_run.reads) do
@@ -204,7 +202,7 @@ local function run_backward(split, saved, output_gradients)
   if not (tables.is_list(output_gradients) and #output_gradients == expected) then
     errors.raise("backward: expected a list of %d gradients, as descriptor.output_gradients says", expected)
   end
-  return split.graphs.backward(forward_run.sizes, saved, output_gradients)
+  return split.graphs.backward(forward_run.sizes, tables.slice(saved, 1), output_gradients)
 end
 
 ---@param joint lt.Joint

@@ -71,44 +71,32 @@ local function changed_reference(node)
   return ("the tensor %s has become %s %s since the trace"):format(node.name, x._dtype, shapes.text(x._shape))
 end
 
---- False is as good as nothing: a flag that leaves it for a plain value is fixed at the trace, as such values are.
-local function changed_dependency(dependencies, read)
-  for i = 1, #dependencies do
-    local dependency = dependencies[i]
-    if not rawequal(read(dependency.state, dependency.key) or nil, dependency.value or nil) then
-      if dependency.key == "_base" then return "a view that it holds has been closed, or given memory of its own" end
-      local module = dependency.module and dependency.module ~= "" and " of " .. dependency.module or ""
-      return ("'%s'%s has changed since the trace"):format(dependency.name or dependency.key, module)
-    end
+local function counted_change(graph)
+  for _, dependencies in ipairs(graph._dependencies) do
+    local problem = dependencies:counted_change()
+    if problem then return problem end
   end
-end
-
-local function find_change(graph)
-  local problem = changed_dependency(graph._dependencies, scope.depend)
   for _, node in ipairs(graph.nodes) do
-    problem = problem or node.tensor and changed_reference(node)
+    local problem = node.tensor and changed_reference(node)
+    if problem then return problem end
   end
-  return problem
 end
-
---- By graph: `scope.changes` when nothing had changed, and the dependencies that this number doesn't cover.
-local found_current = setmetatable({}, { __mode = "k" })
 
 --- What has changed since the trace in a way that matters, or nil. A trace in progress takes on the dependencies.
 ---@param graph lt.Graph
 ---@return string?
 function guards.outdated(graph)
-  local current, found = scope.current(), found_current[graph]
-  local plain = not (current.trace or current.overrides)
-  if plain and found and found.changes == scope.changes then return changed_dependency(found.polled, rawget) end
-  local polled = {}
-  for _, dependency in ipairs(graph._dependencies) do
-    if dependency.polled then polled[#polled + 1] = dependency end
-    if dependency.polled and current.trace then current.trace:add_dependency(dependency) end
+  local current = scope.current()
+  if current.overrides or graph._unchanged_at ~= scope.changes then
+    local problem = counted_change(graph)
+    if problem then return problem end
+    if not current.overrides then graph._unchanged_at = scope.changes end
   end
-  local problem = find_change(graph)
-  if plain and not problem then found_current[graph] = { changes = scope.changes, polled = polled } end
-  return problem
+  for _, dependencies in ipairs(graph._dependencies) do
+    local problem = dependencies:polled_change()
+    if problem then return problem end
+    if current.trace then current.trace.dependencies:include(dependencies) end
+  end
 end
 
 local function bind_size(binding, expected, actual)
@@ -183,24 +171,24 @@ function guards.bind(graph, arguments)
   return binding
 end
 
-local aliasing_of = setmetatable({}, { __mode = "k" })
-
 --- The tensors that the graph holds by reference, and which of those and of its inputs it writes.
 local function aliasing(graph)
-  if not aliasing_of[graph] then
+  if not graph._aliasing then
     local held, written = {}, {}
     for _, node in ipairs(graph.nodes) do
       if node.tensor then held[node.tensor] = true end
     end
-    for _, dependency in ipairs(graph._dependencies) do
-      if dependency.key == "_base" then held[dependency.state] = true end
+    for _, dependencies in ipairs(graph._dependencies) do
+      for _, view in ipairs(dependencies:views()) do
+        held[view] = true
+      end
     end
     for _, write in ipairs(graph.writes) do
       written[write.target.node.tensor or tables.find(graph.inputs, write.target)] = true
     end
-    aliasing_of[graph] = { held = held, written = written }
+    graph._aliasing = { held = held, written = written }
   end
-  return aliasing_of[graph].held, aliasing_of[graph].written
+  return graph._aliasing.held, graph._aliasing.written
 end
 
 --- The tensor that owns the elements of `x`. Under a trace, that may be one which the trace has captured.

@@ -16,6 +16,7 @@ local leaf_modules = require("lunatensor.graph.leaf_modules")
 local passes = require("lunatensor.graph.passes")
 local protocol = require("lunatensor.tensor.protocol")
 local record = require("lunatensor.graph.record")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 local text = require("lunatensor.graph.text")
 
@@ -30,7 +31,7 @@ local NAMES = check.list_of(check.string)
 local function leaf_paths(module, names)
   local paths, modules = {}, protocol.of(module).modules(module)
   for _, name in ipairs(names) do
-    local pattern, found = "^" .. name:gsub("%p", "%%%0"):gsub("%%%*", "[^.]+") .. "$", false
+    local pattern, found = protocol.path_pattern(name), false
     for path, part in pairs(modules) do
       if path:find(pattern) or getmetatable(part).__name == name then
         paths[path], found = true, true
@@ -90,14 +91,14 @@ function Graph:optimize()
 end
 
 --- A graph that returns a table of these nodes' values, and computes no more than they and its writes need.
----@param names table<string|integer, string> for each key of that table, a node's name
+---@param names table<string|integer, string> for each key of that table, a node's name or a module's path
 ---@return lt.Graph
 function Graph:with_outputs(names)
   return edit.with_outputs(expect("with_outputs", self), names)
 end
 
---- A new graph. `replace` gets each node and tensors for its inputs, and returns what takes its place, or nil.
----@param replace fun(node: lt.Node, inputs: (lt.Tensor|false)[]): lt.Tensor?, ...
+--- A new graph. `replace` gets each node, tensors for its inputs and its result, and returns what takes its place, or nil.
+---@param replace fun(node: lt.Node, inputs: (lt.Tensor|false)[], original: lt.Tensor): lt.Tensor?, ...
 ---@return lt.Graph
 function Graph:rewrite(replace)
   return edit.rewrite(expect("rewrite", self), replace)
@@ -144,6 +145,7 @@ function Graph:close()
   end
 end
 
+stray_options.guard_all(Graph)
 Graph.__close = Graph.close
 
 return graphs

@@ -56,9 +56,9 @@ local function external(machine, value)
 end
 
 local function lower_nodes(machine, graph, listing)
-  local operands, current = {}, scope.current()
+  local operands, trace = {}, scope.current().trace
   for _, node in ipairs(graph.nodes) do
-    machine.node, current.origin = node, node
+    machine.node, trace.origin = node, node
     local outputs
     if ops[node.op] then
       local inputs = tables.map(node.inputs, function(value)

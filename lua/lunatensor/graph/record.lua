@@ -120,6 +120,7 @@ end
 ---@class lt.RecordOptions
 ---@field held? table<lt.Tensor, true> tensors among the arguments that are to be held by reference
 ---@field loose? boolean
+---@field trace? lt.Trace a new one to record in
 
 --- Traces `f` on a list of arguments, with its length in `n`. Tensors and sizes in it are examples, whose every size
 --- is dynamic until it is read.
@@ -131,7 +132,7 @@ function record.call(f, arguments, options)
   local leaves, skeleton, paths = tree.flatten(arguments, function(value)
     return getmetatable(value) == Input or (tree.is_leaf(value) and not (options.held and options.held[value]))
   end)
-  local trace, named = Trace.new(), named_symbols()
+  local trace, named = options.trace or Trace.new(), named_symbols()
   return trace:recording(function()
     local stand_ins = tables.map(leaves, function(leaf, i)
       return stand_in(trace, leaf, argument_name(paths[i], arguments.n), named)

@@ -41,19 +41,28 @@ local function replay_body(leaf, tensors, value_of)
   end)
 end
 
+--- What a node gives when it is applied to these inputs.
+---@param node lt.Node
+---@param inputs (lt.Tensor|false)[]
+---@param tensors table<lt.Value, lt.Tensor>
+---@param value_of? fun(symbol: lt.Atom): lt.Dim?
+---@return lt.Tensor[]
+function replay.node(node, inputs, tensors, value_of)
+  return (node.body and replay_body(node, tensors, value_of))
+    or (node.op == "input" and { tensors[node.outputs[1]] })
+    or (node.tensor and { views.read(scope.current(), node.tensor) })
+    or apply(ops[node.op], replay.substitute(node.attributes, value_of), inputs)
+end
+
 local function replay_nodes(nodes, tensors, value_of, visit)
   local current = scope.current()
   for _, node in ipairs(nodes) do
-    current.origin = node
+    if current.trace then current.trace.origin = node end
     local inputs = {}
     for i, value in ipairs(node.inputs) do
       inputs[i] = value and tensors[value]
     end
-    local outputs = visit and visit(node, inputs, tensors)
-      or (node.body and replay_body(node, tensors, value_of))
-      or (node.op == "input" and { tensors[node.outputs[1]] })
-      or (node.tensor and { views.read(current, node.tensor) })
-      or apply(ops[node.op], replay.substitute(node.attributes, value_of), inputs)
+    local outputs = visit and visit(node, inputs, tensors) or replay.node(node, inputs, tensors, value_of)
     for i, value in ipairs(node.outputs) do
       tensors[value] = outputs[i]
     end
@@ -66,7 +75,10 @@ end
 ---@param value_of? fun(symbol: lt.Atom): lt.Dim?
 ---@param visit? lt.Visitor
 function replay.nodes(nodes, tensors, value_of, visit)
-  scope.with({ origin = false }, replay_nodes, nodes, tensors, value_of, visit)
+  local trace = scope.current().trace
+  local outer = trace and trace.origin
+  replay_nodes(nodes, tensors, value_of, visit)
+  if trace then trace.origin = outer end
 end
 
 --- Whether a value is an input, a parameter or a constant, so that a visitor can have it at any time.
@@ -134,6 +146,14 @@ local function with_sizes(signature, value_of)
   return value_of and tables.merge(signature, { leaves = replay.substitute(signature.leaves, value_of) }) or signature
 end
 
+local function module_outputs(graph, tensors)
+  local found = {}
+  for path, value in pairs(graph._module_outputs or {}) do
+    found[path] = value and tensors[value] and tensors[value]._value
+  end
+  return found
+end
+
 --- A new graph, in which `visit` may have replaced nodes and `value_of` symbols. Nodes that are no longer needed stay
 --- until dead code is removed.
 ---@param graph lt.Graph
@@ -151,7 +171,12 @@ function replay.rebuild(graph, visit, value_of)
     end)
     replay.writes(trace, graph.writes, tensors)
     local arguments, results = with_sizes(graph._arguments, value_of), with_sizes(graph._results, value_of)
-    return trace:finish({ outputs = outputs, _arguments = arguments, _results = results })
+    return trace:finish({
+      outputs = outputs,
+      _arguments = arguments,
+      _results = results,
+      _module_outputs = module_outputs(graph, tensors),
+    })
   end)
 end
 

@@ -8,6 +8,7 @@ local text = {}
 
 local function data_text(data)
   if type(data) == "number" then return (("%.7g"):format(data):gsub(",", ".")) end
+  if type(data) == "function" then return "function" end
   if type(data) ~= "table" or expression.is(data) then return tostring(data) end
   if data.group then return placement.text(data) end
   if tables.is_list(data) then return "[" .. table.concat(tables.map(data, data_text), ", ") .. "]" end

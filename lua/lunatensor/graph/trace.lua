@@ -1,10 +1,12 @@
 --- A trace in progress. `apply` hands it each op in place of running it.
 
+local Dependencies = require("lunatensor.graph.dependencies")
 local class = require("lunatensor.tensor.class")
+local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
-local plain_tables = require("lunatensor.graph.plain_tables")
+local ops = require("lunatensor.tensor.ops")
 local protocol = require("lunatensor.tensor.protocol")
 local scope = require("lunatensor.tensor.scope")
 local sharding = require("lunatensor.tensor.sharding")
@@ -18,17 +20,19 @@ local views = require("lunatensor.tensor.views")
 ---@field overlay lt.Overlay
 ---@field uses_identity? boolean
 ---@field expands? boolean sharded tensors are captured piece by piece, so that sharding rules apply
+---@field dependencies lt.Dependencies
+---@field origin? lt.Node the node that is being replayed or differentiated, which lends new ones its name and line
+---@field private detaches? boolean no gradient is to flow through the nodes that it records now
+---@field private module? string the path of the module that is being called
 ---@field private source? lt.Graph
 ---@field private source_nodes table<lt.Tensor, lt.Node>
 ---@field private buffers table<lt.Tensor, boolean>
----@field private dependencies lt.Dependency[]
----@field private holders table<table, lt.Dependency[]> by module or tensor
----@field private used table<table, true> the modules that were called, and the tensors that were captured
----@field private known table<any, any> guards by key, and the keys depended on by state
+---@field private known table<string, true> the keys of its guards
 ---@field private taken table<string, true> node names
 ---@field private names integer
 ---@field private captured table<lt.Tensor, lt.Tensor>
 ---@field private paths table<table, string> of modules and of their tensors
+---@field private module_outputs? table<string, lt.Value|false>
 ---@field private failure? string
 local Trace = {}
 Trace.__index = Trace
@@ -37,8 +41,9 @@ local NONE = {}
 
 --- A trace that continues from a source graph keeps its dependencies and its names.
 ---@param source? lt.Graph
+---@param policy? lt.TracePolicy
 ---@return lt.Trace
-function Trace.new(source)
+function Trace.new(source, policy)
   local source_nodes = {}
   for _, node in jobs.ipairs(source and source.nodes or NONE) do
     if node.tensor then source_nodes[node.tensor] = node end
@@ -52,14 +57,13 @@ function Trace.new(source)
     guards = {},
     overlay = views.new_overlay(),
     uses_identity = source and source._uses_identity,
-    dependencies = source and tables.slice(source._dependencies, 1) or {},
-    holders = {},
-    used = {},
+    dependencies = Dependencies.new(policy),
     known = {},
     taken = {},
     names = source and source._names or 0,
     captured = {},
     paths = {},
+    module_outputs = not (policy and policy.guards_settings) and {} or nil,
   }, Trace)
 end
 
@@ -68,7 +72,7 @@ end
 ---@param ... any
 ---@return any ...
 function Trace:recording(body, ...)
-  local fields = { trace = self, tapes = {}, overlay = self.overlay, raw = false, origin = false, module = false }
+  local fields = { trace = self, tapes = {}, overlay = self.overlay, raw = false, origin = false, rewriter = false }
   return errors.finally(scope.with, function()
     if self.failure then error(self.failure, 0) end
   end, fields, body, ...)
@@ -79,6 +83,15 @@ end
 ---@param ... any
 function Trace:fail(format, ...)
   self.failure = self.failure or select(2, pcall(errors.raise, format, ...))
+  if self.dependencies.policy.eager_for_code then self:abandon(errors.cause(self.failure)) end
+  error(self.failure, 0)
+end
+
+--- Ends the trace of a compiled function, which then runs eagerly.
+---@param reason string
+function Trace:abandon(reason)
+  self.dependencies.eager_reason = self.dependencies.eager_reason or reason
+  self.failure = self.failure or reason
   error(self.failure, 0)
 end
 
@@ -93,13 +106,22 @@ function Trace:new_name(op, wanted)
   return name
 end
 
+--- Gives a node a name, or one made from it if that is taken.
+---@param node lt.Node
+---@param name string
+function Trace:rename(node, name)
+  node.name = self:new_name(node.op, name)
+  for i, value in ipairs(node.outputs) do
+    value.name = i == 1 and node.name or node.name .. "#" .. i
+  end
+end
+
 ---@private
 ---@return lt.Tensor[]
 function Trace:add(node, results, name)
-  local current = scope.current()
-  local origin, outputs = current.origin, {}
+  local origin, outputs = self.origin or scope.current().origin, {}
   node.name = self:new_name(node.op, name or (origin and origin.op == node.op and origin.name or nil))
-  node.module = current.module or (origin and origin.module)
+  node.module = self.module or (origin and origin.module)
   node.where = origin and origin.where or errors.where()
   node.outputs, node.shape, node.dtype = {}, results[1]._shape, results[1]._dtype
   for i, result in ipairs(results) do
@@ -130,7 +152,28 @@ function Trace:record(op, attributes, inputs, results)
   for i = 1, #inputs do
     values[i] = inputs[i] and inputs[i]._value
   end
-  return self:add({ op = op.name, attributes = attributes, inputs = values }, results)
+  local outputs = self:add({ op = op.name, attributes = attributes, inputs = values }, results)
+  if not self.detaches or op.gradient == false or op.strides or scope.current().tapes[1] then return outputs end
+  return tables.map(outputs, function(x)
+    return self:record(ops.detach, NONE, { x }, { x })[1]
+  end)
+end
+
+--- `lt.no_grad` under a trace. A graph from `lt.trace` may be differentiated later, so the graph itself must stop the
+--- gradients: each op's results are detached. A compiled function runs again under a tape, and needs no such nodes.
+---@param body function
+---@param ... any
+---@return any ...
+function Trace:without_gradients(body, ...)
+  local before = self.detaches
+  self.detaches = next(self.dependencies.policy) == nil
+  local results = compat.pack(errors.finally(scope.with, function()
+    self.detaches = before
+  end, { tapes = {} }, body, ...))
+  for i = 1, results.n do
+    if class.is(results[i]) and class.base(results[i]) then results[i] = ops.detach(results[i]) end
+  end
+  return compat.unpack(results, 1, results.n)
 end
 
 --- The graph's next input, which is dense.
@@ -155,11 +198,15 @@ function Trace:reference(x)
       x._shape
     )
   end
-  local origin = self.source_nodes[x] or scope.current().origin
+  local origin = self.source_nodes[x] or self.origin or scope.current().origin
   local known = origin and origin.tensor == x and origin or nil
   local node = { op = class.is_constant(x) and "constant" or "parameter", inputs = NONE, tensor = x }
   node.attributes = known and known.attributes or NONE
-  return scope.with({ origin = origin or false }, self.add, self, node, { x })[1]
+  local outer = self.origin
+  self.origin = origin
+  local reference = self:add(node, { x })[1]
+  self.origin = outer
+  return reference
 end
 
 --- What stands for an eager tensor in this trace: a reference to it, or for a view, the same view of its base's.
@@ -167,7 +214,7 @@ end
 ---@return lt.Tensor
 function Trace:capture(x)
   if not self.captured[x] then
-    x._captured, self.used[x] = true, true
+    x._captured = true
     local base = class.base(x)
     if base then self:depend(x, class.BASE_KEY) end
     self.captured[x] = base and scope.with({ tapes = {} }, views.derive, base, x._chain) or self:reference(x)
@@ -195,26 +242,18 @@ end
 ---@param right lt.Dim
 ---@param where? string
 function Trace:guard(left, relation, right, where)
-  local key, origin = guard_key(left, relation, right), scope.current().origin
+  local key, origin = guard_key(left, relation, right), self.origin
   if self.known[key] then return end
   where = where or (origin and origin.where) or errors.where()
   self.known[key] = true
   table.insert(self.guards, { left = left, relation = relation, right = right, key = key, where = where })
 end
 
----@param dependency lt.Dependency
-function Trace:add_dependency(dependency)
-  local state, key = dependency.state, dependency.key
-  self.known[state] = self.known[state] or {}
-  if self.known[state][key] then return end
-  self.known[state][key] = true
-  table.insert(self.dependencies, dependency)
-end
-
 ---@param state table
 ---@param key any
-function Trace:depend(state, key)
-  self:add_dependency({ state = state, key = key, value = state[key], module = scope.current().module })
+---@param of_module? boolean
+function Trace:depend(state, key, of_module)
+  self.dependencies:read(state, key, of_module, self.module)
 end
 
 --- Learns the paths of a module's parts, unless it is a part of one that is known.
@@ -226,11 +265,21 @@ function Trace:name_parts(module)
     for path, part in pairs(methods[kind](module)) do
       if not self.paths[part] then
         self.paths[part], self.buffers[part] = path, kind == "tensors"
-        if kind == "modules" then plain_tables.note(part, path, self.holders) end
       end
       jobs.pause()
     end
   end
+end
+
+--- Notes the module's output for `with_outputs`. One that is called twice has no one output.
+---@private
+function Trace:leave_module(outer, ...)
+  local output, noted = ..., self.module_outputs
+  if noted and class.is(output) and output._trace == self then
+    noted[self.module] = noted[self.module] == nil and self:value_of(output)
+  end
+  self.module = outer
+  return ...
 end
 
 ---@param module table
@@ -239,8 +288,9 @@ end
 ---@return any ...
 function Trace:call_module(module, forward, ...)
   self:name_parts(module)
-  self.used[module] = true
-  return scope.with({ module = self.paths[module] or "" }, forward, module, ...)
+  local outer = self.module
+  self.module = self.paths[module] or ""
+  return self:leave_module(outer, forward(module, ...))
 end
 
 --- The value that a tensor has now.
@@ -266,23 +316,18 @@ function Trace:visible_writes()
   return writes
 end
 
---- A field that the traced code read, and then gave a new tensor, is put back, since that tensor has no elements.
+--- The source's dependencies, and this trace's own.
 ---@private
-function Trace:settle_dependencies()
-  for _, entry in jobs.ipairs(plain_tables.of_used(self.holders, self.used, self.paths)) do
-    self:add_dependency(entry)
-  end
-  local replaced
-  for _, dependency in jobs.ipairs(self.dependencies) do
-    local now = rawget(dependency.state, dependency.key)
-    if class.is(now) and now._trace == self and not rawequal(now, dependency.value) then
-      scope.change(dependency.state, dependency.key, dependency.value)
-      replaced = dependency.name or dependency.key
-    end
-  end
+---@return lt.Dependencies[]
+function Trace:finish_dependencies()
+  local own, inherited = self.dependencies, self.source and self.source._dependencies or NONE
+  local replaced = own:take_back_tensors(self)
+  if replaced and own.policy.guards_settings then self:abandon("it puts a new tensor in '" .. replaced .. "'") end
   if replaced then
     errors.raise("trace: a graph cannot put a new tensor in a module's field '%s': write to it with copy_", replaced)
   end
+  own:finish(self.captured)
+  return own:is_empty() and inherited or tables.extend({ own }, inherited)
 end
 
 --- Makes the graph. Call it while recording.
@@ -290,17 +335,15 @@ end
 ---@return lt.Graph
 function Trace:finish(fields)
   local writes = self:visible_writes()
-  self:settle_dependencies()
+  local dependencies = self:finish_dependencies()
   for _, node in jobs.ipairs(self.nodes) do -- A parameter may be read before its module is called.
     local path = node.tensor and self.paths[node.tensor]
     if path and self.buffers[node.tensor] then node.attributes = { buffer = true } end
-    if path and path ~= node.name then
-      node.name = self:new_name(node.op, path)
-      node.outputs[1].name = node.name
-    end
+    if path and path ~= node.name then self:rename(node, path) end
   end
   local recorded = { nodes = self.nodes, inputs = self.inputs, writes = writes, guards = self.guards }
-  recorded._dependencies, recorded._uses_identity, recorded._names = self.dependencies, self.uses_identity, self.names
+  recorded._dependencies, recorded._uses_identity, recorded._names = dependencies, self.uses_identity, self.names
+  recorded._module_outputs = not self.source and self.module_outputs or nil
   return graph_class.new(tables.merge(recorded, fields), self.source)
 end
 

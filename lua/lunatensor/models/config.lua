@@ -164,7 +164,7 @@ end
 
 --- `unread` has the fields that are only saved again: nulls, and those that were set aside.
 local function new_config(aliases, derived, unread)
-  local Config = { __name = "config", unread = unread }
+  local Config = { __name = "config", __settings = true, unread = unread }
   function Config:__index(name)
     if name == "num_labels" then return #label_names({ id2label = rawget(self, "id2label") }, "config") end
     local value = rawget(self, aliases[name] or name)

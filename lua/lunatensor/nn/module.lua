@@ -1,16 +1,16 @@
 --- Modules: callable objects whose fields hold parameters and other modules.
----
---- A field that holds a tensor, a module or false (a place for one), and `training`, is kept out of the object and
---- read through `scope.depend`. So a graph is outdated when one of those that it used is replaced, and only then.
 
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local fields = require("lunatensor.nn.fields")
+local hooks = require("lunatensor.nn.hooks")
 local parameters = require("lunatensor.nn.parameters")
 local printing = require("lunatensor.nn.printing")
 local protocol = require("lunatensor.tensor.protocol")
 local scope = require("lunatensor.tensor.scope")
+local stray_options = require("lunatensor.util.stray_options")
+local tables = require("lunatensor.util.tables")
 
 --- A user's field wins over a method of the same name, so the library calls these as `Module.eval(model)`.
 ---@class lt.Module
@@ -39,6 +39,7 @@ local LAZY = {
   remove_adapter = { "nn.adapters", "remove_adapter" },
   save_adapter = { "nn.adapters.peft", "save_adapter" },
   use_adapter = { "nn.adapters", "use_adapter" },
+  rewrite = { "nn.rewrite", "rewrite" },
   shard = { "parallel.shard", "shard" },
   shard_plan = { "parallel.shard", "shard_plan" },
   unshard = { "parallel.shard", "unshard" },
@@ -57,10 +58,28 @@ local function expect(caller, self)
   errors.raise("%s: call it on a module, with a colon, not on %s", caller, errors.describe(self))
 end
 
---- Its float tensors, but for buffers, by name. A tied one is there once, under its first name.
+--- Its float tensors, but for buffers, by name. A tied one is there once, under its first name. Except on LuaJIT,
+--- `pairs` goes through them in the order of `named_parameters`.
 ---@return table<string, lt.Tensor>
 function Module:parameters()
-  return parameters.of(expect("parameters", self))
+  return tables.ordered(parameters.of(expect("parameters", self)))
+end
+
+--- An iterator over its parameters, in the order of their names, which is the same in every process.
+---@return fun(): string, lt.Tensor
+function Module:named_parameters()
+  return tables.named_pairs(parameters.of(expect("named_parameters", self)))
+end
+
+--- Like `named_parameters`, for those that training changes. With an active adapter, that is the adapter's alone.
+---@return fun(): string, lt.Tensor
+function Module:trainable_parameters()
+  local all = parameters.of(expect("trainable_parameters", self))
+  local frozen, trainable = require("lunatensor.nn.adapters").frozen(self), {}
+  for name, x in pairs(all) do
+    if not frozen[x] then trainable[name] = x end
+  end
+  return tables.named_pairs(trainable)
 end
 
 --- Copies values into its parameters, all or none. Every parameter must be there, unless `strict` is false.
@@ -79,7 +98,17 @@ function Module:modules()
   fields.walk(expect("modules", self), function(path, value)
     if not class.is(value) then found[path] = value end
   end)
-  return found
+  return tables.ordered(found)
+end
+
+--- Calls a function after each call of a module inside this one, with its output and then its arguments. What the
+--- function returns takes the output's place, and nil keeps it. Hooks hold in eager calls, in tasks and in the trainer.
+---@param path string as `modules` names it, in which `*` is any one part; "" is the module itself
+---@param f function
+---@param options? lt.HookOptions
+---@return lt.Hook
+function Module:hook(path, f, options)
+  return hooks.add(Module.modules(expect("hook", self)), path, f, options)
 end
 
 --- Puts it, and every module inside it, in training mode; or in eval mode, given false.
@@ -106,8 +135,10 @@ function Module:close()
   end
 end
 
--- A hook is looked up in the class, so that a field of the same name is not mistaken for it.
-local function hook(self, name)
+stray_options.guard_all(Module)
+
+-- These are looked up in the class, so that a field of the same name is not mistaken for one.
+local function method(self, name)
   return getmetatable(self)[name]
 end
 
@@ -116,26 +147,39 @@ local PROTOCOL = {
   parameters = parameters.of,
   tensors = parameters.tensors,
   modules = Module.modules,
+  fields = fields.watched,
+  private = fields.private,
   inputs = function(self, names)
-    if hook(self, "input_specs") then return hook(self, "input_specs")(self, names) end
+    if method(self, "input_specs") then return method(self, "input_specs")(self, names) end
     return errors.raise(
       "trace: %s doesn't know its inputs by name: give an lt.input for each argument",
       errors.describe(self)
     )
   end,
   usual_arguments = function(self)
-    local names = hook(self, "usual_inputs") and hook(self, "usual_inputs")(self)
-    return names and { hook(self, "input_specs")(self, names) }
+    local names = method(self, "usual_inputs") and method(self, "usual_inputs")(self)
+    return names and { method(self, "input_specs")(self, names) }
   end,
   shard_rules = function(self)
-    return hook(self, "shard_rules") and hook(self, "shard_rules")(self)
+    return method(self, "shard_rules") and method(self, "shard_rules")(self)
   end,
 }
 
-local function call(self, ...)
-  local forward = self.forward
+local function run(self, ...)
+  local forward, state, trace = self.forward, fields.watched(self), scope.current().trace
   if not forward then errors.raise("%s has no forward method", getmetatable(self).__name) end
-  return protocol.call(self, forward, ...)
+  if trace and state.forward and trace.dependencies.policy.eager_for_code then
+    trace:abandon(errors.describe(self) .. " has a forward of its own")
+  end
+  local attached = scope.depend(state, protocol.HOOKS, true)
+  if attached then return hooks.call(attached, forward, self, ...) end
+  return forward(self, ...)
+end
+
+local function call(self, ...)
+  local rewriter = scope.current().rewriter
+  if rewriter then return rewriter:inside(self, protocol.call, self, run, ...) end
+  return protocol.call(self, run, ...)
 end
 
 local function construct(Class, ...)
@@ -159,15 +203,12 @@ function module.class(name, parent)
     __module = PROTOCOL,
     __call = call,
     __close = Module.close,
+    __index = fields.get,
+    __len = fields.length,
     __newindex = fields.set,
     __pairs = fields.pairs,
     __tostring = printing.text,
   }
-  function Class:__index(key)
-    local value = scope.depend(fields.watched(self), key)
-    if value == nil then return Class[key] end
-    return value
-  end
   local function text()
     return "module class " .. name
   end

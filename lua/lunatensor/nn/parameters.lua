@@ -127,7 +127,7 @@ end
 ---@param options? { strict?: boolean }
 function parameters.assign(module, values, options)
   options = check.options("load_parameters", options, { strict = check.default(check.boolean, true) })
-  if type(values) ~= "table" or getmetatable(values) then
+  if not tables.is_plain(values) then
     errors.raise("load_parameters: expected a table of tensors by name, not %s", errors.describe(values))
   end
   local copies = checked_copies(module, values)

@@ -29,6 +29,7 @@ end
 return function(op, attributes, inputs)
   if not views then load_stages() end
   local current = scope.current()
+  if current.rewriter and not current.raw then return current.rewriter:apply(op, attributes, inputs) end
   local find = op.strides and views.handle or views.read
   for i = 1, #inputs do
     if inputs[i] then inputs[i] = find(current, class.expect(op.name, inputs[i])) end

@@ -5,12 +5,11 @@ local errors = require("lunatensor.util.errors")
 
 --- Each field's line says who sets it, and then who reads it.
 ---@class lt.Scope
----@field trace? lt.Trace ops are recorded in it rather than run. graph/trace; `apply`, `depend`, sizes
----@field tapes lt.Tape[] the gradient tapes that record, the innermost last. autograd/tape; `apply`
+---@field trace? lt.Trace ops are recorded in it rather than run. graph/trace; `apply`, `depend`, sizes, modules
+---@field tapes lt.Tape[] the gradient tapes that record, the innermost last. autograd; `apply`
 ---@field overlay? lt.Overlay holds writes back. graph/trace and autograd/gradients; views
----@field raw? boolean operands bypass the overlay. sharding, the reverse walk and graph/trace; views
----@field origin? lt.Node the node being replayed, which lends new ones its name and line. graph/replay, autograd; graph/trace
----@field module? string the path of the module being called. graph/trace, both ways
+---@field raw? boolean operands bypass the overlay. sharding and the backward pass; views
+---@field rewriter? lt.Rewriter gets each op in place of `apply`. nn/rewrite; `apply` and modules
 ---@field stream? lt.Tensor the random stream, if not the default one. ops/random; ops/random and graph/compile
 ---@field overrides? table<string, any> what `depend` gives for these keys, in the states of `within` if that is set. models/programs and train/objective; `depend`
 ---@field alone? string the call in which this process works without its MPI peers. sharding/groups; collectives and io/folder
@@ -63,20 +62,31 @@ end
 ---@param ... any
 ---@return any ...
 function scope.outside(body, ...)
-  return scope.with({ trace = false, tapes = {}, overlay = false, raw = false, origin = false }, body, ...)
+  return scope.with({ trace = false, tapes = {}, overlay = false, raw = false, rewriter = false }, body, ...)
+end
+
+--- The value that the scope's overrides put in place of `state[key]`, or nil.
+---@param current lt.Scope
+---@param state table
+---@param key any
+---@return any
+function scope.overridden(current, state, key)
+  local overrides = current.overrides
+  if overrides and key ~= "within" and (not overrides.within or overrides.within[state]) then return overrides[key] end
 end
 
 --- Reads `state[key]`, such as a module's mode. A graph traced meanwhile is valid only while it stays the same.
 ---@param state table
----@param key string names it in messages
+---@param key any names it in messages
+---@param of_module? boolean the state is a module's fields, of which graph/dependencies.lua may guard only some
 ---@return any
-function scope.depend(state, key)
+function scope.depend(state, key, of_module)
   local current = scope.current()
-  local overrides = current.overrides
-  if overrides and overrides[key] ~= nil and (not overrides.within or overrides.within[state]) then
-    return overrides[key]
+  if current.overrides then
+    local value = scope.overridden(current, state, key)
+    if value ~= nil then return value end
   end
-  if current.trace then current.trace:depend(state, key) end
+  if current.trace then current.trace:depend(state, key, of_module) end
   return state[key]
 end
 

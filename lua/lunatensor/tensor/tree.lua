@@ -13,6 +13,7 @@ local tables = require("lunatensor.util.tables")
 ---@field keys? (string|number)[]
 ---@field children? lt.Skeleton[]
 ---@field metatable? table|false false if any will do
+---@field plain? boolean any plain table will do, ordered or not
 ---@field value? any
 
 local tree = {}
@@ -67,7 +68,7 @@ function tree.flatten(root, is_leaf)
       children[i] = visit(rawget(value, key), tree.path(path, key))
     end
     open[value] = nil
-    return { keys = keys, children = children, metatable = getmetatable(value) }
+    return { keys = keys, children = children, metatable = getmetatable(value), plain = tables.is_plain(value) }
   end
   return leaves, visit(root, ""), paths
 end
@@ -122,6 +123,7 @@ function tree.match(skeleton, value, leaves, loosely)
     if path then return within(keys[i], path, problem) end
   end
   local same_class = skeleton.metatable == false or metatable == skeleton.metatable
+  same_class = same_class or (skeleton.plain and tables.is_plain(value))
   if not loosely and not (same_class and count_keys(value) == #keys) then
     return {}, "has other fields than were traced"
   end

@@ -21,17 +21,58 @@ function tables.sorted_keys(map)
   return tables.extend(numbers, strings)
 end
 
---- Like `pairs`, in the order of `sorted_keys`.
----@generic K, V
----@param map table<K, V>
----@return fun(): K, V
-function tables.sorted_pairs(map)
-  local keys, position = tables.sorted_keys(map), 0
+local function in_order(map, keys)
+  local position = 0
   return function()
     position = position + 1
     local key = keys[position]
     return key, key and map[key]
   end
+end
+
+--- Like `pairs`, in the order of `sorted_keys`.
+---@generic K, V
+---@param map table<K, V>
+---@return fun(): K, V
+function tables.sorted_pairs(map)
+  return in_order(map, tables.sorted_keys(map))
+end
+
+local function padded_digits(digits)
+  return ("0"):rep(20 - #digits) .. digits
+end
+
+--- Like `sorted_pairs`, but numbers inside names count by value, so "layers.2" comes before "layers.10".
+---@generic K, V
+---@param map table<K, V>
+---@return fun(): K, V
+function tables.named_pairs(map)
+  local keys, padded = tables.sorted_keys(map), {}
+  for i, key in ipairs(keys) do
+    padded[key] = (type(key) == "string" and key:gsub("%d+", padded_digits) or "") .. "\1" .. padded_digits(tostring(i))
+  end
+  table.sort(keys, function(a, b)
+    return tables.bytewise(padded[a], padded[b])
+  end)
+  return in_order(map, keys)
+end
+
+local Ordered = { __pairs = tables.named_pairs }
+
+--- Makes `pairs` go through a table as `named_pairs` does, on a Lua that honours `__pairs`.
+---@generic T: table
+---@param map T
+---@return T map
+function tables.ordered(map)
+  return setmetatable(map, Ordered)
+end
+
+--- Whether it is a table of data, and no object of a class. One that is `ordered` counts.
+---@param value any
+---@return boolean
+function tables.is_plain(value)
+  local class = getmetatable(value)
+  return type(value) == "table" and (class == nil or class == Ordered)
 end
 
 --- A new table with the fields of each argument in turn; nil arguments are skipped.

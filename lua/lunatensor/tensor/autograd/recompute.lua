@@ -30,7 +30,7 @@ return function(calls)
   end
   for i = first, #calls do
     local call = calls[i]
-    scope.current().origin = call.outputs[1]._value.node
+    scope.current().trace.origin = call.outputs[1]._value.node
     local inputs = tables.map(call.inputs, twin)
     call.again = tables.merge(call, { inputs = inputs, outputs = apply(call.op, call.attributes, inputs) })
     for position, output in ipairs(call.outputs) do

@@ -1,6 +1,7 @@
 --- The gradient tape, and the one reverse walk. Rules are written with ops, so the walk runs eagerly, is traced,
 --- or is sharded, as the forward was.
 
+local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
 local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
@@ -17,6 +18,7 @@ local views = require("lunatensor.tensor.views")
 ---@field private recompute? boolean
 ---@field private tracked table<lt.Tensor, true> the sources, and all that depends on them
 ---@field private loose_views table<lt.Tensor, { handle: lt.Tensor, value: lt.Tensor }[]> sources, by their base
+---@field private write_counts? table<lt.Tensor, integer> see `keep`
 local Tape = {}
 Tape.__index = Tape
 
@@ -101,6 +103,45 @@ function Tape:tracks(value)
   return self.tracked[value] or false
 end
 
+local function each_saved(call, visit)
+  for _, list in ipairs({ call.inputs, call.outputs }) do
+    for _, x in ipairs(list) do
+      if x then visit(x) end
+    end
+  end
+end
+
+--- Lets the tape outlive the writes that are being held back: it takes copies of the values that those will overwrite,
+--- and notes the others, so that `copy` can tell if one is written later.
+function Tape:keep()
+  local current, copies = scope.current(), {}
+  local function safe(x)
+    if not (x and current.overlay.values[class.base(x) or x]) then return x end
+    copies[x] = copies[x] or scope.with({ raw = true }, ops.copy, x)
+    return copies[x]
+  end
+  self.write_counts = {}
+  for _, call in ipairs(current.trace and {} or self.calls) do
+    call.again =
+      tables.merge(call, { inputs = tables.map(call.inputs, safe), outputs = tables.map(call.outputs, safe) })
+    each_saved(call.again, function(x)
+      self.write_counts[x] = class.write_count(x)
+    end)
+  end
+end
+
+--- A tape with the same calls, for one more backward pass after `keep`.
+---@param caller string
+---@return lt.Tape
+function Tape:copy(caller)
+  for x, count in next, self.write_counts do
+    if class.write_count(x) ~= count then
+      errors.raise("%s: a tensor was written after the forward had used it", caller)
+    end
+  end
+  return setmetatable({ calls = tables.slice(self.calls, 1) }, Tape)
+end
+
 --- Undoes broadcasting.
 local function sum_to(grad, shape)
   while #grad._shape > #shape do
@@ -127,9 +168,11 @@ local function reverse(call, grads, kept)
     if not kept[output] then grads[output] = nil end
   end
   if not reached then return end
-  if not call.op.gradient then errors.raise("cannot differentiate through the op '%s'", call.op.name) end
-  scope.current().origin = call.outputs[1]._value and call.outputs[1]._value.node
-  local outgoing = { call.op.gradient(call.again or call, compat.unpack(incoming, 1, #call.outputs)) }
+  local rule = call.op.gradient or require("lunatensor.tensor.autograd.second_order")(call.op.name)
+  if not rule then errors.raise("cannot differentiate through the op '%s'", call.op.name) end
+  local trace = scope.current().trace
+  if trace then trace.origin = call.outputs[1]._value.node end
+  local outgoing = { rule(call.again or call, compat.unpack(incoming, 1, #call.outputs)) }
   for i, needed in ipairs(call.needs) do
     if needed and outgoing[i] then accumulate(grads, call.inputs[i], outgoing[i]) end
   end
@@ -142,8 +185,9 @@ end
 ---@param sources lt.Tensor[] as `watch` returned them
 ---@return lt.Tensor[]
 function Tape:gradients(outputs, seeds, sources)
-  return scope.with({ raw = true, origin = false }, function()
-    local grads, kept = {}, {}
+  return scope.with({ raw = true }, function()
+    local grads, kept, trace = {}, {}, scope.current().trace
+    local origin = trace and trace.origin
     for _, source in ipairs(sources) do
       kept[source] = true
     end
@@ -154,9 +198,11 @@ function Tape:gradients(outputs, seeds, sources)
       if self.recompute then recompute_last_block(self.calls) end
       reverse(table.remove(self.calls), grads, kept)
     end
-    return tables.map(sources, function(source)
+    local placed = tables.map(sources, function(source)
       return grads[source] and ops.copy_like(grads[source], source) or ops.zeros_like(source)
     end)
+    if trace then trace.origin = origin end
+    return placed
   end)
 end
 
