@@ -182,7 +182,7 @@ describe("lt.estimate", function()
     it("gives the bytes of " .. precision .. " weights, and a limit that is enough", function()
       local files = tiny.buffers("chat")
       local estimate = lt.estimate({ ["config.json"] = files["config.json"] }, { precision = precision })
-      local model, count = lt.load(tiny.folder("chat"), { precision = precision }), 0
+      local model, count = lt.load(tiny.folder("chat"), { precision = precision, mmap = true }), 0
       for _, x in pairs(model:parameters()) do
         count = count + x:reshape({ -1 }):size(1)
       end
@@ -191,6 +191,10 @@ describe("lt.estimate", function()
       assert.equal(count, estimate.parameters)
       assert.near(loaded - in_use(), estimate.weights, 1024)
       assert.equal(model.config.vocab_size * model.config.hidden_size * 4, estimate.mapped)
+      assert.equal(
+        estimate.weights + estimate.mapped,
+        lt.estimate(tiny.folder("chat"), { precision = precision }).weights
+      )
 
       lt.set_memory_limit(in_use() + lt.estimate(files, { precision = precision }).total)
       finally(function()

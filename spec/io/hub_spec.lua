@@ -120,6 +120,31 @@ describe("the Hub client", function()
       end
     end)
 
+    it("takes no file for absent because the Hub is busy", function()
+      read("config.json")
+      hub.front.requests, hub.tamper =
+        {}, function()
+          return #hub.front.requests <= 2 and { status = 429, headers = { ["Retry-After"] = 0 } }
+        end
+      assert.equal("inner", read("pool/a b#.txt"))
+      hub.tamper = function()
+        return { status = 429, headers = { ["Retry-After"] = 0, ["X-Error-Message"] = "Slow\27 down" } }
+      end
+      fails("the server answered 429 %(Slow%? down%)", "empty")
+    end)
+
+    it("does without a ref that it cannot write", function()
+      read("config.json")
+      files.remove(folder .. "/refs")
+      files.write(folder .. "/refs", "in the way")
+      assert.equal("{}\n", read("config.json"))
+    end)
+
+    it("gives the files of a subfolder", function()
+      assert.same({ "inner" }, { read("a b#.txt", { subfolder = "pool/" }), read("empty", { subfolder = "pool" }) })
+      fails("subfolder must be a path inside", "config.json", { subfolder = "../x" })
+    end)
+
     it("lets two processes download a file once between them", function()
       local marks, code =
         scratch.folder(), [[
@@ -279,6 +304,20 @@ describe("the Hub client", function()
       assert.equal(6, #ranges())
     end)
 
+    it("wait for as long as the rate limit says", function()
+      local wait, waits = files.wait, {}
+      finally(function()
+        files.wait = wait
+      end)
+      hub.tamper = function()
+        return #hub.front.requests == 1 and { status = 429, headers = { RateLimit = '"resolvers";r=0;t=37' } }
+      end
+      files.wait = function(seconds)
+        waits[seconds] = true
+      end
+      assert.same({ "{}\n", true }, { read("config.json"), waits[37] })
+    end)
+
     it("let go of the connection and the lock when cancelled, and resume later", function()
       tamper_storage(function(reply)
         reply.cut, reply.hang = 1000, true
@@ -321,6 +360,13 @@ describe("the Hub client", function()
           source.open("org/model"):need("config.json")
         end)
       end, "has no config.json %(or there is no such repository")
+    end)
+
+    it("tell a bad token from a missing repository", function()
+      hub.tamper = function()
+        return { status = 401, headers = { ["X-Error-Message"] = "Invalid credentials in Authorization header" } }
+      end
+      fails("does not accept the token")
     end)
 
     it("tell of a server that never answers", function()

@@ -33,6 +33,7 @@ end
 ---@param parser table
 function arguments.add_source(parser)
   parser:option("--revision", "A branch, tag or commit on the Hub."):argname("NAME")
+  parser:option("--subfolder", "Where the model is inside its repository."):argname("PATH")
   parser:flag("--offline", "Use only the cache.")
 end
 
@@ -73,7 +74,7 @@ end
 ---@param given table
 ---@return lt.SourceOptions
 function arguments.source(given)
-  return { revision = given.revision, local_files_only = given.offline }
+  return { revision = given.revision, subfolder = given.subfolder, local_files_only = given.offline }
 end
 
 --- Loads the model that `add_model`'s arguments name.

@@ -24,6 +24,7 @@ local save = require("lunatensor.graph.save")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local size = require("lunatensor.tensor.sizes.size")
+local staging = require("lunatensor.util.staging")
 local tables = require("lunatensor.util.tables")
 
 local expect = codec.expect
@@ -80,7 +81,9 @@ end
 
 function Loader:held_tensor(entry, attributes)
   local x = self.stored[entry.name] or refuse("%s has no tensor for it", save.TENSORS)
+  local plain = class.native(x)
   if entry.packing then self:restore_packing(x, entry.packing) end
+  if plain and plain ~= class.native(x) then plain:close() end -- The collector would let both copies of a model meet.
   if entry.op == "constant" then class.mark_constant(x) end
   scope.current().origin.tensor, scope.current().origin.attributes = x, attributes
   return self.trace:capture(x)
@@ -197,7 +200,12 @@ end
 ---@param folder string
 ---@return lt.Graph
 return function(folder)
-  local path = files.join(check.argument("load_graph", "the folder", folder, check.path), save.GRAPH)
+  check.argument("load_graph", "the folder", folder, check.path)
+  local function path_of(name)
+    return staging.locate(folder, name) or files.join(folder, name)
+  end
+  local path = path_of(save.GRAPH)
+  local stamp = files.stamp(path)
   local document = json.read(path)
   if type(document) ~= "table" or document.format ~= save.FORMAT then
     errors.raise("load_graph: %s is not a saved graph", path)
@@ -206,7 +214,10 @@ return function(folder)
     local message = "load_graph: %s has the version %s, but this lunatensor reads version %d: upgrade it"
     errors.raise(message, path, errors.describe(document.version), save.VERSION)
   end
-  local stored = scope.outside(safetensors.load, files.join(folder, save.TENSORS))
+  local stored = scope.outside(safetensors.load, path_of(save.TENSORS))
+  if files.stamp(path_of(save.GRAPH)) ~= stamp then
+    errors.raise("load_graph: %s changed while its folder was being read: try again", path)
+  end
   local loader = setmetatable({ trace = Trace.new(), stored = stored, tensors = {} }, Loader)
   local ok, result = pcall(build, loader, document)
   if not ok then

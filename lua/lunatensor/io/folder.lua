@@ -2,11 +2,11 @@
 --- a time, the main process alone writes, and all return or raise together.
 
 local changes = require("lunatensor.tensor.changes")
-local files = require("lunatensor.util.files")
 local groups = require("lunatensor.tensor.sharding.groups")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local sharding = require("lunatensor.tensor.sharding")
+local staging = require("lunatensor.util.staging")
 local tables = require("lunatensor.util.tables")
 
 local folder = {}
@@ -34,11 +34,9 @@ local function stream_to_the_end(contents, write)
   if not written then error(problem, 0) end
 end
 
-local function write_files(staging, all, gathered)
+local function write_files(write_file, all, gathered)
   for name, contents in tables.sorted_pairs(all) do
-    local path = files.join(staging, name)
-    files.make_folder((files.split(path)))
-    files.write(path, function(write)
+    write_file(name, function(write)
       if type(contents) == "string" then return write(contents) end
       if not needs_others(contents) then return safetensors.stream(contents.tensors, contents.metadata, write) end
       gathered[name] = true
@@ -49,15 +47,15 @@ end
 
 local function write_together(caller, path, all, is_stale, verify)
   local group, gathered = groups.world, {}
-  local function fill(staging)
-    write_files(staging, all, gathered)
+  local function fill(write_file)
+    write_files(write_file, all, gathered)
     verify()
   end
-  if not group.transport or scope.current().alone then return files.write_folder(path, fill, is_stale) end
+  if not group.transport or scope.current().alone then return staging.write(path, fill, is_stale) end
   local written, problem = true, nil
   groups.exchange(caller, group)
   if groups.leads(group) then
-    written, problem = pcall(files.write_folder, path, fill, is_stale)
+    written, problem = pcall(staging.write, path, fill, is_stale)
   end
   for name, contents in tables.sorted_pairs(all) do
     if needs_others(contents) and not gathered[name] then safetensors.stream(contents.tensors, nil, discard) end

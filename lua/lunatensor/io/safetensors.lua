@@ -1,5 +1,6 @@
 --- Reading and writing safetensors files, and checkpoints made of several.
 
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
 local errors = require("lunatensor.util.errors")
@@ -8,6 +9,9 @@ local header = require("lunatensor.io.safetensors_header")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local memory = require("lunatensor.tensor.memory")
+local ops = require("lunatensor.tensor.ops")
+local packing = require("lunatensor.tensor.packing")
+local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local source = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
@@ -190,15 +194,40 @@ function Reader:__tostring()
   return ("%s (%d tensors)"):format(self.label, #self.names)
 end
 
+--- Gives a tensor, or each piece of it, memory of its own if it is still in a mapped file. Whoever shortens or writes
+--- over that file would otherwise change the tensor, or kill the process with SIGBUS.
+---@param x lt.Tensor
+function safetensors.unmap(x)
+  for _, part in ipairs(class.parts(x)) do
+    local mapped = class.native(part)
+    if mapped and mapped:is_mapped() then
+      local layout = packing.of(part)
+      local elements = layout and packing.as_bytes(part) or part
+      local copy = scope.outside(ops.copy, elements)
+      memory.release_pages(part)
+      class.native(elements):close()
+      class.rebind(part, layout and packing.from_bytes(copy, part._shape, layout) or copy)
+      mapped:close()
+    end
+  end
+  class.outdate(x)
+end
+
+---@class lt.SafetensorsLoadOptions
+---@field mmap? boolean leave the data in the file, which then must not change, to be read as it is used
+
 --- The tensors of a file, or of the files that a "model.safetensors.index.json" lists, by name.
 ---@param path string
+---@param options? lt.SafetensorsLoadOptions
 ---@return table<string, lt.Tensor> tensors
 ---@return table<string, string> metadata
-function safetensors.load(path)
+function safetensors.load(path, options)
+  local mmap = check.options("safetensors.load", options, { mmap = check.boolean }).mmap
   local reader, tensors = safetensors.open(check.argument("safetensors.load", "the path", path, check.path)), {}
   errors.finally(function()
     for _, name in ipairs(reader.names) do
       tensors[name] = reader:tensor(name)
+      if not mmap then safetensors.unmap(tensors[name]) end
       jobs.pause()
     end
   end, function()
@@ -245,9 +274,20 @@ function safetensors.save(path, tensors, options)
   check_map("the tensors", check.argument("safetensors.save", "the second argument", tensors, TENSORS), class.kind)
   local metadata = check.options("safetensors.save", options, { metadata = check.table }).metadata
   check_map("the metadata", metadata or {}, check.string)
-  files.write(path, function(write)
-    safetensors.stream(tensors, metadata, write)
+  local list = tables.map(tables.sorted_keys(tensors), function(name)
+    return tensors[name]
   end)
+  changes.reading("safetensors.save", list, function(stand_ins, verify)
+    local held = {}
+    for name, x in pairs(tensors) do
+      held[name] = stand_ins[x]
+    end
+    files.write(path, function(write)
+      safetensors.stream(held, metadata, write)
+      verify()
+    end)
+  end)
+  files.remove_abandoned((files.split(path)))
 end
 
 --- `lt.safetensors`.

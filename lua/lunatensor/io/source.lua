@@ -5,6 +5,8 @@ local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local json = require("lunatensor.util.json")
+local staging = require("lunatensor.util.staging")
+local tables = require("lunatensor.util.tables")
 local wrong_files = require("lunatensor.io.wrong_files")
 
 local source = {}
@@ -13,11 +15,13 @@ local source = {}
 ---@class lt.Store
 ---@field has fun(self: lt.Store, file: string): boolean
 ---@field fetch fun(self: lt.Store, file: string): string?, (string|lt.Tensor)?
+---@field immutable? boolean nothing ever writes to its files
 ---@field caveat? string why a file that it lacks may exist all the same
 
 ---@class lt.Source
 ---@field name string
 ---@field revision? string the one that was asked of the Hub, unless that is "main"
+---@field subfolder? string
 ---@field package choose? fun(file: string): lt.Source
 ---@field package store lt.Store
 local Source = { __name = "source" }
@@ -25,11 +29,13 @@ Source.__index = Source
 
 ---@class lt.SourceOptions
 ---@field revision? string a branch, a tag or a commit of the Hub's repository; "main" by default
+---@field subfolder? string where the files are inside the repository or the folder
 ---@field local_files_only? boolean use the cache and never the network
 ---@field progress? fun(done: integer, total: integer, file: string) told of downloaded bytes, in place of the bar
 
 --- The schema of those options, for callers that take them among their own.
-source.OPTIONS = { revision = check.path, local_files_only = check.boolean, progress = check.callable }
+source.OPTIONS =
+  { revision = check.path, subfolder = check.string, local_files_only = check.boolean, progress = check.callable }
 
 local NAME = check.either(check.path, check.table)
 NAME.expected = "a Hub name, a folder, or a table of file contents by name"
@@ -38,12 +44,20 @@ local function folder_store(folder)
   if not files.is_folder(folder) then
     errors.raise(files.exists(folder) and "'%s' is a file: give its folder" or "there is no folder '%s'", folder)
   end
-  local store = {}
+  local store, stamps = {}, {}
   function store:has(file)
-    return files.is_file(files.join(folder, file))
+    return staging.locate(folder, file) ~= nil
   end
+  -- A load that is spread over a job's steps, or races another process, must not take its files from two saves.
   function store:fetch(file)
-    return self:has(file) and files.join(folder, file) or nil
+    local path = staging.locate(folder, file)
+    stamps[file] = stamps[file] or path and files.stamp(path)
+    for name, stamp in pairs(stamps) do
+      if files.stamp(staging.locate(folder, name) or "") ~= stamp then
+        errors.raise("%s changed while its folder was being read: try again", files.join(folder, name))
+      end
+    end
+    return path
   end
   return store
 end
@@ -78,6 +92,20 @@ local function open_store(name, options)
   return type(name) == "table" and buffer_store(name) or folder_store(name)
 end
 
+local function inner_store(outer, subfolder)
+  if not files.stays_inside(subfolder) then
+    errors.raise("load: subfolder must be a path inside the model's files, not %s", errors.describe(subfolder))
+  end
+  local store = setmetatable({}, { __index = outer })
+  function store:has(file)
+    return outer:has(files.join(subfolder, file))
+  end
+  function store:fetch(file)
+    return outer:fetch(files.join(subfolder, file))
+  end
+  return store
+end
+
 --- A name that starts with "/" or ".", or that is a folder, never goes to the Hub. A source is returned as it is.
 ---@param name string|table<string, string|lt.Tensor>|lt.Source
 ---@param options? lt.SourceOptions
@@ -89,6 +117,8 @@ function source.open(name, options)
   check.argument("load", "the name", name, NAME)
   options = check.options("load", options, source.OPTIONS)
   local opened = { name = type(name) == "string" and name or "(buffers)", store = open_store(name, options) }
+  opened.subfolder = options.subfolder and options.subfolder:match("^(.*[^/])/*$")
+  if opened.subfolder then opened.store = inner_store(opened.store, opened.subfolder) end
   opened.revision = is_on_hub(name) and options.revision ~= "main" and options.revision or nil
   return setmetatable(opened, Source)
 end
@@ -105,7 +135,7 @@ function source.layered(base, choose)
   function store:fetch(file)
     return choose(file).store:fetch(file)
   end
-  return setmetatable({ name = base.name, revision = base.revision, store = store, choose = choose }, Source)
+  return setmetatable(tables.merge(base, { store = store, choose = choose }), Source)
 end
 
 -- Index files and configs name other files, and nobody has vouched for them.
@@ -118,7 +148,8 @@ end
 ---@param file string
 ---@return string
 function Source:label(file)
-  return files.join(self.choose and self.choose(file).name or self.name, file)
+  local owner = self.choose and self.choose(file) or self
+  return files.join(owner.name, owner.subfolder or "", file)
 end
 
 --- Whether it has that file. This downloads nothing.
@@ -128,10 +159,20 @@ function Source:has(file)
   return self.store:has(checked(self, file))
 end
 
+--- Whether nothing ever writes to that file, so that it can stay mapped.
+---@param file string
+---@return boolean
+function Source:is_immutable(file)
+  return (self.choose and self.choose(file) or self).store.immutable == true
+end
+
 --- Raises unless it has that file.
 ---@param file string
 function Source:need(file)
-  if not self:has(file) then errors.raise("%s has no %s%s", self.name, file, self.store.caveat or "") end
+  if not self:has(file) then
+    local path = self.subfolder and files.join(self.subfolder, file) or file
+    errors.raise("%s has no %s%s", self.name, path, self.store.caveat or "")
+  end
 end
 
 --- Where the file is on disk, after downloading it if need be. Nil if there is none, and for a host's buffers.

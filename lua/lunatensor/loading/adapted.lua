@@ -27,7 +27,9 @@ function adapted.source(origin, described, options)
   if not described.base then
     errors.raise("%s has no base_model_name_or_path: load the model, and call load_adapter", origin:label(peft.CONFIG))
   end
-  local base = sources.open(described.base, tables.merge(options, { revision = described.revision or "main" }))
+  options = tables.merge(options)
+  options.revision, options.subfolder = described.revision, described.subfolder
+  local base = sources.open(described.base, options)
   if described.beside_another then return base end
   local has_tokenizer = tokenizer_files.has_tokenizer(origin)
   return sources.layered(base, function(file)

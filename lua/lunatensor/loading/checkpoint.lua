@@ -27,6 +27,7 @@ local COMPARED_AT_ONCE = 1048576
 local function padded(x, shape)
   local whole = create.zeros(shape, x._dtype)
   whole:slice(1, 1, x._shape[1]):copy_(x)
+  x:close()
   return whole
 end
 
@@ -49,9 +50,12 @@ local function same_values(a, b)
   local left, right, same = a:view({ -1 }), b:view({ -1 }), true
   for first = 1, left:size(1), COMPARED_AT_ONCE do
     local last = math.min(first + COMPARED_AT_ONCE - 1, left:size(1))
-    same = same and not left:slice(1, first, last):ne(right:slice(1, first, last)):any():item()
+    local one, other = left:slice(1, first, last), right:slice(1, first, last)
+    same = same and not one:ne(other):any():item()
+    one:close()
+    other:close()
   end
-  for _, x in ipairs({ a, b }) do
+  for _, x in ipairs({ left, right, a, b }) do
     memory.release_pages(x)
     x:close()
   end

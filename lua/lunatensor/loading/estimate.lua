@@ -34,7 +34,7 @@ function Estimate:__tostring()
   return ("%d parameters, %d tokens\n%s"):format(self.parameters, self.max_length, table.concat(lines, "\n"))
 end
 
----@class lt.EstimateOptions: lt.ModelOptions, lt.SourceOptions
+---@class lt.EstimateOptions: lt.LoadOptions
 ---@field max_length? integer tokens of a prompt and its reply; by default the model's positions, up to 2048
 local OPTIONS = tables.merge(load.OPTIONS, { max_length = check.positive_integer })
 
@@ -103,10 +103,10 @@ return function(name, options)
   -- A cache that grows is there twice for a moment, and may grow half as much again as it had to.
   local growing = config.is_encoder_decoder and estimate.cache / 2 or estimate.cache
   local transient = activation_bytes(model, length, widest) + 1.5 * growing + BYTES_A_THREAD * core.threads()
-  if is_copied(name) then
+  if is_copied(name) or type(name) == "string" and not opened.options.mmap then
     estimate.weights, estimate.mapped = estimate.weights + estimate.mapped, 0
-    transient = math.max(transient, largest * dtypes.bytes[dtype])
   end
+  if is_copied(name) then transient = math.max(transient, largest * dtypes.bytes[dtype]) end
   estimate.working = math.floor(transient + BYTES_A_WORD * config.vocab_size)
   estimate.total = estimate.weights + estimate.cache + estimate.working
   return setmetatable(estimate, Estimate)

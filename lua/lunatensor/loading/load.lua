@@ -49,10 +49,8 @@ local function finish(model, roles, stored, options)
     return ("the precision %s\n%s"):format(options.precision, json.document(configs.to_table(model.config)))
   end
   shard.while_loading(model, options.shard or 1, settings, function(placements, split)
-    weights.fill(
-      model,
-      { stored = stored, roles = roles, placements = placements, split = split, precision = options.precision }
-    )
+    local origins = { stored = stored, roles = roles, placements = placements, split = split }
+    weights.fill(model, tables.merge(origins, { precision = options.precision, mmap = options.mmap }))
   end)
   model.precision = options.precision
   return model:eval()
@@ -99,15 +97,15 @@ local function fresh_weights(model, roles, stored)
   return names
 end
 
-local function load_weights(opened, reader)
+local function load_weights(opened, small, reader)
   local source, family, config, options = opened.source, opened.family, opened.config, opened.options
   local model, roles, policy = load.outline(source, family, config, keys.finder(reader, family), options)
   local stored = checkpoint.match(model, reader, policy, options.vocabulary_grew and config.vocab_size or nil)
   local own = private(model)
-  own.fresh_weights, own.revision = fresh_weights(model, roles, stored), source.revision
-  model.name, model.files = source.name, task_files.sentence_files(source)
-  model.generation_config = task_files.generation_config(config, source)
-  attach_text(model, tensorizers.from_source(source, config))
+  own.fresh_weights, own.revision, own.subfolder =
+    fresh_weights(model, roles, stored), source.revision, source.subfolder
+  model.name, model.files, model.generation_config = source.name, small.files, small.generation_config
+  attach_text(model, small.tensorizer)
   local function free_if_failed(succeeded)
     if succeeded then return end
     model:close()
@@ -119,8 +117,11 @@ local function load_weights(opened, reader)
   end, free_if_failed)
 end
 
+---@class lt.LoadOptions: lt.ModelOptions, lt.SourceOptions
+---@field mmap? boolean leave weights in their file, which then must not change; by default only in the Hub's cache
+
 --- The options of `lt.load`, for `check`.
-load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS)
+load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS, { mmap = check.boolean })
 
 local function source_options(options)
   local for_source = {}
@@ -139,7 +140,7 @@ end
 ---@field adapter? lt.Source
 
 --- The options of a load, with what an adapter's folder adds.
----@class lt.LoadPlan: lt.ModelOptions
+---@class lt.LoadPlan: lt.LoadOptions
 ---@field problem_type? string
 ---@field vocabulary_grew? boolean
 
@@ -153,6 +154,7 @@ function load.open(name, options)
   local source = described and adapted.source(origin, described, source_options(options)) or origin
   source:need("config.json")
   local family, config = read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
+  if options.mmap == nil then options = tables.merge(options, { mmap = source:is_immutable("model.safetensors") }) end
   if described then
     options = tables.merge(adapted.options(described, family, config, options), {
       vocabulary_grew = adapted.fit_vocabulary(described, family, config),
@@ -161,16 +163,29 @@ function load.open(name, options)
   return { source = source, family = family, config = config, options = options, adapter = described and origin or nil }
 end
 
+--- What a model has beside its weights. It is read first, so that a cache which has the weights has all the rest too:
+--- offline, a file that was never downloaded would count as one that the model lacks.
+---@param opened lt.OpenedModel
+---@return { files: table<string, string>, generation_config: table, tensorizer: lt.Tensorizer? }
+function load.small_files(opened)
+  return {
+    files = task_files.sentence_files(opened.source),
+    generation_config = task_files.generation_config(opened.config, opened.source),
+    tensorizer = tensorizers.from_source(opened.source, opened.config),
+  }
+end
+
 --- A model from the Hub or a folder, in eval mode. An adapter that is stored with it is active, as "default".
 ---@param name string|table<string, string|lt.Tensor> a Hub name, a folder, or the contents of its files by name
----@param options? lt.ModelOptions|lt.SourceOptions
+---@param options? lt.LoadOptions
 ---@return lt.Model
 function load.load(name, options)
   local opened = load.open(name, check.options("load", options, load.OPTIONS))
+  local small = load.small_files(opened)
   local reader = safetensors.open_checkpoint(opened.source)
   return errors.finally(scope.outside, function()
     reader:close()
-  end, load_weights, opened, reader)
+  end, load_weights, opened, small, reader)
 end
 
 ---@class lt.NewOptions: lt.ModelOptions

@@ -41,9 +41,11 @@ local function config_text(model, architecture, dtype)
   return json.document(fields)
 end
 
-local function is_stale(name)
-  if name == peft.CONFIG or name == peft.WEIGHTS then return true end
-  return safetensors.is_checkpoint_file(name) or tokenizers.owns_file(name) or task_files.owns_file(name)
+local function stale_files(folder, all)
+  return function(name)
+    if name == peft.CONFIG or name == peft.WEIGHTS then return true end
+    return safetensors.is_checkpoint_file(name) or tokenizers.is_stale(name, folder, all) or task_files.owns_file(name)
+  end
 end
 
 --- Writes a model's files with those of an adapter, whichever is active.
@@ -57,7 +59,8 @@ function save.write(model, folder, adapter)
   all["model.safetensors"] = { tensors = tensors }
   local of_adapter = adapter and peft.files(model, adapter)
   changes.settle() -- From here to the moment whose weights are saved nothing pauses, so no merge comes between.
-  folders.write("save", folder, tables.merge(all, adapter and not adapter.merged and of_adapter or nil), is_stale)
+  all = tables.merge(all, adapter and not adapter.merged and of_adapter or nil)
+  folders.write("save", folder, all, stale_files(folder, all))
 end
 
 --- Writes all of the model's files, its active adapter's too, or raises and leaves the folder as it was.

@@ -16,6 +16,7 @@ local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local paths = require("lunatensor.models.paths")
 local random = require("lunatensor.tensor.ops.random")
+local safetensors = require("lunatensor.io.safetensors")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local weights = {}
@@ -33,7 +34,10 @@ end
 
 --- Vectors are small, and ops want them in float32, so they are widened once.
 local function widened(x)
-  return x:rank() == 1 and x:dtype() ~= "float32" and x:to("float32") or x
+  if x:rank() > 1 or x:dtype() == "float32" then return x end
+  local wide = x:to("float32")
+  x:close()
+  return wide
 end
 
 --- Calls `change`, which gives `x` other memory, and frees the old without waiting for the collector.
@@ -45,7 +49,7 @@ local function replace_memory(x, change, ...)
   old:close()
 end
 
---- How a tensor is to be packed, if at all. Only a linear layer's weight is. A table that is only looked up stays
+--- How a tensor is to be packed, if at all. Only a linear layer's weight is. A table that is only looked up may stay
 --- mapped, so that rows that are never used cost no memory; and a classifier, which is small and decides the result,
 --- keeps its values.
 ---@param model lt.Model
@@ -83,6 +87,7 @@ end
 ---@field placements lt.Placements
 ---@field split fun(x: lt.Tensor) puts a tensor where its placement says
 ---@field precision lt.Precision
+---@field mmap? boolean weights that are not packed anew stay in their file
 
 local function fill(model, entries, filling)
   local assembly = models.assembly("load", model)
@@ -93,6 +98,7 @@ local function fill(model, entries, filling)
     if where then replace_memory(x, filling.split) end
     local precision, options = weights.packing(model, entry, filling.precision)
     if precision then replace_memory(x, packing.pack, precision, options) end
+    if not filling.mmap then safetensors.unmap(x) end
     jobs.pause()
   end
 end

@@ -62,6 +62,14 @@ function files.size(path)
   return kind == "file" and size or nil
 end
 
+--- A text that differs once a file has been written or replaced; nil if there is no such file.
+---@param path string
+---@return string?
+function files.stamp(path)
+  local kind, size, modified = core.file_status(path, true)
+  return kind and ("%.0f %a"):format(size, modified or 0)
+end
+
 --- The absolute form of a path that exists, with links resolved.
 files.real_path = core.real_path
 
@@ -153,6 +161,16 @@ function files.sync(path)
   end)
 end
 
+--- Returns once the names in a folder are on the disk, on the systems that can be asked for that.
+---@param path string
+function files.sync_folder(path)
+  pcall(function()
+    using(core.open_file(path, "read"), function(folder)
+      folder:sync()
+    end)
+  end)
+end
+
 --- Makes a folder and any that are missing above it.
 ---@param path string
 function files.make_folder(path)
@@ -213,13 +231,14 @@ function files.wait(seconds)
   until core.clock() >= finish
 end
 
---- Calls `body` while it holds the lock file `path`, waiting for any other process or job that holds it.
+--- Calls `body` while it holds the lock file `path`, waiting for any other process or job that holds it. On a
+--- file system without locks it goes ahead.
 ---@param path string
 ---@param body function
 ---@return any ...
 function files.lock(path, body)
   return using(core.open_file(path, "append"), function(file)
-    while not file:try_lock() do
+    while file:try_lock() == false do
       files.wait(0.02)
     end
     return body()
@@ -230,8 +249,10 @@ end
 --- `contents` is a string, or a function that is given `write` and calls it with each piece.
 ---@param path string
 ---@param contents string|fun(write: fun(bytes: string))
-function files.write(path, contents)
-  using(core.open_draft(hidden_name(files.split(path), "draft"), path), function(draft)
+---@param like? string the file whose permissions it takes; by default the one that it replaces
+function files.write(path, contents, like)
+  using(core.open_draft(hidden_name(files.split(path), "draft"), like or path), function(draft)
+    draft:try_lock() -- Tells `remove_abandoned` that it is in use.
     local function attempt(method, bytes)
       local ok, message = pcall(method, draft, bytes)
       if not ok then errors.raise("cannot write '%s': %s", path, tostring(message):match("[^:]*$"):sub(2)) end
@@ -250,41 +271,28 @@ function files.write(path, contents)
   end)
 end
 
-local function move_files(staging, folder, is_stale)
-  local names, stale = files.list_tree(staging), {}
-  for _, name in ipairs(names) do
-    local path = files.join(folder, name)
-    if files.is_folder(path) then errors.raise("cannot write '%s': a folder has that name", path) end
-    files.make_folder((files.split(path)))
-  end
-  for _, name in ipairs(is_stale and files.list(folder) or {}) do
-    if is_stale(name) and not files.exists(files.join(staging, name)) then stale[#stale + 1] = name end
-  end
-  for _, name in ipairs(names) do
-    files.rename(files.join(staging, name), files.join(folder, name))
-  end
-  for _, name in ipairs(stale) do
-    files.remove(files.join(folder, name))
-  end
+--- Whether no process holds that lock. Where there are no locks, nobody can tell.
+local function is_free(path)
+  return using(core.open_file(path, "append"), function(file)
+    return file:try_lock()
+  end)
 end
 
---- Writes several files of a folder, all or none. `fill(staging)` writes them into an empty folder, and they take
---- their places once it has returned. Other files stay, except those whose names `is_stale` accepts.
----@param folder string made if it is missing
----@param fill fun(staging: string)
----@param is_stale? fun(name: string): any
-function files.write_folder(folder, fill, is_stale)
-  local existed, staging = files.exists(folder), hidden_name(folder, "staging")
-  files.make_folder(folder)
-  errors.finally(function()
-    core.make_folder(staging)
-    local ok, message = pcall(fill, staging)
-    if not ok then error(type(message) == "string" and message:gsub("/%.staging%-%x+", "") or message, 0) end
-    move_files(staging, folder, is_stale)
-  end, function(succeeded)
-    files.remove(staging)
-    if not succeeded and not existed and #files.list(folder) == 0 then files.remove(folder) end
-  end)
+--- Removes the drafts and staging folders of writers that were killed. A living one holds a lock.
+---@param folder string
+function files.remove_abandoned(folder)
+  local listed, names = pcall(files.list, folder)
+  for _, name in ipairs(listed and names or {}) do
+    local staged = name:match("^(%.staging%-%x+)%.lock$") or name:match("^%.staging%-%x+$")
+    local lock = files.join(folder, staged and staged .. ".lock" or name)
+    if staged or name:find("^%.draft%-%x+$") then
+      pcall(function() -- It may be another user's.
+        if not is_free(lock) then return end
+        if staged then files.remove(files.join(folder, staged)) end
+        files.remove(lock)
+      end)
+    end
+  end
 end
 
 ---@return boolean

@@ -6,8 +6,6 @@ local load = require("lunatensor.loading.load")
 local peft = require("lunatensor.nn.adapters.peft")
 local safetensors = require("lunatensor.io.safetensors")
 local streams = require("lunatensor.cli.streams")
-local task_files = require("lunatensor.loading.task_files")
-local tensorizers = require("lunatensor.text.tensorizer")
 
 local download = { summary = "Put all that a model needs in the cache, and print its folder." }
 
@@ -20,12 +18,9 @@ end
 --- Opens each part as `lt.load` does, but leaves the weights in their file.
 local function fetch(name, options)
   local opened = load.open(name, options)
-  local source, config = opened.source, opened.config
-  safetensors.open_checkpoint(source):close()
-  task_files.sentence_files(source)
-  task_files.generation_config(config, source)
-  tensorizers.from_source(source, config)
-  return (files.split(assert(opened.adapter and opened.adapter:path(peft.CONFIG) or source:path("config.json"))))
+  load.small_files(opened)
+  safetensors.open_checkpoint(opened.source):close()
+  return (files.split(assert(opened.adapter and opened.adapter:path(peft.CONFIG) or opened.source:path("config.json"))))
 end
 
 function download.run(given)

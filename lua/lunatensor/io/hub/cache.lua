@@ -6,6 +6,7 @@
 ---     .no_exist/{commit}/{file}    a mark that the commit has no such file
 
 local files = require("lunatensor.util.files")
+local jobs = require("lunatensor.util.jobs")
 
 local cache = {}
 
@@ -45,12 +46,15 @@ function Cache:commit_of(revision)
   return cache.is_commit(commit) and commit or nil
 end
 
+--- A cache that is read-only does without, and then needs the Hub to find the revision.
 ---@param revision string
 ---@param commit string
 function Cache:set_commit(revision, commit)
-  if self:commit_of(revision) ~= commit then
+  if self:commit_of(revision) == commit then return end
+  local ok = pcall(function()
     files.write(with_folder(files.join(self.folder, "refs", revision)), commit)
-  end
+  end)
+  if not ok then jobs.pause() end -- Raises again if it was the job's cancellation.
 end
 
 function Cache:snapshot_path(commit, file)

@@ -26,7 +26,7 @@ local repository = {}
 ---@field commit? string
 ---@field cache_only? boolean
 ---@field known table<string, string|lt.HubMetadata|false> a file's path, what the Hub says of it, or false for none
-local Repository = {}
+local Repository = { immutable = true } -- A blob is named by its contents.
 Repository.__index = Repository
 
 local REFUSALS = {
@@ -119,8 +119,18 @@ local function is_sound(metadata)
     and etag:find("^[A-Za-z0-9][A-Za-z0-9_.-]*$")
 end
 
+-- The Hub says 401 both of a repository that it won't show and of a token that it doesn't know.
+function Repository:refusal(response)
+  local code, message = response.headers["x-error-code"], response.headers["x-error-message"] or ""
+  if response.status ~= 401 then return REFUSALS[code] end
+  if message:find("Invalid credentials", 1, true) or message:find("expired", 1, true) then
+    return "the Hub does not accept the token from HF_TOKEN or the token file: renew it, or remove it"
+  end
+  return REFUSALS[code] or REFUSALS.RepoNotFound
+end
+
 function Repository:explain(response)
-  local refusal = REFUSALS[response.headers["x-error-code"]] or (response.status == 401 and REFUSALS.RepoNotFound)
+  local refusal = self:refusal(response)
   local failure = response.failure or "the answer lacks the commit, ETag or size that a Hub gives"
   return refusal or ("the request to %s failed: %s"):format(self.settings.endpoint:gsub("//[^/]*@", "//"), failure)
 end
@@ -155,6 +165,11 @@ function Repository:ask(file)
     return false
   end
   if not fallback or code == "RevisionNotFound" then self:fail(self:explain(response)) end
+  -- A busy Hub can still tell whether a file exists, so it is asked again for all that the cache doesn't know.
+  if response.status and response.transient then
+    self.commit = self.commit or fallback
+    return self:cached(file) == nil and self:ask(file) or nil
+  end
   self:use_cache(self:explain(response))
 end
 

@@ -8,6 +8,7 @@ local jobs = require("lunatensor.util.jobs")
 local session = {}
 
 local MAX_REDIRECTS, MAX_RETRIES, FIRST_WAIT, LONGEST_WAIT = 10, 5, 0.1, 60
+local LONGEST_MESSAGE = 300
 local TRANSIENT = { [408] = true, [429] = true, [500] = true, [502] = true, [503] = true, [504] = true }
 
 ---@class lt.HttpRequest
@@ -59,6 +60,9 @@ local function read_response(client)
     headers[name:gsub("[A-Z]", lower_letter)] = value:match("^.*[^ \t]")
   end
   local failure = (status < 200 or status >= 300) and not location and ("the server answered " .. status) or nil
+  if failure and headers["x-error-message"] then
+    failure = ("%s (%s)"):format(failure, headers["x-error-message"]:sub(1, LONGEST_MESSAGE):gsub("[^ -~]", "?"))
+  end
   return { status = status, headers = headers, location = location, failure = failure, transient = TRANSIENT[status] }
 end
 
@@ -131,6 +135,13 @@ function Session:send(request)
   return failed("the server redirects without end")
 end
 
+--- The seconds that a server asks for. The Hub's RateLimit is like `"resolvers";r=0;t=55`: requests left, and the time
+--- until there are more.
+local function asked_wait(response)
+  local limit = response.status == 429 and response.headers.ratelimit or ""
+  return tonumber((response.headers["retry-after"] or ""):match("^[0-9]+$") or limit:match("; *t=([0-9]+)") or "")
+end
+
 --- Calls `attempt` until its response is no transient failure, waiting longer each time, or as the server asks.
 ---@param attempt fun(): lt.HttpResponse
 ---@return lt.HttpResponse
@@ -140,8 +151,7 @@ function session.persist(attempt)
     local response = attempt()
     if response.progressed then retries = 0 end
     if not (response.failure and response.transient) or retries == MAX_RETRIES then return response end
-    local asked = (response.headers["retry-after"] or ""):match("^[0-9]+$")
-    files.wait(math.min(asked and tonumber(asked) or FIRST_WAIT * 3 ^ retries, LONGEST_WAIT))
+    files.wait(math.min(asked_wait(response) or FIRST_WAIT * 3 ^ retries, LONGEST_WAIT))
     retries = retries + 1
   end
 end

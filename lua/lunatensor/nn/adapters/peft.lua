@@ -108,6 +108,7 @@ end
 ---@class lt.AdaptedModel
 ---@field base? string
 ---@field revision? string
+---@field subfolder? string
 ---@field head? string
 ---@field labels? string[]
 ---@field problem_type? string
@@ -122,6 +123,7 @@ local function notes_of(model, beside_another)
     head = model.head,
     labels = classifies and model.labels or nil,
     problem_type = classifies and model.config.problem_type or nil,
+    subfolder = private(model).subfolder,
     beside_another = beside_another or nil,
   })
 end
@@ -141,7 +143,7 @@ end
 
 --- Compares a row of each weight. Quantized ones have been rounded, so those cannot tell.
 local function same_weights(reader, model)
-  local fresh = private(model).fresh_weights or {}
+  local fresh, compared = private(model).fresh_weights or {}, false
   for name, x in tables.sorted_pairs(parameters.tensors(model)) do
     local key = reader.entries[name] and name or name:match("%.(.*)")
     local exact = x:rank() == 1 or x:rank() > 1 and (model.precision or "float32") == "float32"
@@ -149,9 +151,10 @@ local function same_weights(reader, model)
       local stored = reader:tensor(key)
       if not shapes.same(stored._shape, x._shape) then return false end
       if stored:slice(1, 1, 1):ne(x:slice(1, 1, 1)):any():item() then return false end
+      compared = true
     end
   end
-  return true
+  return compared
 end
 
 --- Whether the folder holds a whole model other than this one, on which `lt.load` must then not put the adapter.
@@ -194,6 +197,7 @@ local NOTED = {
   head = check.string,
   labels = check.list_of(check.string),
   problem_type = check.one_of({ "regression", "single_label_classification", "multi_label_classification" }),
+  subfolder = check.path,
   beside_another = check.boolean,
 }
 

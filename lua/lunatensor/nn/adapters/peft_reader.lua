@@ -77,6 +77,15 @@ local function matching(patterns, path, label)
   end
 end
 
+--- With `bias = "all"` PEFT also stores both copies of a replaced module's bias, under names that it never reads.
+local function meant_keys(reader)
+  local keys = {}
+  for _, key in ipairs(reader.names) do
+    keys[#keys + 1] = not (key:find("%.modules_to_save%.") or key:find("%.original_module%.")) and key or nil
+  end
+  return keys
+end
+
 --- What the file has for each layer: its keys, by the name of the tensor inside the part.
 ---@return table<string, table<string, string>>
 local function keys_by_layer(model, layers, reader)
@@ -84,7 +93,7 @@ local function keys_by_layer(model, layers, reader)
   for path, layer in pairs(layers) do
     if layer.bias then bias_owners[layer.bias] = path end
   end
-  for _, key in ipairs(reader.names) do
+  for _, key in ipairs(meant_keys(reader)) do
     local inner = key:sub(1, #peft_reader.PREFIX) == peft_reader.PREFIX and key:sub(#peft_reader.PREFIX + 1) or ""
     local path, name = inner:match("^(.-)%.(lora_.*)$")
     if not path then

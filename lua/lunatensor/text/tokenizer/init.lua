@@ -11,6 +11,7 @@ local json = require("lunatensor.util.json")
 local new_stream = require("lunatensor.text.tokenizer.stream")
 local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local sources = require("lunatensor.io.source")
+local staging = require("lunatensor.util.staging")
 local tables = require("lunatensor.util.tables")
 
 local tokenizers = {}
@@ -243,25 +244,39 @@ function Tokenizer:files()
   return contents
 end
 
-local FILE_NAMES = { "tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json" }
-tables.extend(FILE_NAMES, { "special_tokens_map.json", "chat_template.jinja", "tensorizer.json", folder.TEMPLATES })
+local VOCABULARIES = { "vocab.txt", "vocab.json", "merges.txt" }
+local FILE_NAMES = { "tokenizer.json", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja" }
+tables.extend(tables.extend(FILE_NAMES, { "tensorizer.json", folder.TEMPLATES }), VOCABULARIES)
 
---- Whether a file of that name, left by an earlier save, could change how text is read.
+--- Whether a file of that name is a part of a tokenizer.
 ---@param name string
 ---@return boolean
 function tokenizers.owns_file(name)
   return tables.find(FILE_NAMES, name:match("^[^/]*")) ~= nil
 end
 
+--- Whether a file that a save finds in its folder is an older tokenizer's, and could change how text is read. A
+--- vocab.txt may well be the user's own, and is never read beside a tokenizer that doesn't need it.
+---@param name string
+---@param path string the folder
+---@param contents table<string, any> the files being saved
+---@return boolean
+function tokenizers.is_stale(name, path, contents)
+  if not tables.find(VOCABULARIES, name) then return name == "tokenizer_config.json" or tokenizers.owns_file(name) end
+  return not contents["tokenizer_config.json"] and files.is_file(files.join(path, "tokenizer_config.json"))
+end
+
 --- Writes all of the files or none, and removes those of any other tokenizer.
 ---@param path string
 ---@param contents table<string, string>
 function tokenizers.write_files(path, contents)
-  files.write_folder(check.argument("save", "the folder", path, check.path), function(staging)
+  staging.write(check.argument("save", "the folder", path, check.path), function(write)
     for name, bytes in tables.sorted_pairs(contents) do
-      files.write(files.join(staging, name), bytes)
+      write(name, bytes)
     end
-  end, tokenizers.owns_file)
+  end, function(name)
+    return tokenizers.is_stale(name, path, contents)
+  end)
 end
 
 --- Saves it in a folder that transformers opens too.
