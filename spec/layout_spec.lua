@@ -9,6 +9,7 @@ local LUA_FOLDERS = {
   "tensor",
   "io",
   "data",
+  "plot",
   "graph",
   "parallel",
   "nn",

@@ -33,3 +33,9 @@ function core.uppercase(text) end
 ---@param b string
 ---@return boolean
 function core.bytewise(a, b) end
+
+--- The CRC-32C of the bytes that gave `before`, followed by these.
+---@param bytes string
+---@param before? integer
+---@return integer
+function core.crc32c(bytes, before) end

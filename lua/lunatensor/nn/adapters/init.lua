@@ -331,16 +331,17 @@ end
 
 --- The parameters that training leaves alone: idle adapters, and all else in a module that has an active one.
 ---@param root lt.Module
+---@param pins? table<lt.AdapterRegistry, lt.Adapter|false> the adapters to take as the active ones
 ---@return table<lt.Tensor, true>
-function adapters.frozen(root)
+function adapters.frozen(root, pins)
   local frozen = {}
   for _, each in pairs(module.Module.modules(root)) do
-    local active = adapters.active(each)
-    if active then mark(frozen, each, true) end
     local registry = adapters.registry(each)
-    for name, adapter in pairs(registry and registry.adapters or {}) do
+    local active = registry and (pins and pins[registry] or not pins and registry.active_adapter)
+    if active then mark(frozen, each, true) end
+    for _, adapter in pairs(registry and registry.adapters or {}) do
       for _, part in pairs(adapter.parts) do
-        mark(frozen, part, name ~= active or nil)
+        mark(frozen, part, adapter ~= active or nil)
       end
     end
   end
