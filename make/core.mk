@@ -29,7 +29,7 @@ ISA_FLAGS_neon = -DLT_COMPILE_NEON
 
 ISA_SOURCES = $(wildcard src/kernels/isa/*.c)
 OS_SOURCE = src/os/$(if $(findstring mingw,$(TARGET)),windows,posix).c
-CORE_SOURCES = $(OS_SOURCE) $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text bind))
+CORE_SOURCES = $(OS_SOURCE) $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops exec text text/grammar bind))
 CORE_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter src/bind/%,$(CORE_SOURCES))) \
 	$(patsubst %.c,$(COMMON_BUILD)/obj/%.o,$(filter-out src/bind/%,$(CORE_SOURCES))) \
 	$(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(COMMON_BUILD)/obj/%.$(isa).o))

@@ -35,5 +35,6 @@ void lt_open_formats(lua_State *L);
 void lt_open_json(lua_State *L);
 void lt_open_encoding(lua_State *L);
 void lt_open_tokenizer(lua_State *L);
+void lt_open_grammar(lua_State *L);
 
 #endif

@@ -16,5 +16,6 @@ LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
   lt_open_json(L);
   lt_open_encoding(L);
   lt_open_tokenizer(L);
+  lt_open_grammar(L);
   return 1;
 }

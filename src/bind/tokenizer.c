@@ -1,6 +1,6 @@
 /* The native tokenizer. Lua fills it from a definition that it has checked, a slice at a time. */
 #include "text/tokenizer.h"
-#include "bind/bind.h"
+#include "bind/tokenizer.h"
 #include "text/packed.h"
 #include "text/utf8.h"
 
@@ -9,10 +9,14 @@
 /* Entries read in one call, and the size up to which scratch is kept between calls. */
 enum { SLICE = 2048, KEPT_SCRATCH = 16384 };
 
-static lt_tokenizer *check_tokenizer(lua_State *L) {
-  lt_tokenizer *self = luaL_checkudata(L, 1, TOKENIZER);
+lt_tokenizer *lt_bind_tokenizer(lua_State *L, int index) {
+  lt_tokenizer *self = luaL_checkudata(L, index, TOKENIZER);
   if (!self->context.heap) lt_bind_raise(L, "the tokenizer is closed");
   return self;
+}
+
+static lt_tokenizer *check_tokenizer(lua_State *L) {
+  return lt_bind_tokenizer(L, 1);
 }
 
 static void check(lua_State *L, lt_tokenizer *self, lt_status status) {

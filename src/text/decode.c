@@ -3,16 +3,6 @@
 #include "text/unicode.h"
 #include "text/utf8.h"
 
-static lt_piece token_at(const lt_token_list *tokens, size_t index) {
-  size_t start = index > 0 ? tokens->ends.items[index - 1] : 0;
-  return lt_piece_slice(lt_text_piece(&tokens->text), start, tokens->ends.items[index]);
-}
-
-static lt_status append(lt_token_list *tokens, lt_piece token, lt_text_context *context) {
-  LT_TRY(lt_text_append(&tokens->text, token, context));
-  return LT_PUSH(tokens->ends, (uint32_t)tokens->text.bytes.count, context);
-}
-
 static bool in_scope(lt_scope scope, size_t index, size_t count) {
   switch (scope) {
   case LT_FIRST: return index == 0;
@@ -26,9 +16,9 @@ static bool in_scope(lt_scope scope, size_t index, size_t count) {
 static lt_status edit_each(lt_tokenizer *self, lt_step *step) {
   const size_t count = self->tokens.ends.count;
   for (size_t i = 0; i < count; i++) {
-    lt_piece token = token_at(&self->tokens, i);
+    lt_piece token = lt_token_list_at(&self->tokens, i);
     if (in_scope(step->scope, i, count)) LT_TRY(lt_step_edit(step, &token, &self->context));
-    LT_TRY(append(&self->next_tokens, token, &self->context));
+    LT_TRY(lt_token_list_append(&self->next_tokens, token, &self->context));
   }
   return LT_OK;
 }
@@ -51,22 +41,22 @@ static lt_status flush_bytes(lt_tokenizer *self, lt_text *run) {
   lt_piece bytes = lt_text_piece(run);
   run->bytes.count = 0;
   if (bytes.length > 0 && lt_utf8_valid_prefix(bytes.bytes, bytes.length) == bytes.length)
-    return append(&self->next_tokens, bytes, &self->context);
+    return lt_token_list_append(&self->next_tokens, bytes, &self->context);
   for (size_t i = 0; i < bytes.length; i++)
-    LT_TRY(append(&self->next_tokens, lt_piece_of("\ufffd"), &self->context));
+    LT_TRY(lt_token_list_append(&self->next_tokens, lt_piece_of("\ufffd"), &self->context));
   return LT_OK;
 }
 
 static lt_status join_fallback_bytes(lt_tokenizer *self, lt_text *run) {
   run->bytes.count = 0;
   for (size_t i = 0; i < self->tokens.ends.count; i++) {
-    lt_piece token = token_at(&self->tokens, i);
+    lt_piece token = lt_token_list_at(&self->tokens, i);
     int byte = fallback_byte(token);
     if (byte >= 0) {
       LT_TRY(LT_PUSH(run->bytes, (uint8_t)byte, &self->context));
     } else {
       LT_TRY(flush_bytes(self, run));
-      LT_TRY(append(&self->next_tokens, token, &self->context));
+      LT_TRY(lt_token_list_append(&self->next_tokens, token, &self->context));
     }
   }
   return flush_bytes(self, run);
@@ -89,12 +79,12 @@ static lt_status append_symbol_bytes(lt_text *bytes, lt_piece token, lt_text_con
 static lt_status join_symbols(lt_tokenizer *self, lt_text *bytes) {
   bytes->bytes.count = 0;
   for (size_t i = 0; i < self->tokens.ends.count; i++)
-    LT_TRY(append_symbol_bytes(bytes, token_at(&self->tokens, i), &self->context));
+    LT_TRY(append_symbol_bytes(bytes, lt_token_list_at(&self->tokens, i), &self->context));
   lt_piece text = lt_text_piece(bytes);
   lt_editor editor = lt_editor_start(text, &self->repaired, &self->context);
   LT_TRY(lt_edit_repair(NULL, &editor));
   LT_TRY(lt_editor_finish(&editor, &text));
-  return append(&self->next_tokens, text, &self->context);
+  return lt_token_list_append(&self->next_tokens, text, &self->context);
 }
 
 static lt_status run_step(lt_tokenizer *self, lt_step *step) {
@@ -102,7 +92,7 @@ static lt_status run_step(lt_tokenizer *self, lt_step *step) {
   case LT_STEP_EDIT: return edit_each(self, step);
   case LT_STEP_BYTE_FALLBACK: return join_fallback_bytes(self, &step->output);
   case LT_STEP_BYTE_LEVEL: return join_symbols(self, &step->output);
-  default: return append(&self->next_tokens, lt_text_piece(&self->tokens.text), &self->context);
+  default: return lt_token_list_append(&self->next_tokens, lt_text_piece(&self->tokens.text), &self->context);
   }
 }
 
@@ -120,7 +110,7 @@ lt_status lt_tokenizer_decode(lt_tokenizer *tokenizer, bool skip_special_tokens,
     int32_t id = tokenizer->ids.items[i];
     lt_piece token = lt_model_token(&tokenizer->model, id);
     if (token.length == 0 || (skip_special_tokens && tokenizer->model.entries.items[id].special)) continue;
-    LT_TRY(append(&tokenizer->next_tokens, token, &tokenizer->context));
+    LT_TRY(lt_token_list_append(&tokenizer->next_tokens, token, &tokenizer->context));
   }
   turn(tokenizer);
   for (size_t i = 0; i < tokenizer->decoder.count; i++) {
@@ -128,5 +118,44 @@ lt_status lt_tokenizer_decode(lt_tokenizer *tokenizer, bool skip_special_tokens,
     turn(tokenizer);
   }
   *text = lt_text_piece(&tokenizer->tokens.text);
+  return LT_OK;
+}
+
+static bool joins_tokens(const lt_step *step) {
+  return step->kind == LT_STEP_FUSE || step->kind == LT_STEP_BYTE_LEVEL;
+}
+
+/* An edit that follows a joining of the tokens strips the text's start. */
+bool lt_tokenizer_edits_opening(const lt_tokenizer *tokenizer) {
+  bool joined = false;
+  for (size_t i = 0; i < tokenizer->decoder.count; i++) {
+    const lt_step *step = &tokenizer->decoder.items[i];
+    if (step->kind == LT_STEP_EDIT && (joined || step->scope == LT_FIRST || step->scope == LT_NOT_FIRST))
+      return true;
+    joined |= joins_tokens(step);
+  }
+  return false;
+}
+
+lt_status lt_tokenizer_spell(lt_tokenizer *tokenizer, int32_t id, bool opening, lt_piece *bytes) {
+  lt_text_context *context = &tokenizer->context;
+  bool joined = false;
+  *bytes = lt_model_token(&tokenizer->model, id);
+  for (size_t i = 0; i < tokenizer->decoder.count; i++) {
+    lt_step *step = &tokenizer->decoder.items[i];
+    if (lt_utf8_valid_prefix(bytes->bytes, bytes->length) < bytes->length)
+      break; /* steps take only whole text */
+    const int byte = step->kind == LT_STEP_BYTE_FALLBACK ? fallback_byte(*bytes) : -1;
+    if (step->kind == LT_STEP_EDIT) {
+      if (joined ? opening : in_scope(step->scope, opening ? 0 : 1, SIZE_MAX))
+        LT_TRY(lt_step_edit(step, bytes, context));
+    } else if (byte >= 0 || step->kind == LT_STEP_BYTE_LEVEL) {
+      step->output.bytes.count = 0;
+      LT_TRY(byte >= 0 ? LT_PUSH(step->output.bytes, (uint8_t)byte, context)
+                       : append_symbol_bytes(&step->output, *bytes, context));
+      *bytes = lt_text_piece(&step->output);
+    }
+    joined |= joins_tokens(step);
+  }
   return LT_OK;
 }

@@ -58,3 +58,8 @@ lt_status lt_editor_finish(lt_editor *editor, lt_piece *result) {
   *result = lt_text_piece(editor->output);
   return LT_OK;
 }
+
+lt_status lt_token_list_append(lt_token_list *tokens, lt_piece token, lt_text_context *context) {
+  LT_TRY(lt_text_append(&tokens->text, token, context));
+  return LT_PUSH(tokens->ends, (uint32_t)tokens->text.bytes.count, context);
+}

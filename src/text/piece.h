@@ -75,4 +75,17 @@ lt_status lt_editor_remove(lt_editor *editor, size_t start, size_t end);
 /* The result lasts as long as the input and the output do. */
 lt_status lt_editor_finish(lt_editor *editor, lt_piece *result);
 
+/* Texts end to end. */
+typedef struct {
+  lt_text text;
+  LT_LIST(uint32_t) ends;
+} lt_token_list;
+
+static inline lt_piece lt_token_list_at(const lt_token_list *tokens, size_t index) {
+  size_t start = index > 0 ? tokens->ends.items[index - 1] : 0;
+  return lt_piece_slice(lt_text_piece(&tokens->text), start, tokens->ends.items[index]);
+}
+
+lt_status lt_token_list_append(lt_token_list *tokens, lt_piece token, lt_text_context *context);
+
 #endif

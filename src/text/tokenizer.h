@@ -29,14 +29,8 @@ typedef struct {
   uint32_t word; /* from 0 */
 } lt_token_place;
 
-/* Texts end to end. */
-typedef struct {
-  lt_text text;
-  LT_LIST(uint32_t) ends;
-} lt_token_list;
-
 /* A zeroed tokenizer with a heap is ready to be filled. */
-typedef struct {
+typedef struct lt_tokenizer {
   lt_text_context context;
   lt_model model;
   lt_steps encoder, decoder;
@@ -70,6 +64,13 @@ lt_status lt_tokenizer_encode(lt_tokenizer *tokenizer, lt_piece text, lt_encode_
 
 /* Decodes `ids`, leaving out the unused. The text lasts until the next call. */
 lt_status lt_tokenizer_decode(lt_tokenizer *tokenizer, bool skip_special_tokens, lt_piece *text);
+
+/* The bytes, perhaps of part of a character, that a token adds in the middle of a text, or as its opening.
+   They last until the next call. */
+lt_status lt_tokenizer_spell(lt_tokenizer *tokenizer, int32_t id, bool opening, lt_piece *bytes);
+
+/* Whether those two can differ. */
+bool lt_tokenizer_edits_opening(const lt_tokenizer *tokenizer);
 
 /* Frees the scratch lists that have room for more than `kept` items. */
 void lt_tokenizer_trim(lt_tokenizer *tokenizer, size_t kept);
