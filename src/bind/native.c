@@ -1,6 +1,7 @@
 /* Native tensors: a reference to a storage, and a view that is checked to lie inside it. */
 #include "base/half.h"
 #include "bind/objects.h"
+#include "tensor/list.h"
 
 #define NATIVE "lunatensor.Native"
 
@@ -50,13 +51,34 @@ static int new_tensor(lua_State *L) {
   return 1;
 }
 
+/* new_list(size, natives): uint8 [size], which stands for those dense tensors. */
+static int new_list(lua_State *L) {
+  lua_Integer size = luaL_checkinteger(L, 1);
+  luaL_argcheck(L, size >= 0 && size <= INT32_MAX, 1, "out of range");
+  luaL_checktype(L, 2, LUA_TTABLE);
+  size_t count = lt_lua_length(L, 2);
+  lt_error error;
+  lt_bind_make_room(L, (size_t)size + count * sizeof(lt_list_item) + 3UL * LT_ALIGNMENT);
+  lt_native *list = lt_bind_new_native(L);
+  lt_bind_check(L, lt_list_new(lt_bind_heap(L), (size_t)size, count, &list->storage, &error), &error);
+  list->tensor = (lt_tensor){list->storage->data, LT_UINT8, 1, {size}, {1}, lt_list_of(list->storage)};
+  for (size_t i = 1; i <= count; i++) {
+    lua_rawgeti(L, 2, (lua_Integer)i);
+    const lt_native *item = lt_bind_native(L, -1);
+    if (!lt_tensor_is_dense(&item->tensor)) lt_bind_raise(L, "expected a dense tensor");
+    lt_list_append(list->storage, item->storage, &item->tensor);
+    lua_pop(L, 1);
+  }
+  return 1;
+}
+
 /* map_file(path): its bytes as uint8, and their count. */
 static int map_file(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   lt_native *native = lt_bind_new_native(L);
   lt_error error;
   lt_bind_check(L, lt_storage_map(lt_bind_heap(L), path, &native->storage, &error), &error);
-  native->tensor = (lt_tensor){native->storage->data, LT_UINT8, 1, {(int64_t)native->storage->bytes}, {1}};
+  native->tensor = (lt_tensor){native->storage->data, LT_UINT8, 1, {(int64_t)native->storage->bytes}, {1}, NULL};
   lua_pushinteger(L, native->tensor.shape[0]);
   return 2;
 }
@@ -218,7 +240,7 @@ void lt_open_native(lua_State *L) {
                                      {"release_pages", release_pages},
                                      {"is_mapped", is_mapped},
                                      {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"new_tensor", new_tensor}, {"map_file", map_file}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"new_tensor", new_tensor}, {"new_list", new_list}, {"map_file", map_file}, {NULL, NULL}};
   lt_lua_define_class(L, NATIVE, methods, close_native);
   lt_lua_set_functions(L, functions);
 }

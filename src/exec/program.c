@@ -1,6 +1,7 @@
 #include "exec/program.h"
 
 #include "exec/arena.h"
+#include "tensor/list.h"
 
 #include <string.h>
 
@@ -121,6 +122,7 @@ static lt_status locate_view(const lt_program *program, const layout *made, cons
   lt_tensor *tensor = &run->tensors[index];
   tensor->dtype = view.dtype;
   tensor->rank = (int)view.rank;
+  tensor->list = NULL;
   for (int axis = 0; axis < tensor->rank; axis++) {
     tensor->shape[axis] = made->sizes[program->indices[view.axes + axis]];
     tensor->strides[axis] = made->sizes[program->indices[view.axes + view.rank + axis]];
@@ -132,6 +134,7 @@ static lt_status locate_view(const lt_program *program, const layout *made, cons
     return lt_tensor_locate(tensor, run->blocks[LT_ARENA].data + slot->offset, slot->bytes, offset, error);
   }
   lt_external external = externals[view.buffer];
+  tensor->list = lt_list_of(external.storage);
   size_t bytes = external.storage->bytes - (size_t)(external.data - external.storage->data);
   return lt_tensor_locate(tensor, external.data, bytes, offset, error);
 }

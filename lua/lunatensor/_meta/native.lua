@@ -25,6 +25,11 @@ local core = {}
 ---@return lt.Native
 function core.new_tensor(dtype, shape) end
 
+---@param size integer
+---@param items lt.Native[]
+---@return lt.Native
+function core.new_list(size, items) end
+
 ---@param path string
 ---@return lt.Native, integer
 function core.map_file(path) end

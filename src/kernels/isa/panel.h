@@ -22,7 +22,8 @@ enum { PANEL_VECTORS = 2, PANEL_ROWS = 6 };
 /* c[rows, PANEL] = a[rows, depth] * b[depth, PANEL]. The elements of `a` are broadcast one by one, so it can
    have any strides. */
 typedef struct {
-  const float *a, *b;
+  const float *a;
+  const void *b;
   float *c;
   int64_t a_row, a_step, b_step, c_row;
   int64_t rows, depth;
@@ -30,10 +31,29 @@ typedef struct {
   const float *decay; /* optional, when accumulating: c's columns are first multiplied by these */
 } panel_product;
 
-LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const int count) {
-  const float *a = product->a + first * product->a_row, *b = product->b;
+/* How the elements of `b` are stored. The value is the bytes of one. */
+typedef enum { PANEL_INT8 = 1, PANEL_FLOAT16 = 2, PANEL_FLOAT32 = 4 } panel_elements;
+
+LT_INLINE vec load_widened(const void *from, const panel_elements elements) {
+  if (elements == PANEL_FLOAT32) return vec_load(from);
+  if (elements == PANEL_FLOAT16) return vec_load_float16(from);
+#if defined(LT_COMPILE_AVX512) && !defined(LT_EMULATE_X86)
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from)));
+#elif defined(LT_COMPILE_AVX2) && !defined(LT_EMULATE_X86)
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
+#else
+  int8_t __attribute__((vector_size(LT_LANES))) levels;
+  memcpy(&levels, from, sizeof levels);
+  return __builtin_convertvector(__builtin_convertvector(levels, ivec), vec);
+#endif
+}
+
+LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const int count,
+                             const panel_elements elements) {
+  const float *a = product->a + first * product->a_row;
+  const char *b = product->b;
   float *c = product->c + first * product->c_row;
-  const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step;
+  const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step * elements;
   const int64_t c_row = product->c_row;
   vec sums[8][PANEL_VECTORS];
   LT_UNROLLED
@@ -44,7 +64,7 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
 #pragma GCC unroll 2
   for (int64_t left = product->depth; left > 0; left--, a += a_step, b += b_step) {
     vec columns[PANEL_VECTORS];
-    EACH_PART(part) columns[part] = vec_load(b + part * LT_LANES);
+    EACH_PART(part) columns[part] = load_widened(b + part * LT_LANES * elements, elements);
     LT_UNROLLED
     for (int row = 0; row < count; row++) {
       vec factor = vec_splat(a[row * a_row]);
@@ -57,17 +77,21 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
 }
 
 /* Fewer than four rows cannot hide the latency of the additions, so it ends with two fours if it can. */
-LT_INLINE void multiply_panel(panel_product product) {
+LT_INLINE void multiply_panel_of(panel_product product, const panel_elements elements) {
   int64_t row = 0, rows = product.rows;
   for (; rows - row >= PANEL_ROWS && (PANEL_ROWS == 8 || rows - row != 8); row += PANEL_ROWS)
-    multiply_rows(&product, row, PANEL_ROWS);
-  for (; rows - row >= 4; row += 4) multiply_rows(&product, row, 4);
+    multiply_rows(&product, row, PANEL_ROWS, elements);
+  for (; rows - row >= 4; row += 4) multiply_rows(&product, row, 4, elements);
   switch (rows - row) {
-  case 3: multiply_rows(&product, row, 3); break;
-  case 2: multiply_rows(&product, row, 2); break;
-  case 1: multiply_rows(&product, row, 1); break;
+  case 3: multiply_rows(&product, row, 3, elements); break;
+  case 2: multiply_rows(&product, row, 2, elements); break;
+  case 1: multiply_rows(&product, row, 1, elements); break;
   default: break;
   }
+}
+
+LT_INLINE void multiply_panel(panel_product product) {
+  multiply_panel_of(product, PANEL_FLOAT32);
 }
 
 LT_INLINE quad quad_load(const float *from) {
