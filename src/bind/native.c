@@ -78,7 +78,8 @@ static int map_file(lua_State *L) {
   lt_native *native = lt_bind_new_native(L);
   lt_error error;
   lt_bind_check(L, lt_storage_map(lt_bind_heap(L), path, &native->storage, &error), &error);
-  native->tensor = (lt_tensor){native->storage->data, LT_UINT8, 1, {(int64_t)native->storage->bytes}, {1}, NULL};
+  native->tensor =
+      (lt_tensor){native->storage->data, LT_UINT8, 1, {(int64_t)native->storage->bytes}, {1}, NULL};
   lua_pushinteger(L, native->tensor.shape[0]);
   return 2;
 }
@@ -240,7 +241,8 @@ void lt_open_native(lua_State *L) {
                                      {"release_pages", release_pages},
                                      {"is_mapped", is_mapped},
                                      {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"new_tensor", new_tensor}, {"new_list", new_list}, {"map_file", map_file}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"new_tensor", new_tensor}, {"new_list", new_list}, {"map_file", map_file}, {NULL, NULL}};
   lt_lua_define_class(L, NATIVE, methods, close_native);
   lt_lua_set_functions(L, functions);
 }

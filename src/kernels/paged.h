@@ -1,8 +1,8 @@
 /* Attention over a paged KV cache, whose keys and values are read in the width in which they are stored.
 
-   A query's result has the same bits however a text was cut into calls, and whatever shares its call. Keys are
-   taken in segments at fixed positions, every sum runs in the order of its terms, and the segments' softmaxes
-   are merged from first to last. */
+   A query's result has the same bits however a text was cut into calls, and whatever shares its call. Keys
+   are taken in segments at fixed positions, every sum runs in the order of its terms, and the segments'
+   softmaxes are merged from first to last. */
 #ifndef LT_KERNELS_PAGED_H
 #define LT_KERNELS_PAGED_H
 
@@ -42,8 +42,9 @@ static inline lt_slab_offsets lt_slab_offsets_of(lt_slab_format format, int64_t 
   return (lt_slab_offsets){element, scales, scales + part, scales + part * (format.has_keys ? 2 : 1)};
 }
 
-/* The softmax of one query over some keys, before the division: a float array of `lt_softmax_floats`, with the
-   weighted sum of the values and, in its last two places, the largest score and the sum of the weights. */
+/* The softmax of one query over some keys, before the division: a float array of `lt_softmax_floats`, with
+   the weighted sum of the values and, in its last two places, the largest score and the sum of the weights.
+ */
 static inline int64_t lt_softmax_floats(int64_t width) {
   return lt_round_up(width, 32) + 16;
 }

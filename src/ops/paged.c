@@ -1,9 +1,10 @@
 /* The ops of a paged KV cache.
 
    A block is uint8 [key heads, layers * slab bytes]: a slab (kernels/paged.h) for each head and layer. An op
-   takes the blocks of all its sequences as one tensor list, in which each sequence's are adjacent and in order,
-   and writes to them. Tokens lie end to end, whatever their sequence, and each has a place: int32 [2], the index
-   that its sequence's first block has or would have in the list, and its position counted from 1. */
+   takes the blocks of all its sequences as one tensor list, in which each sequence's are adjacent and in
+   order, and writes to them. Tokens lie end to end, whatever their sequence, and each has a place: int32 [2],
+   the index that its sequence's first block has or would have in the list, and its position counted from 1.
+ */
 #include "kernels/paged.h"
 #include "ops/transformer.h"
 #include "tensor/list.h"
@@ -30,7 +31,8 @@ typedef struct {
 
 enum { LAYER = FORMAT_INTEGERS, LAYER_INTEGERS };
 
-static lt_status read_slabs(const lt_call *call, const lt_tensor *blocks, layer_slabs *slabs, lt_error *error) {
+static lt_status read_slabs(const lt_call *call, const lt_tensor *blocks, layer_slabs *slabs,
+                            lt_error *error) {
   LT_TRY(read_format(call, &slabs->format, error));
   LT_REQUIRE(blocks->list && blocks->rank == 1, error);
   LT_REQUIRE(call->integers[LAYER] >= 0 && call->integers[LAYER] < MAX_SIZE, error);
@@ -84,8 +86,8 @@ static float *head_of(const lt_tensor *x, int64_t token, int64_t head) {
 
 /* paged_attention.
 
-   inputs    q [1, tokens, heads, width] and its places; optionally k and v [1, new, key heads, width] and their
-             places, where they are stored first; optionally a bias [1, heads or 1, tokens or 1, longest]; the
+   inputs    q [1, tokens, heads, width] and its places; optionally k and v [1, new, key heads, width] and
+   their places, where they are stored first; optionally a bias [1, heads or 1, tokens or 1, longest]; the
              blocks [key heads]
    integers  the slabs' format, the layer, the window (0 for none), the largest position of a query
    reals     the scale
@@ -114,7 +116,8 @@ static lt_status check_new_keys(const lt_call *call, const layer_slabs *slabs, l
   const lt_tensor *k = call->inputs[K], *v = call->inputs[V], *places = call->inputs[KV_PLACES];
   if (!k && !v && !places) return LT_OK;
   LT_REQUIRE(k && v && places && k->rank == 4 && are_places(places, k->shape[1]), error);
-  LT_REQUIRE(is_by_head(k, k->shape[1], slabs->heads, slabs->format.width) && lt_same_float_rows(k, v), error);
+  LT_REQUIRE(is_by_head(k, k->shape[1], slabs->heads, slabs->format.width) && lt_same_float_rows(k, v),
+             error);
   return LT_OK;
 }
 
@@ -126,7 +129,8 @@ static lt_status check_queries(const lt_call *call, const layer_slabs *slabs, lt
   LT_REQUIRE(are_places(call->inputs[Q_PLACES], tokens) && lt_same_float_rows(q, call->outputs[0]), error);
   LT_REQUIRE(call->integers[WINDOW] >= 0 && longest > 0 && longest <= INT32_MAX, error);
   if (!bias) return LT_OK;
-  LT_REQUIRE(bias->rank == 4 && lt_has_float_rows(bias) && bias->shape[0] == 1 && bias->shape[3] == longest, error);
+  LT_REQUIRE(bias->rank == 4 && lt_has_float_rows(bias) && bias->shape[0] == 1 && bias->shape[3] == longest,
+             error);
   LT_REQUIRE(bias->shape[1] == 1 || bias->shape[1] == heads, error);
   LT_REQUIRE(bias->shape[2] == 1 || bias->shape[2] == tokens, error);
   return LT_OK;
@@ -149,8 +153,9 @@ static size_t workspace_bytes(const attention_plan *plan) {
 static workspace workspace_in(float *scratch, const attention_plan *plan) {
   int64_t queries = plan->tile_tokens * plan->group;
   float *latest = scratch + queries * plan->softmax_floats, *kernel = latest + queries * plan->softmax_floats;
-  return (workspace){scratch, latest, kernel,
-                     (lt_paged_query *)(kernel + lt_segment_scratch_floats(queries, plan->slabs.format.width))};
+  return (workspace){
+      scratch, latest, kernel,
+      (lt_paged_query *)(kernel + lt_segment_scratch_floats(queries, plan->slabs.format.width))};
 }
 
 static lt_status prepare_attention(lt_call *call, lt_error *error) {
@@ -174,11 +179,12 @@ static lt_status prepare_attention(lt_call *call, lt_error *error) {
   int64_t queries = plan->split ? MOST_QUERIES : lt_max(TILE_WORK / width / keys, FEWEST_QUERIES);
   plan->tile_tokens = lt_max(lt_min(queries, MOST_QUERIES) / plan->group, 1);
   call->tiles[STORE] = k ? lt_divide_up(k->shape[1], TOKENS_STORED_IN_TILE) : 0;
-  call->tiles[ATTEND] =
-      key_heads * (plan->split ? plan->tokens * plan->segments : lt_divide_up(plan->tokens, plan->tile_tokens));
+  call->tiles[ATTEND] = key_heads * (plan->split ? plan->tokens * plan->segments
+                                                 : lt_divide_up(plan->tokens, plan->tile_tokens));
   if (plan->split) {
     call->tiles[MERGE] = plan->segments > 1 ? plan->tokens : 0;
-    call->shared_bytes = (size_t)(plan->segments * plan->tokens * heads * plan->softmax_floats) * sizeof(float);
+    call->shared_bytes =
+        (size_t)(plan->segments * plan->tokens * heads * plan->softmax_floats) * sizeof(float);
   }
   call->scratch_bytes = workspace_bytes(plan);
   call->flops = 4.0 * (double)keys * (double)lt_tensor_count(q);
@@ -193,8 +199,8 @@ static void store_tokens(const lt_call *call, const layer_slabs *slabs, int64_t 
     if (!is_listed(call, slabs, places[token], own)) return;
     for (int64_t head = 0; head < slabs->heads; head++)
       lt_paged_for(call->cpu->isa)
-          ->store(slab_at(slabs, places[token], head, own.first), slabs->format, own.first % LT_BLOCK_POSITIONS,
-                  head_of(k, token, head), head_of(v, token, head), scratch);
+          ->store(slab_at(slabs, places[token], head, own.first), slabs->format,
+                  own.first % LT_BLOCK_POSITIONS, head_of(k, token, head), head_of(v, token, head), scratch);
   }
 }
 
@@ -263,7 +269,8 @@ static int64_t attend_run(const segment_view *view, int64_t first, float *result
     for (int64_t block = keys.first / LT_BLOCK_POSITIONS; block * LT_BLOCK_POSITIONS < keys.end; block++)
       segment.slabs[block] =
           slab_at(&plan->slabs, view->places[token], view->head, view->start + block * LT_BLOCK_POSITIONS);
-    for (int64_t head = view->head * plan->group; head < (view->head + 1) * plan->group; head++, segment.count++)
+    for (int64_t head = view->head * plan->group; head < (view->head + 1) * plan->group;
+         head++, segment.count++)
       work->queries[segment.count] =
           (lt_paged_query){head_of(view->call->inputs[Q], token, head), bias_of(view, token, head), keys,
                            results + segment.count * plan->softmax_floats};
@@ -365,8 +372,8 @@ const lt_op lt_paged_attention_op = {"paged_attention", prepare_attention, run_a
 
 /* recent_rows(x [1, tokens, heads, width], places, blocks) -> [count, tokens, heads, width]
 
-   Stores x, and gives the last `count` rows at each token, its own last, with zeros before a sequence's start.
-   The integers are the slabs' format, which is plain float32 rows, and the layer. */
+   Stores x, and gives the last `count` rows at each token, its own last, with zeros before a sequence's
+   start. The integers are the slabs' format, which is plain float32 rows, and the layer. */
 enum { ROWS, ROW_PLACES, ROW_BLOCKS, RECENT_INPUTS };
 
 static lt_status prepare_recent(lt_call *call, lt_error *error) {
@@ -434,7 +441,8 @@ typedef struct {
   lt_row_tiles slabs;
 } splice_plan;
 
-static lt_status count_positions(const lt_call *call, const lt_tensor *x, int64_t *positions, lt_error *error) {
+static lt_status count_positions(const lt_call *call, const lt_tensor *x, int64_t *positions,
+                                 lt_error *error) {
   const splice_plan *plan = (const splice_plan *)call->plan;
   int64_t each = call->integers[LAYERS] * lt_slab_offsets_of(plan->format, 1).end;
   LT_REQUIRE(x->rank == 2 && lt_is_dense(x, LT_UINT8, lt_tensor_count(x)) && x->shape[1] % each == 0, error);
@@ -475,7 +483,8 @@ static void copy_lines(slab_cursor to, int64_t to_start, slab_cursor from, int64
 }
 
 static void copy_positions(lt_slab_format format, slab_cursor to, slab_cursor from, int64_t count) {
-  lt_slab_offsets a = lt_slab_offsets_of(format, to.positions), b = lt_slab_offsets_of(format, from.positions);
+  lt_slab_offsets a = lt_slab_offsets_of(format, to.positions),
+                  b = lt_slab_offsets_of(format, from.positions);
   if (format.precision == LT_CACHE_INT8) copy_lines(to, 0, from, 0, 2, sizeof(float), count);
   copy_lines(to, a.values, from, b.values, 1, format.width * a.element, count);
   if (format.has_keys) copy_lines(to, a.keys, from, b.keys, format.width, a.element, count);
@@ -494,7 +503,8 @@ static void run_splice(const lt_call *call, int phase, int64_t tile, void *scrat
   for (int64_t slab = tile * plan->slabs.each; slab < lt_end_of_tile(&plan->slabs, tile); slab++) {
     slab_cursor to = cursor_in(call->outputs[0], format, positions[2], slab, 0);
     memset(to.slab, 0, (size_t)lt_slab_offsets_of(format, to.positions).end);
-    copy_positions(format, to, cursor_in(call->inputs[0], format, positions[0], slab, call->integers[FIRST]), count);
+    copy_positions(format, to, cursor_in(call->inputs[0], format, positions[0], slab, call->integers[FIRST]),
+                   count);
     to.at = count;
     if (call->inputs[1])
       copy_positions(format, to, cursor_in(call->inputs[1], format, positions[1], slab, 0), positions[1]);

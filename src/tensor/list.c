@@ -12,7 +12,8 @@ static void release_items(lt_storage *storage) {
 /* The list follows the storage's own bytes, out of every view's reach. */
 lt_status lt_list_new(lt_heap *heap, size_t bytes, size_t capacity, lt_storage **storage, lt_error *error) {
   size_t start = (size_t)lt_round_up((int64_t)bytes, LT_ALIGNMENT);
-  LT_TRY(lt_storage_new(heap, start + sizeof(lt_tensor_list) + capacity * sizeof(lt_list_item), storage, error));
+  LT_TRY(
+      lt_storage_new(heap, start + sizeof(lt_tensor_list) + capacity * sizeof(lt_list_item), storage, error));
   memset((*storage)->data, 0, start + sizeof(lt_tensor_list));
   (*storage)->bytes = bytes;
   (*storage)->context = (*storage)->data + start;

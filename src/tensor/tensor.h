@@ -15,7 +15,7 @@ typedef struct {
   lt_dtype dtype;
   int rank;
   int64_t shape[LT_MAX_RANK];
-  int64_t strides[LT_MAX_RANK]; /* in elements; never negative, and 0 along a broadcast axis */
+  int64_t strides[LT_MAX_RANK];      /* in elements; never negative, and 0 along a broadcast axis */
   const struct lt_tensor_list *list; /* if it stands for other tensors: see list.h */
 } lt_tensor;
 

@@ -170,18 +170,10 @@ function Context:score(ids)
   return logprobs
 end
 
-local function is_identity(rows)
-  for i, row in ipairs(rows) do
-    if row ~= i then return false end
-  end
-  return true
-end
-
 --- Makes row i go on from row `parents[i]`. All rows must come from one prompt.
 ---@param parents integer[]
 function Context:branch(parents)
   local old = assert(self.cache)
-  if #parents == old:rows() then return is_identity(parents) or old:reorder(parents) end
   self.cache = old:select_rows(parents)
   old:close()
   if self.source then

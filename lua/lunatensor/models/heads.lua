@@ -77,10 +77,13 @@ heads.base = {
   end,
 }
 
---- The hidden states for which logits are wanted. As in transformers, keeping 0 keeps all.
+--- The hidden states for which logits are wanted. As in transformers, keeping 0 keeps all, and a tensor lists them.
 local function kept(hidden, given)
   if given.logits_to_keep == nil or given.logits_to_keep == 0 then return hidden end
   if given.labels then errors.raise("model: a loss needs every logit, so labels cannot go with logits_to_keep") end
+  if class.is(given.logits_to_keep) then
+    return hidden:index_select(2, inputs.tensor(given, "logits_to_keep", { "kept" }, "integers"))
+  end
   local count = check.argument("model", "logits_to_keep", given.logits_to_keep, size.kind)
   if not (dims.require_at_most(1, count) and dims.require_at_most(count, hidden._shape[2])) then
     errors.raise("model: cannot keep %s logits of %s positions", dims.text(count), dims.text(hidden._shape[2]))

@@ -15,6 +15,7 @@ local tables = require("lunatensor.util.tables")
 ---@field shard_rules fun(config: lt.Config): lt.PlanRule[]
 ---@field causal_switch? string the config field that makes an encoder attend only backwards
 ---@field decoder_weight? string of an encoder-decoder: a checkpoint without this weight holds the encoder alone
+---@field state? fun(config: lt.Config, layer: integer): lt.LayerState[] what a decoder's layer remembers; see state.lua
 ---@field accepts_segments? boolean several texts may be packed in a row
 ---@field deviation? fun(config: lt.Config, name: string, shape: integer[]): number of a fresh weight
 

@@ -20,29 +20,24 @@ local function label_spec(model, length)
   return input({ "batch", config.num_labels > 1 and config.num_labels or nil })
 end
 
-local function cache_spec(model, is_encoder_decoder)
-  local config = model.config
-  local function entries(positions)
-    local layers = config.num_decoder_layers or config.num_hidden_layers
-    return input({ layers, 2, "batch", config.num_key_value_heads, positions, config.head_dim })
+local function cache_spec(layout)
+  local parts = { past = input("past") }
+  for field, shape in pairs(cache.shapes(layout, "batch", "capacity", "length")) do
+    parts[field] = input(shape)
   end
-  return cache.of({
-    entries = entries("capacity"),
-    past = input("past"),
-    cross = is_encoder_decoder and entries("length"),
-  })
+  return cache.of(parts)
 end
 
-local function all_specs(model, cached, is_encoder_decoder)
+local function all_specs(model, cached)
   local config, specs = model.config, {}
   local rows = model.head == "multiple_choice" and { "batch", "choices", "length" } or { "batch", "length" }
   for _, name in ipairs(inputs.BY_TOKEN) do
     specs[name] = input(rows, "int64")
   end
   specs.inputs_embeds = input(tables.extend(tables.slice(rows, 1), { config.word_width or config.hidden_size }))
-  if cached and not is_encoder_decoder then specs.attention_mask = integers("batch", "keys") end
+  if cached and not cached:find("source") then specs.attention_mask = integers("batch", "keys") end
   return tables.merge(specs, {
-    cache = cache_spec(model, is_encoder_decoder),
+    cache = cached and cache_spec(cached) or false,
     cls_positions = integers("texts"),
     decoder_attention_mask = integers("batch", cached and "keys" or "target"),
     decoder_input_ids = integers("batch", "target"),
@@ -59,10 +54,10 @@ end
 
 ---@param model lt.Model
 ---@param names string[]
----@param is_encoder_decoder boolean
+---@param cached? lt.StateLayout if the names include a cache
 ---@return table
-return function(model, names, is_encoder_decoder)
-  local specs, chosen = all_specs(model, tables.find(names, "cache"), is_encoder_decoder), {}
+return function(model, names, cached)
+  local specs, chosen = all_specs(model, cached), {}
   if tables.find(names, "target_mapping") then specs.labels = integers("batch", "target") end
   for _, name in ipairs(names) do
     if not specs[name] then

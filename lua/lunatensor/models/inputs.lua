@@ -1,5 +1,6 @@
 --- The table that a model is called with: checking it, and the context that a stack of layers takes from it.
 
+local batches = require("lunatensor.nn.state.batch")
 local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
@@ -14,11 +15,13 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Context
 ---@field batch lt.Size
 ---@field length lt.Size of the new tokens
----@field past lt.Size|integer how many positions the cache has before them
+---@field past? lt.Size|integer how many positions the cache has before them. Nil in generation, which has `positions`
+---@field positions? lt.Tensor [1, length], in generation: the row holds several sequences, and this is each token's place in its own
+---@field keys lt.Size the most positions that a token can attend to
 ---@field causal? boolean
----@field mask? lt.Tensor [batch, past + length]
+---@field mask? lt.Tensor [batch, keys]
 ---@field segments? lt.Tensor
----@field cache? lt.Cache
+---@field cache? lt.Cache|lt.PagedBatch
 ---@field bias? lt.Tensor for the attention scores
 ---@field rotate? fun(x: lt.Tensor): lt.Tensor gives queries and keys their positions
 ---@field [string] any what a family adds for its own layers
@@ -104,11 +107,13 @@ function inputs.mask(given, name, batch, keys)
 end
 
 local function read_cache(given, context)
-  if not given.cache then return end
-  local past = check.argument("model", "cache", given.cache, cache.kind)
+  if not given.cache then
+    context.past, context.keys = 0, context.length
+    return
+  end
+  context.cache = batches.is(given.cache) and given.cache or check.argument("model", "cache", given.cache, cache.kind)
   if not context.causal then errors.raise("model: only a decoder takes a cache") end
-  past:expect_room(context.batch, context.length)
-  context.cache, context.past = past, past.past
+  context.cache:enter(context)
 end
 
 --- The vectors of the tokens, [batch, length, width], and the context for the layers that take them.
@@ -126,9 +131,9 @@ function inputs.embed(given, embedding, options)
   end
   x = x or embedding(ids)
   if not dims.require_at_most(1, x._shape[2]) then errors.raise("model: each row needs at least one token") end
-  local context = { batch = x:axis(1), length = x:axis(2), past = 0, causal = options and options.causal }
+  local context = { batch = x:axis(1), length = x:axis(2), causal = options and options.causal }
   read_cache(given, context)
-  context.mask = inputs.mask(given, prefix .. "attention_mask", context.batch, context.length + context.past)
+  context.mask = inputs.mask(given, prefix .. "attention_mask", context.batch, context.keys)
   context.segments = inputs.by_token(given, "segments", context)
   return x, context
 end

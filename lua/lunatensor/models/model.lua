@@ -11,6 +11,7 @@ local module = require("lunatensor.nn.module")
 local parameters = require("lunatensor.nn.parameters")
 local paths = require("lunatensor.models.paths")
 local pooling = require("lunatensor.models.blocks.pooling")
+local state = require("lunatensor.models.state")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Model: lt.Module
@@ -20,6 +21,8 @@ local tables = require("lunatensor.util.tables")
 ---@field accepts_segments boolean
 ---@field name string
 ---@field precision string
+---@field cache_precision lt.CachePrecision of the keys and values in generation
+---@field prefix_cache integer the bytes that it keeps of what finished replies and closed chats have read
 ---@field generation_config table
 ---@field files table<string, string> sentence-transformers' files, by name
 ---@field tokenizer? lt.Tokenizer
@@ -117,6 +120,7 @@ function model.new(family, config, head, options)
   assembly.words = (prefix and prefix .. "." or "") .. family.words
   assemblies[self] = assembly
   self.config, self.head, self.labels = config, head, configs.labels(config)
+  self.cache_precision, self.prefix_cache = "float32", 0
   self.accepts_segments = family.accepts_segments or false
   if head ~= "base" then options = { pooler = recipe.pool == pooling.pooler, encoder_only = recipe.encoder_only } end
   assembly.encoder_only = options.encoder_only
@@ -183,36 +187,49 @@ function model.group(self)
   end
 end
 
+--- Whether it reads from left to right, or has a decoder that does.
+---@param self lt.Model
+---@return boolean
+function model.decodes(self)
+  local switch = assemblies[self].family.causal_switch
+  return self.config.is_causal or switch and self.config[switch] or model.is_encoder_decoder(self)
+end
+
+--- What its layers remember. Raises unless it decodes.
+---@param caller string
+---@param self lt.Model
+---@return lt.StateLayout
+function model.state_layout(caller, self)
+  local family, config = model.assembly(caller, self).family, self.config
+  if not model.decodes(self) then
+    errors.raise("%s: this %s model does not decode from left to right, so it has no cache", caller, config.model_type)
+  end
+  return state.layout(family, config, self.cache_precision, model.group(self))
+end
+
 --- An empty cache of keys and values, for that many rows and positions.
 ---@param rows integer
 ---@param capacity integer
 ---@param source_length? integer of the encoder's input, for an encoder-decoder
 ---@return lt.Cache
 function Model:new_cache(rows, capacity, source_length)
-  local family, config = model.assembly("new_cache", self).family, self.config
-  if
-    not (config.is_causal or family.causal_switch and config[family.causal_switch] or model.is_encoder_decoder(self))
-  then
-    errors.raise("new_cache: this %s model does not decode from left to right, so it has no cache", config.model_type)
-  end
+  local layout = model.state_layout("new_cache", self)
   if source_length and not model.is_encoder_decoder(self) then
     errors.raise("new_cache: only an encoder-decoder has a source")
   end
-  return cache.new({
-    layers = config.num_decoder_layers or config.num_hidden_layers,
-    rows = check.argument("new_cache", "the number of rows", rows, check.positive_integer),
-    heads = config.num_key_value_heads,
-    capacity = check.argument("new_cache", "the capacity", capacity, check.count),
-    width = config.head_dim,
-    source_length = model.is_encoder_decoder(self)
-      and check.argument("new_cache", "the source length", source_length, check.positive_integer),
-  }, model.group(self))
+  return cache.new(
+    layout,
+    check.argument("new_cache", "the number of rows", rows, check.positive_integer),
+    check.argument("new_cache", "the capacity", capacity, check.count),
+    model.is_encoder_decoder(self)
+      and check.argument("new_cache", "the source length", source_length, check.positive_integer)
+  )
 end
 
 ---@param names string[]
 ---@return table
 function Model:input_specs(names)
-  return input_specs(self, names, model.is_encoder_decoder(self))
+  return input_specs(self, names, tables.find(names, "cache") and model.state_layout("trace", self))
 end
 
 ---@return string[]

@@ -1,5 +1,6 @@
 /* Attention over the blocks of a paged KV cache. Lanes run along the keys for the scores and along the width
-   for the weighted values, so that no sum of products crosses lanes, and each query's arithmetic is its own. */
+   for the weighted values, so that no sum of products crosses lanes, and each query's arithmetic is its own.
+ */
 #include "kernels/paged.h"
 #include "kernels/isa/panel.h"
 #include "kernels/isa/softmax.h"
@@ -52,7 +53,8 @@ static void store(char *slab, lt_slab_format format, int64_t position, const flo
                   void *scratch) {
   lt_slab_offsets at = lt_slab_offsets_of(format, BLOCK);
   int64_t width = format.width;
-  void *value = slab + at.values + position * width * at.element, *key = slab + at.keys + position * at.element;
+  void *value = slab + at.values + position * width * at.element,
+       *key = slab + at.keys + position * at.element;
   if (format.precision == LT_CACHE_FLOAT32) {
     memcpy(value, v, (size_t)width * sizeof *v);
     for (int64_t i = 0; i < width; i++) ((float *)key)[i * BLOCK] = k[i];
@@ -83,7 +85,8 @@ static void prefetch(const char *from, int64_t bytes) {
 }
 
 /* scores[query, SEGMENT] = q[query, padded] * keys. Meanwhile the values are on their way from memory. */
-static void score_keys(float *scores, const float *q, int64_t padded, const lt_segment *segment, lt_span keys) {
+static void score_keys(float *scores, const float *q, int64_t padded, const lt_segment *segment,
+                       lt_span keys) {
   lt_slab_offsets at = lt_slab_offsets_of(segment->format, BLOCK);
   int64_t panel_bytes = PANEL * segment->format.width * at.element;
   for (int64_t key = keys.first / PANEL * PANEL; key < keys.end; key += PANEL) {
@@ -120,7 +123,8 @@ static void weigh_scores(float *scores, const lt_segment *segment, const lt_page
   for (int64_t key = all.first; key < seen.first; key++) scores[key] = -INFINITY;
   for (int64_t key = seen.end; key < all.end; key++) scores[key] = -INFINITY;
   vec largest = vec_splat(LT_LOWEST_SCORE), total = vec_splat(0);
-  for (int64_t key = all.first; key < all.end; key += LT_LANES) largest = vec_max(vec_load(scores + key), largest);
+  for (int64_t key = all.first; key < all.end; key += LT_LANES)
+    largest = vec_max(vec_load(scores + key), largest);
   largest = vec_splat(vec_largest(largest));
   for (int64_t key = all.first; key < all.end; key += LT_LANES) {
     vec weight = vec_softmax_weight(vec_load(scores + key), largest);

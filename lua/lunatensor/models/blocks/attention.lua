@@ -77,13 +77,14 @@ end
 
 --- Attends, merges the heads, and applies the output projection.
 ---@param q lt.Tensor [batch, heads, queries, width]
----@param k lt.Tensor [batch, key heads, keys, width]
----@param v lt.Tensor
+---@param k? lt.Tensor [batch, key heads, keys, width]; with a cache, only the new ones
+---@param v? lt.Tensor
 ---@param context lt.Context|table
+---@param kind? lt.StateKind as which state a cache keeps them; "attention" by default
 ---@return lt.Tensor
-function Attention:attend(q, k, v, context)
-  local options = self.options
-  local heads = attention(q, k, v, {
+function Attention:attend(q, k, v, context, kind)
+  local options, cache = self.options, context.cache
+  local how = {
     mask = context.mask,
     segments = context.segments,
     causal = context.causal,
@@ -91,7 +92,8 @@ function Attention:attend(q, k, v, context)
     window = options.window,
     scale = options.scale,
     dropout = self.dropout:active_rate(),
-  })
+  }
+  local heads = cache and cache:attend(kind or "attention", options.layer, q, k, v, how) or attention(q, k, v, how)
   local merged = heads:transpose(2, 3):view({ q:axis(1), q:axis(3), q:axis(2) * q:axis(4) })
   return options.names.output and self[options.names.output](merged) or merged
 end
@@ -114,11 +116,7 @@ function Attention:forward(x, context, value_input)
   if context.rotate then
     q, k = context.rotate(q), context.rotate(k)
   end
-  q, k, v = q:transpose(2, 3), k:transpose(2, 3), v:transpose(2, 3)
-  if context.cache then
-    k, v = context.cache:extend(self.options.layer, k, v)
-  end
-  return self:attend(q, k, v, context)
+  return self:attend(q:transpose(2, 3), k:transpose(2, 3), v:transpose(2, 3), context)
 end
 
 return Attention

@@ -27,14 +27,14 @@ end
 ---@param context lt.Context
 ---@return lt.Tensor
 function positions.ids(given, context)
-  local ids = inputs.by_token(given, "position_ids", context)
+  local ids = inputs.by_token(given, "position_ids", context) or context.positions
   if not ids and context.segments then errors.raise("model: segments need position_ids, which start again in each") end
-  return ids or create.arange(context.past, context.length + context.past):unsqueeze(1)
+  return ids or create.arange(context.past, context.keys):unsqueeze(1)
 end
 
 --- RoBERTa's: the real tokens count from one past the padding id, which is the position of every padding token.
 local function after_padding(given, context, padding)
-  if not given.input_ids then return positions.ids(given, context) + (padding + 1) end
+  if context.positions or not given.input_ids then return positions.ids(given, context) + (padding + 1) end
   local real = given.input_ids:ne(padding):to("int64")
   return (real:cumsum(2) + context.past) * real + padding
 end
@@ -46,7 +46,7 @@ end
 ---@return lt.Tensor
 function positions.learned(embedding, given, context)
   if given.position_ids or context.segments then return embedding(positions.ids(given, context)) end
-  local padding, needed = embedding.padding_idx, (context.length + context.past)._dim
+  local padding, needed = embedding.padding_idx, context.keys._dim
   local most = embedding.weight:size(1) - (padding and padding + 1 or 0)
   if not dims.require_at_most(needed, most) then
     errors.raise("model: %s tokens are more than the %d positions that it has", dims.text(needed), most)
@@ -76,12 +76,12 @@ function positions.table(config, sinusoidal)
   return embedding
 end
 
---- How far each key is after each query: [length, past + length].
+--- How far each key is after each query: [length, keys].
 ---@param context lt.Context
 ---@return lt.Tensor
 function positions.offsets(context)
-  local keys = context.length + context.past
-  return create.arange(keys) - create.arange(context.past, keys):unsqueeze(2)
+  local queries = context.positions and context.positions:select(1, 1) or create.arange(context.past, context.keys)
+  return create.arange(context.keys) - queries:unsqueeze(2)
 end
 
 --- Half of the buckets hold one distance each, and the rest grow in proportion up to `farthest`.
@@ -125,7 +125,7 @@ function positions.alibi(heads)
   end
   local slopes = positions.constant(list)
   return function(context)
-    local mask, keys = context.mask, context.length + context.past
+    local mask, keys = context.mask, context.keys
     local places = mask and mask:to("int64"):cumsum(2) - 1 or create.arange(keys):unsqueeze(1)
     return slopes * places:view({ places:axis(1), 1, 1, keys })
   end

@@ -9,7 +9,12 @@ local errors = require("lunatensor.util.errors")
 local gpt2 = require("lunatensor.models.families.gpt2")
 local nn = require("lunatensor.nn")
 local readouts = require("lunatensor.models.blocks.readouts")
+local state = require("lunatensor.models.state")
 local tables = require("lunatensor.util.tables")
+
+local function window_of(config, layer)
+  return config.attention_of_layer[layer] == "local" and config.window_size or nil
+end
 
 local Block = nn.module("GPTNeoBlock")
 
@@ -22,7 +27,7 @@ function Block:init(config, layer)
       output_bias = true,
       layer = layer,
       scale = 1,
-      window = config.attention_of_layer[layer] == "local" and config.window_size or nil,
+      window = window_of(config, layer),
       dropout = config.attention_dropout,
     }),
   }
@@ -67,6 +72,9 @@ return {
   Backbone = Backbone,
   words = "wte",
   accepts_segments = true,
+  state = function(config, layer)
+    return { state.attention(config, window_of(config, layer)) }
+  end,
   config = {
     fields = {
       vocab_size = 50257,

@@ -11,6 +11,7 @@ local positions = require("lunatensor.models.blocks.positions")
 local readouts = require("lunatensor.models.blocks.readouts")
 local rotary = require("lunatensor.models.blocks.rotary")
 local stack = require("lunatensor.models.blocks.stack")
+local state = require("lunatensor.models.state")
 local tables = require("lunatensor.util.tables")
 
 local function rms_norm(config)
@@ -84,6 +85,10 @@ return {
   Backbone = Backbone,
   words = "embed_tokens",
   accepts_segments = true,
+  state = function(config, layer)
+    local window = config.block_variant.window
+    return { state.attention(config, window and window(layer)) }
+  end,
   config = {
     fields = tables.merge(rotary.FIELDS, {
       vocab_size = 32000,

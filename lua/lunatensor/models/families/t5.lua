@@ -2,6 +2,7 @@
 --- gates its MLP and has an output layer of its own.
 
 local Attention = require("lunatensor.models.blocks.attention")
+local CrossAttention = require("lunatensor.models.blocks.cross_attention")
 local MLP = require("lunatensor.models.blocks.mlp")
 local activations = require("lunatensor.models.blocks.activations")
 local check = require("lunatensor.util.check")
@@ -19,20 +20,6 @@ local tables = require("lunatensor.util.tables")
 
 local function rms_norm(config)
   return nn.RMSNorm(config.d_model, { eps = config.layer_norm_epsilon })
-end
-
---- Looks at the encoder's states, which a cache remembers as keys and values.
-local CrossAttention = nn.module("CrossAttention", Attention)
-
-function CrossAttention:forward(x, context)
-  local function by_head(role, from)
-    return self:project(role, from):transpose(2, 3)
-  end
-  local k, v = context.source and by_head("key", context.source), context.source and by_head("value", context.source)
-  if context.cache then
-    k, v = context.cache:source(self.options.layer, k, v)
-  end
-  return self:attend(by_head("query", x), k, v, { mask = context.source_mask })
 end
 
 --- One step of the residual stream.
@@ -100,7 +87,7 @@ function Backbone:forward(given)
   if not (self.decoder and has_target(given)) then return { last_hidden_state = encode(self, given) } end
   local x, context = inputs.embed(given, self.shared, { causal = true, prefix = "decoder_" })
   local source = (given.input_ids or given.inputs_embeds or not context.cache) and encode(self, given) or nil
-  local source_length = source and source:axis(2) or context.cache:source_length()
+  local source_length = source and source:axis(2) or given.attention_mask and context.cache:source_length()
   context.source, context.source_mask = source, inputs.mask(given, "attention_mask", context.batch, source_length)
   return {
     last_hidden_state = self.decoder(x, context),

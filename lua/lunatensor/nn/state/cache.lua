@@ -1,5 +1,6 @@
---- The keys and values that a decoder has computed so far. A cache is plain data, so it is an argument of a graph,
---- and one graph serves every batch size, capacity and length.
+--- The dense cache of `model:new_cache`, for those who call a model themselves or save its graph; generation has the
+--- paged one. A cache is plain data, so it is an argument of a graph, and one graph serves every batch size, capacity
+--- and length.
 ---
 ---     local cache = model:new_cache(batch_size, capacity)
 ---     cache:reserve(cache:length() + count)
@@ -19,68 +20,74 @@
 --- `decoder_input_ids`; `attention_mask` is then the source's. A call with `input_ids` runs the encoder and fills the
 --- cache's `cross`; later calls leave `input_ids` out, and read it.
 
+local attention = require("lunatensor.tensor.ops.attention").attention
 local check = require("lunatensor.util.check")
 local dims = require("lunatensor.tensor.sizes.dims")
 local errors = require("lunatensor.util.errors")
+local layouts = require("lunatensor.nn.state.layout")
 local memory = require("lunatensor.tensor.memory")
-local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.sharding.placement")
 local shapes = require("lunatensor.tensor.sizes.shapes")
-local sharding = require("lunatensor.tensor.sharding")
 local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
 
--- The axes of `entries` and `cross`, after the layer and the choice of key or value.
+-- The axes of each of its tensors, after the layer and the choice of key or value.
 local ROWS, HEADS, POSITIONS = 3, 4, 5
 
 ---@class lt.Cache
 ---@field entries lt.Tensor [layers, 2, batch, key heads, capacity, width]
 ---@field past lt.Size how many positions are filled
 ---@field cross? lt.Tensor [layers, 2, batch, key heads, source length, width]: what the decoder sees of the encoder
+---@field recent? lt.Tensor [layers, 1, batch, heads, capacity, width]: the inputs of convolutions
 local Cache = { __name = "cache" }
 Cache.__index = Cache
 
 local cache = {}
+
+local FIELD_OF = { attention = "entries", source = "cross", recent = "recent" }
+local GROWING = { "entries", "recent" }
 
 --- The kind, for `check`.
 cache.kind = check.kind("a cache from model:new_cache", function(value)
   return getmetatable(value) == Cache
 end)
 
---- Zeros, of which each rank makes only its own heads.
-local function zeros(shape, where)
-  local function full(part)
-    return ops.full({ shape = part, value = 0, dtype = "float32" })
+--- The shape of each of a cache's tensors, by field. The sizes may be the names that a trace gives them.
+---@param layout lt.StateLayout
+---@param rows integer|string
+---@param capacity integer|string
+---@param source_length? integer|string
+---@return table<string, (integer|string)[]>
+function cache.shapes(layout, rows, capacity, source_length)
+  local found = {}
+  for _, group in ipairs(layout.groups) do
+    local field, positions = FIELD_OF[group.kind], group.kind == "source" and source_length or capacity
+    local shape = { layout.layers, group.format.has_keys and 2 or 1, rows, group.heads, positions, group.width }
+    if found[field] and table.concat(found[field], " ") ~= table.concat(shape, " ") then
+      errors.raise("new_cache: this model's layers differ in their heads, so only generation can cache them")
+    end
+    found[field] = shape
   end
-  if not where then return full(shape) end
-  local function piece(rank)
-    return full(shapes.replace(shape, HEADS, placement.count(where.ranges[rank + 1])))
-  end
-  return sharding.wrap(tables.map(where.group.ranks, piece), where, shape)
+  return found
 end
 
----@class lt.CacheSizes
----@field layers integer
----@field rows integer
----@field heads integer
----@field capacity integer
----@field width integer
----@field source_length? integer
-
----@param sizes lt.CacheSizes
----@param group? lt.Group the ranks that share the heads
+---@param layout lt.StateLayout
+---@param rows integer
+---@param capacity integer
+---@param source_length? integer
 ---@return lt.Cache
-function cache.new(sizes, group)
-  local where = group and placement.even(group, HEADS, sizes.heads)
-  local function part(positions)
-    return zeros({ sizes.layers, 2, sizes.rows, sizes.heads, positions, sizes.width }, where)
+function cache.new(layout, rows, capacity, source_length)
+  local self = { past = size.new(0) }
+  local by_field = cache.shapes(layout, rows, capacity, source_length)
+  for _, group in ipairs(layout.groups) do
+    local field, where = FIELD_OF[group.kind], group.placement and placement.moved(group.placement, HEADS)
+    self[field] = self[field] or layouts.zeros(by_field[field], "float32", where)
   end
-  local cross = sizes.source_length and part(sizes.source_length)
-  return setmetatable({ entries = part(sizes.capacity), past = size.new(0), cross = cross }, Cache)
+  return setmetatable(self, Cache)
 end
 
 --- A cache of other things than tensors: the inputs of a trace.
----@param parts { entries: any, past: any, cross: any }
+---@param parts table by the names of its fields
 ---@return lt.Cache
 function cache.of(parts)
   return setmetatable(parts, Cache)
@@ -131,12 +138,17 @@ function Cache:reserve(capacity)
   check.self("reserve", self, Cache)
   capacity = check.argument("reserve", "the capacity", capacity, check.count)
   if capacity <= self:capacity() then return end
-  local old = self.entries
   capacity = math.max(capacity, math.floor(self:capacity() * 1.5))
-  local grown = zeros(shapes.replace(old._shape, POSITIONS, capacity), old._placement)
-  filled(self, grown):copy_(filled(self, old))
-  self.entries = grown
-  old:close()
+  local grown = {}
+  for _, field in ipairs(GROWING) do
+    local old = self[field]
+    grown[field] = old and layouts.zeros(shapes.replace(old._shape, POSITIONS, capacity), "float32", old._placement)
+    if old then filled(self, grown[field]):copy_(filled(self, old)) end
+  end
+  for field, x in pairs(grown) do
+    self[field]:close()
+    self[field] = x
+  end
 end
 
 local function row_index(caller, self, rows)
@@ -154,17 +166,18 @@ end
 function Cache:select_rows(rows)
   check.self("select_rows", self, Cache)
   local index = row_index("select_rows", self, rows)
-  local function selected(x)
-    return x:index_select(ROWS, index)
+  local selected = { past = self.past }
+  for _, field in tables.sorted_pairs(FIELD_OF) do
+    selected[field] = self[field] and self[field]:index_select(ROWS, index)
   end
-  local cross = self.cross and selected(self.cross)
-  return setmetatable({ entries = selected(self.entries), past = self.past, cross = cross }, Cache)
+  return setmetatable(selected, Cache)
 end
 
---- For a model: raises unless that many rows of that many new tokens fit.
----@param rows lt.Size
----@param count lt.Size
-function Cache:expect_room(rows, count)
+--- For a model: raises unless the new tokens fit, and tells the context where they stand.
+---@param context lt.Context
+function Cache:enter(context)
+  local rows, count = context.batch, context.length
+  context.past, context.keys = self.past, self.past + count
   local shape, needed = self.entries._shape, (self.past + count)._dim
   if not dims.require_equal(rows._dim, shape[ROWS]) then
     errors.raise("model: the cache has %s rows, but the batch has %s", dims.text(shape[ROWS]), dims.text(rows._dim))
@@ -175,27 +188,13 @@ function Cache:expect_room(rows, count)
   end
 end
 
---- As `select_rows`, in place, for as many rows as it has. They must all have the same source, which is left alone.
----@param rows integer[]
-function Cache:reorder(rows)
-  check.self("reorder", self, Cache)
-  local part = filled(self, self.entries)
-  local reordered = part:index_select(ROWS, row_index("reorder", self, rows))
-  part:copy_(reordered)
-  reordered:close()
-end
-
 local function keys_and_values(entries, layer)
   local pair = entries:select(1, layer)
   return pair:select(1, 1), pair:select(1, 2)
 end
 
---- For an attention layer: writes the new keys and values, each [batch, key heads, count, width], and returns all.
----@param layer integer
----@param keys lt.Tensor
----@param values lt.Tensor
----@return lt.Tensor keys, lt.Tensor values
-function Cache:extend(layer, keys, values)
+--- Writes the new keys and values, each [batch, key heads, count, width], and returns all.
+local function extend(self, layer, keys, values)
   local all_keys, all_values = keys_and_values(self.entries, layer)
   local first, last = self.past + 1, self.past + keys:axis(3)
   all_keys:slice(3, first, last):copy_(keys)
@@ -210,12 +209,8 @@ function Cache:source_length()
   return self.cross:axis(POSITIONS)
 end
 
---- For a cross-attention layer: the source's keys and values. If they are given, it remembers them.
----@param layer integer
----@param keys? lt.Tensor
----@param values? lt.Tensor
----@return lt.Tensor keys, lt.Tensor values
-function Cache:source(layer, keys, values)
+--- The source's keys and values. If they are given, it remembers them.
+local function source(self, layer, keys, values)
   local length = self:source_length()._dim
   local kept_keys, kept_values = keys_and_values(self.cross, layer)
   if not (keys and values) then return kept_keys, kept_values end
@@ -225,11 +220,35 @@ function Cache:source(layer, keys, values)
   return kept_keys:copy_(keys), kept_values:copy_(values)
 end
 
+--- For an attention layer: stores the new keys and values, and attends to all. The shapes are `lt.attention`'s.
+---@param kind lt.StateKind
+---@param layer integer
+---@param q lt.Tensor
+---@param k? lt.Tensor nil for a source that is stored already
+---@param v? lt.Tensor
+---@param options lt.AttentionOptions
+---@return lt.Tensor
+function Cache:attend(kind, layer, q, k, v, options)
+  local keys, values = (kind == "source" and source or extend)(self, layer, k, v)
+  return attention(q, keys, values, options)
+end
+
+--- For a convolution: stores its new inputs [batch, count, width], and returns all.
+---@param layer integer
+---@param x lt.Tensor
+---@return lt.Tensor
+function Cache:extend_recent(layer, x)
+  local all, last = self.recent:select(1, layer):select(1, 1):transpose(2, 3), self.past + x:axis(2)
+  all:slice(2, self.past + 1, last):copy_(x:reshape({ x:axis(1), x:axis(2), all:axis(3), all:axis(4) }))
+  return all:slice(2, 1, last):reshape({ x:axis(1), last, x:axis(3) })
+end
+
 --- Lets go of its memory now.
 function Cache:close()
   check.self("close", self, Cache)
-  self.entries:close()
-  if self.cross then self.cross:close() end
+  for _, field in pairs(FIELD_OF) do
+    if self[field] then self[field]:close() end
+  end
 end
 
 Cache.__close = Cache.close

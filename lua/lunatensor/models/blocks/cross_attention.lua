@@ -1,0 +1,21 @@
+--- A decoder's attention to the encoder's output, which a cache remembers as keys and values. The context has that
+--- output as `source`, unless the cache has it already, and its padding as `source_mask`.
+
+local Attention = require("lunatensor.models.blocks.attention")
+local nn = require("lunatensor.nn")
+
+---@class lt.CrossAttentionBlock: lt.AttentionBlock
+local CrossAttention = nn.module("CrossAttention", Attention)
+
+---@param x lt.Tensor [batch, length, width]
+---@param context lt.Context
+---@return lt.Tensor
+function CrossAttention:forward(x, context)
+  local function by_head(role, from)
+    return from and self:project(role, from):transpose(2, 3)
+  end
+  local k, v = by_head("key", context.source), by_head("value", context.source)
+  return self:attend(by_head("query", x), k, v, { mask = context.source_mask, cache = context.cache }, "source")
+end
+
+return CrossAttention
