@@ -267,3 +267,56 @@ describe("a task", function()
     assert.is_nil(held[1])
   end)
 end)
+
+describe("a rewritten model", function()
+  local function without_mlp(node, _, original)
+    if node.op == "linear" and node.module == MLP .. ".down_proj" then return original * 0 end
+  end
+
+  it("computes and generates with the edit, and leaves the original alone", function()
+    for _, options in ipairs({ {}, { shard = 2 }, { precision = "int8" } }) do
+      local model = lt.load(tiny.folder("chat"), options)
+      local before, edited = generate(model), model:rewrite(without_mlp)
+      local found = { generate(edited), generate_eagerly(edited) }
+      assert.same(before, generate(model))
+      model:hook(MLP, silence)
+      assert.same({ generate(model), generate(model) }, found)
+    end
+  end)
+
+  it("trains the weights that it shares, through the edit", function()
+    local model = training.checkpoint("llama")
+    local all = model:parameters()
+    local idle, used = all[MLP .. ".up_proj.weight"], all["model.norm.weight"]
+    local before = { idle:clone(), used:clone() }
+    lt.trainer({
+      model = model:rewrite(without_mlp),
+      train = training.stored("llama"),
+      max_steps = 2,
+      disable_tqdm = true,
+    }):train()
+    close(idle, before[1], 0)
+    assert.is_string(tensors.difference(used, before[2], 0))
+  end)
+
+  it("shows parameters and the nodes before, makes one edit after another, and checks replacements", function()
+    local net, x = new_net()
+    local doubled = net:rewrite(function(node, _, original)
+      return node.name == "0.weight" and node.op == "parameter" and original * 2 or nil
+    end)
+    local shifted = doubled:rewrite(function(node, inputs, original)
+      if node.op == "linear" and node.inputs[1].node.op == "linear" then return original + inputs[1]:sum() end
+    end)
+    local hidden = x:linear(net[1].weight * 2, net[1].bias)
+    local expected = net[2](hidden) + hidden:sum()
+    close(
+      { doubled(x), shifted(x), shifted:forward(x), lt.compile(shifted)(x) },
+      { net[2](hidden), expected, expected, expected }
+    )
+    raises(function()
+      net:rewrite(function(node)
+        return node.op == "linear" and x or nil
+      end)(x)
+    end, "is float32[4, 3], so it cannot be replaced by float32 [4, 2]")
+  end)
+end)

@@ -85,7 +85,7 @@ function Loader:held_tensor(entry, attributes)
   if entry.packing then self:restore_packing(x, entry.packing) end
   if plain and plain ~= class.native(x) then plain:close() end -- The collector would let both copies of a model meet.
   if entry.op == "constant" then class.mark_constant(x) end
-  scope.current().origin.tensor, scope.current().origin.attributes = x, attributes
+  self.trace.origin.tensor, self.trace.origin.attributes = x, attributes
   return self.trace:capture(x)
 end
 
@@ -113,8 +113,8 @@ function Loader:node(entry)
   local name = expect(entry.name, "string", "'name'")
   self.place = self.place .. " (" .. name .. ")"
   if self.tensors[name] then refuse("an earlier node has that name") end
-  local current = scope.current() --[[@as table]]
-  current.origin = { op = entry.op, name = name, module = entry.module and expect(entry.module, "string", "'module'") }
+  self.trace.origin =
+    { op = entry.op, name = name, module = entry.module and expect(entry.module, "string", "'module'") }
   for i, output in ipairs(self:outputs_of(entry)) do
     shapes.validate("its result", shapes.sizes("its result", output._shape))
     self.tensors[i == 1 and name or name .. "#" .. i] = output

@@ -72,7 +72,7 @@ end
 ---@param ... any
 ---@return any ...
 function Trace:recording(body, ...)
-  local fields = { trace = self, tapes = {}, overlay = self.overlay, raw = false, origin = false, rewriter = false }
+  local fields = { trace = self, tapes = {}, overlay = self.overlay, raw = false, rewriter = false }
   return errors.finally(scope.with, function()
     if self.failure then error(self.failure, 0) end
   end, fields, body, ...)
@@ -119,7 +119,7 @@ end
 ---@private
 ---@return lt.Tensor[]
 function Trace:add(node, results, name)
-  local origin, outputs = self.origin or scope.current().origin, {}
+  local origin, outputs = self.origin, {}
   node.name = self:new_name(node.op, name or (origin and origin.op == node.op and origin.name or nil))
   node.module = self.module or (origin and origin.module)
   node.where = origin and origin.where or errors.where()
@@ -198,7 +198,7 @@ function Trace:reference(x)
       x._shape
     )
   end
-  local origin = self.source_nodes[x] or self.origin or scope.current().origin
+  local origin = self.source_nodes[x] or self.origin
   local known = origin and origin.tensor == x and origin or nil
   local node = { op = class.is_constant(x) and "constant" or "parameter", inputs = NONE, tensor = x }
   node.attributes = known and known.attributes or NONE

@@ -7,6 +7,7 @@ local class = require("lunatensor.tensor.class")
 local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
@@ -22,6 +23,7 @@ local tables = require("lunatensor.util.tables")
 ---@field mask? lt.Tensor [batch, keys]
 ---@field segments? lt.Tensor
 ---@field cache? lt.Cache|lt.PagedBatch
+---@field outputs? lt.LayerOutputs the lists that the caller asked for
 ---@field bias? lt.Tensor for the attention scores
 ---@field rotate? fun(x: lt.Tensor): lt.Tensor gives queries and keys their positions
 ---@field [string] any what a family adds for its own layers
@@ -34,9 +36,7 @@ inputs.BY_TOKEN = { "input_ids", "inputs_embeds", "attention_mask", "token_type_
 -- Inputs of transformers that would change the result, so that ignoring them would be wrong.
 local UNSUPPORTED = {
   past_key_values = "pass a cache from model:new_cache as 'cache'",
-  output_hidden_states = "trace the model, and use graph:with_outputs",
-  output_attentions = "attention never holds its weights",
-  head_mask = "trace the model, and use graph:rewrite",
+  head_mask = "use a hook, or model:rewrite",
   encoder_hidden_states = "only t5 has cross-attention",
   encoder_outputs = "a cache keeps what the encoder gave",
   input_mask = "use attention_mask",
@@ -132,6 +132,7 @@ function inputs.embed(given, embedding, options)
   x = x or embedding(ids)
   if not dims.require_at_most(1, x._shape[2]) then errors.raise("model: each row needs at least one token") end
   local context = { batch = x:axis(1), length = x:axis(2), causal = options and options.causal }
+  context.outputs = layer_outputs.begin(given, prefix)
   read_cache(given, context)
   context.mask = inputs.mask(given, prefix .. "attention_mask", context.batch, context.keys)
   context.segments = inputs.by_token(given, "segments", context)

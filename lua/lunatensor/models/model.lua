@@ -4,9 +4,11 @@ local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
+local fields = require("lunatensor.nn.fields")
 local heads = require("lunatensor.models.heads")
 local input_specs = require("lunatensor.models.input_specs")
 local inputs = require("lunatensor.models.inputs")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local module = require("lunatensor.nn.module")
 local parameters = require("lunatensor.nn.parameters")
 local paths = require("lunatensor.models.paths")
@@ -41,15 +43,20 @@ local Model = module.class("Model")
 ---@field encoder_only? boolean an encoder-decoder family's decoder was left out
 ---@field in_backbone table<lt.Tensor, true> without a pooler, which goes with the head that uses it
 
----@type table<lt.Model, lt.Assembly>
-local assemblies = setmetatable({}, { __mode = "k" })
+--- The methods that tasks call besides `forward`. nn/rewrite.lua makes its edits in these too.
+Model.entry_points = { "run_backbone", "read_out" }
+
+---@return lt.Assembly
+local function assembly_of(value)
+  return fields.is_module(value) and fields.private(value).assembly or nil
+end
 
 local model = { Model = Model }
 
 ---@param value any
 ---@return boolean
 function model.is(value)
-  return assemblies[value] ~= nil
+  return assembly_of(value) ~= nil
 end
 
 --- Raises unless it is a model.
@@ -57,7 +64,7 @@ end
 ---@param self any
 ---@return lt.Assembly
 function model.assembly(caller, self)
-  return assemblies[self]
+  return assembly_of(self)
     or errors.raise("%s: call it on a model, with a colon, not on %s", caller, errors.describe(self))
 end
 
@@ -118,7 +125,7 @@ function model.new(family, config, head, options)
   local assembly =
     { family = family, recipe = recipe, architecture = architecture, prefix = prefix, steps = {}, in_backbone = {} }
   assembly.words = (prefix and prefix .. "." or "") .. family.words
-  assemblies[self] = assembly
+  fields.private(self).assembly = assembly
   self.config, self.head, self.labels = config, head, configs.labels(config)
   self.cache_precision, self.prefix_cache = "float32", 0
   self.accepts_segments = family.accepts_segments or false
@@ -137,8 +144,8 @@ function Model:run_backbone(given)
   if given.segments and not self.accepts_segments then
     errors.raise("model: %s cannot take several texts in a row, so it takes no segments", self.config.model_type)
   end
-  if assembly.prefix then return self[assembly.prefix](given) end
-  return assembly.family.Backbone.forward(self, given)
+  local outputs = assembly.prefix and self[assembly.prefix](given) or assembly.family.Backbone.forward(self, given)
+  return layer_outputs.finish(given, outputs)
 end
 
 --- The logits for hidden states: the head's layers alone.
@@ -156,7 +163,9 @@ end
 function Model:forward(given)
   local recipe = model.assembly("forward", self).recipe
   inputs.check(given)
-  return heads[self.head].forward(self, recipe.prepare and recipe.prepare(given, self.config) or given, recipe)
+  return layer_outputs.around(recipe.prepare and recipe.prepare(given, self.config) or given, function(prepared)
+    return heads[self.head].forward(self, prepared, recipe)
+  end)
 end
 
 --- How many labels the batch's loss is the mean of.
@@ -175,14 +184,14 @@ end
 ---@param self lt.Model
 ---@return boolean
 function model.is_encoder_decoder(self)
-  return self.config.is_encoder_decoder == true and not assemblies[self].encoder_only
+  return self.config.is_encoder_decoder == true and not assembly_of(self).encoder_only
 end
 
 --- The ranks that share a model, if it is sharded.
 ---@param self lt.Model
 ---@return lt.Group?
 function model.group(self)
-  for x in pairs(assemblies[self].in_backbone) do
+  for x in pairs(assembly_of(self).in_backbone) do
     if x._placement then return x._placement.group end
   end
 end
@@ -191,7 +200,7 @@ end
 ---@param self lt.Model
 ---@return boolean
 function model.decodes(self)
-  local switch = assemblies[self].family.causal_switch
+  local switch = assembly_of(self).family.causal_switch
   return self.config.is_causal or switch and self.config[switch] or model.is_encoder_decoder(self)
 end
 

@@ -1,7 +1,7 @@
 --- Multi-head attention, with grouped queries, rotary positions and a cache where the context has them.
 
-local attention = require("lunatensor.tensor.ops.attention").attention
 local compat = require("lunatensor.util.compat")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 
 ---@class lt.AttentionBlockOptions
@@ -93,7 +93,9 @@ function Attention:attend(q, k, v, context, kind)
     scale = options.scale,
     dropout = self.dropout:active_rate(),
   }
-  local heads = cache and cache:attend(kind or "attention", options.layer, q, k, v, how) or attention(q, k, v, how)
+  local wanted = context.outputs and context.outputs[kind and "cross_attentions" or "attentions"]
+  local heads = cache and cache:attend(kind or "attention", options.layer, q, k, v, how)
+    or layer_outputs.attention(wanted, q, k, v, how)
   local merged = heads:transpose(2, 3):view({ q:axis(1), q:axis(3), q:axis(2) * q:axis(4) })
   return options.names.output and self[options.names.output](merged) or merged
 end

@@ -15,7 +15,8 @@ function CrossAttention:forward(x, context)
     return from and self:project(role, from):transpose(2, 3)
   end
   local k, v = by_head("key", context.source), by_head("value", context.source)
-  return self:attend(by_head("query", x), k, v, { mask = context.source_mask, cache = context.cache }, "source")
+  local of_source = { mask = context.source_mask, cache = context.cache, outputs = context.outputs }
+  return self:attend(by_head("query", x), k, v, of_source, "source")
 end
 
 return CrossAttention

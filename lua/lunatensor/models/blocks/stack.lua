@@ -1,6 +1,7 @@
 --- What every stack of layers does: building them, running them, and the table of words before them.
 
 local jobs = require("lunatensor.util.jobs")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 
 local stack = {}
@@ -26,7 +27,7 @@ end
 ---@return lt.Tensor
 function stack.run(layers, x, context)
   for _, layer in ipairs(layers) do
-    x = layer(x, context)
+    x = layer(layer_outputs.note(context, x), context)
   end
   return x
 end

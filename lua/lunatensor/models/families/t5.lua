@@ -47,7 +47,10 @@ function Block:init(config, layer, decodes)
 end
 
 function Block:forward(x, context)
-  return stack.run(self.layer, x, context)
+  for _, sublayer in ipairs(self.layer) do
+    x = sublayer(x, context)
+  end
+  return x
 end
 
 local Stack = nn.module("T5Stack")

@@ -6,6 +6,7 @@ local configs = require("lunatensor.models.config")
 local create = require("lunatensor.tensor.ops.create")
 local distilbert = require("lunatensor.models.families.distilbert")
 local inputs = require("lunatensor.models.inputs")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 local pooling = require("lunatensor.models.blocks.pooling")
 local positions = require("lunatensor.models.blocks.positions")
@@ -51,7 +52,7 @@ function Backbone:forward(given)
   x = x + positions.learned(self.position_embeddings, given, context)
   x = masked(self.drop(self.layer_norm_emb(languages and x + self.lang_embeddings(languages) or x)))
   for layer, attention in ipairs(self.attentions) do
-    x = self.layer_norm1[layer](x + self.drop(attention(x, context)))
+    x = self.layer_norm1[layer](x + self.drop(attention(layer_outputs.note(context, x), context)))
     x = masked(self.layer_norm2[layer](x + self.drop(self.ffns[layer](x))))
   end
   return { last_hidden_state = x }

@@ -4,13 +4,14 @@
 local MLP = require("lunatensor.models.blocks.mlp")
 local activations = require("lunatensor.models.blocks.activations")
 local arithmetic = require("lunatensor.tensor.ops.arithmetic")
-local attention = require("lunatensor.tensor.ops.attention").attention
 local bert = require("lunatensor.models.families.bert")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
 local create = require("lunatensor.tensor.ops.create")
+local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
 local join = require("lunatensor.tensor.ops.join")
+local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 local ops = require("lunatensor.tensor.ops")
 local parameters = require("lunatensor.nn.parameters")
@@ -68,7 +69,8 @@ function RelativeAttention:forward(h, g, context)
     if mapping then q = mapping:transpose(3, 4):matmul(q) end
     local bias = self:position_scores(q, distances, context) * q:size(4) ^ -0.5
     local options = { bias = unseen and bias:masked_fill(unseen, UNSEEN) or bias, dropout = self.dropout:active_rate() }
-    local heads = attention(q + self.r_w_bias:unsqueeze(2), k, v, options)
+    local wanted = context.outputs and context.outputs.attentions
+    local heads = layer_outputs.attention(wanted, q + self.r_w_bias:unsqueeze(2), k, v, options)
     if mapping then heads = mapping:matmul(heads) end
     local merged = heads:transpose(2, 3):reshape({ x:axis(1), x:axis(2), q:axis(2) * q:axis(4) })
     return self.layer_norm(self.dropout(ops.linear(merged, as_matrix(self.o))) + x)
@@ -128,13 +130,16 @@ function Backbone:forward(given)
   local x, context = inputs.embed(given, self.word_embedding)
   local types = inputs.by_token(given, "token_type_ids", context)
   local mapping = inputs.tensor(given, "target_mapping", { context.batch, "targets", context.length }, "floats")
+  if mapping and context.outputs then
+    errors.raise("model: output_hidden_states and output_attentions cannot go with target_mapping: use a hook")
+  end
   add_masks(context, given)
   context.other_segment = types and types:unsqueeze(3):ne(types:unsqueeze(2)):unsqueeze(2)
   context.target_mapping = mapping and mapping:unsqueeze(2)
   context.distances = self.drop(self.encode_distances(context.length))
   local h, g = self.drop(x), mapping and self.drop(self.mask_emb:expand({ context.batch, mapping:axis(2), x:axis(3) }))
   for _, layer in ipairs(self.layer) do
-    h, g = layer(h, g, context)
+    h, g = layer(layer_outputs.note(context, h), g, context)
   end
   return { last_hidden_state = self.drop(g or h) }
 end

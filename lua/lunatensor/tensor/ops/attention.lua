@@ -182,6 +182,17 @@ local function with_rank(x, rank)
   return x
 end
 
+--- The op's attributes and its optional inputs, from the arguments of `lt.attention`.
+local function operands_of(q, k, v, options)
+  check_heads(class.expect("attention", q), class.expect("attention", k), class.expect("attention", v))
+  local given = check.options("attention", options, OPTIONS)
+  local dropout = given.dropout > 0 and given.dropout or nil
+  local scale = given.scale or q:size(4) ^ -0.5
+  local attributes = { scale = scale, causal = given.causal or nil, window = given.window, dropout = dropout }
+  local mask, bias, segments = with_rank(given.mask, 2), with_rank(given.bias, 4), with_rank(given.segments, 2)
+  return attributes, mask, bias, segments, dropout and random.key()
+end
+
 --- softmax(q k' * scale + bias) v, as [batch, heads, queries, width]. A query that sees no key gives zeros.
 ---@param q lt.Tensor [batch, heads, queries, width]
 ---@param k lt.Tensor [batch, key heads, keys, width]; each serves an equal run of the heads of q
@@ -189,13 +200,8 @@ end
 ---@param options? lt.AttentionOptions
 ---@return lt.Tensor
 local function attention(q, k, v, options)
-  check_heads(class.expect("attention", q), class.expect("attention", k), class.expect("attention", v))
-  local given = check.options("attention", options, OPTIONS)
-  local dropout = given.dropout > 0 and given.dropout or nil
-  local scale = given.scale or q:size(4) ^ -0.5
-  local attributes = { scale = scale, causal = given.causal or nil, window = given.window, dropout = dropout }
-  local mask, bias, segments = with_rank(given.mask, 2), with_rank(given.bias, 4), with_rank(given.segments, 2)
-  return ops.attention(q, k, v, mask, bias, segments, dropout and random.key(), attributes):transpose(2, 3)
+  local attributes, mask, bias, segments, key = operands_of(q, k, v, options)
+  return ops.attention(q, k, v, mask, bias, segments, key, attributes):transpose(2, 3)
 end
 
-return { attention = attention }
+return { attention = attention, operands = operands_of }

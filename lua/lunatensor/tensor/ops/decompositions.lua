@@ -112,8 +112,16 @@ function decompositions.attention_weights(a, q, k, mask, bias, segments, key)
   return a.dropout and ops.dropout(weights, key, { rate = a.dropout }) or weights
 end
 
+--- The rest of the op `attention`: its result, [batch, queries, heads, width], from its weights.
+---@param weights lt.Tensor
+---@param v lt.Tensor
+---@return lt.Tensor
+function decompositions.weigh_values(weights, v)
+  return weights:matmul(repeat_heads(v, weights)):transpose(2, 3)
+end
+
 function decompositions.attention(a, q, k, v, ...)
-  return decompositions.attention_weights(a, q, k, ...):matmul(repeat_heads(v, q)):transpose(2, 3)
+  return decompositions.weigh_values(decompositions.attention_weights(a, q, k, ...), v)
 end
 
 return decompositions
