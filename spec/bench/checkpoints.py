@@ -79,7 +79,31 @@ def export_onnx(path, source):
     import torch
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained(source, add_pooling_layer=False, attn_implementation="eager")
+    class Encoder(torch.nn.Module):
+        """BERT, with its attention and mask in the form that ONNX Runtime's optimizer recognises and fuses."""
+
+        def __init__(self):
+            super().__init__()
+            self.model = AutoModel.from_pretrained(source, add_pooling_layer=False)
+
+        def attend(self, parts, x, mask):
+            heads, width = parts.num_attention_heads, parts.attention_head_size
+            q, k, v = (
+                linear(x).view(*x.shape[:2], heads, width).permute(0, 2, 1, 3)
+                for linear in (parts.query, parts.key, parts.value)
+            )
+            weights = torch.softmax(q @ k.transpose(-1, -2) / width**0.5 + mask, dim=-1)
+            return (weights @ v).permute(0, 2, 1, 3).reshape(*x.shape[:2], heads * width)
+
+        def forward(self, input_ids, attention_mask, token_type_ids):
+            mask = (1.0 - attention_mask[:, None, None, :].float()) * -10000.0
+            x = self.model.embeddings(input_ids=input_ids, token_type_ids=token_type_ids)
+            for layer in self.model.encoder.layer:
+                x = layer.attention.output(self.attend(layer.attention.self, x, mask), x)
+                x = layer.output(layer.intermediate(x), x)
+            return x
+
+    model = Encoder().eval()
     names = ["input_ids", "attention_mask", "token_type_ids"]
     example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in names)
     axes = {name: {0: "batch", 1: "length"} for name in [*names, "last_hidden_state"]}
