@@ -1,6 +1,7 @@
 --- Holds every case of cases.lua to PyTorch, to finite differences, and to its own compiled and sharded forms.
 
 local cases = require("spec.tensor.cases")
+local function_cases = require("spec.support.function_cases")
 local gradients = require("spec.support.gradients")
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
@@ -134,7 +135,7 @@ describe("the table of cases", function()
     assert.same(tables.sorted_keys(fixture.results), tables.sorted_keys(cases.oracle))
   end)
 
-  it("takes a finite difference through every op that has a gradient rule", function()
+  it("checks the gradient of every op that has a rule for it", function()
     local missing = {}
     for name, op in pairs(ops.records()) do
       missing[name] = op.gradient and true or nil
@@ -151,6 +152,12 @@ describe("the table of cases", function()
     for _, case in pairs(all) do
       local inputs = inputs_of(case)
       if is_smooth(inputs) then strike_off(case, inputs) end
+    end
+    for _, case in ipairs(function_cases.all) do -- These are held to PyTorch's gradients instead.
+      local inputs, smooth, layer = function_cases.inputs(case, 3)
+      if #smooth > 0 then strike_off(function(given)
+        return case[4](given, layer)
+      end, inputs) end
     end
     assert.same({}, tables.sorted_keys(missing))
   end)

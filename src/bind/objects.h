@@ -33,4 +33,11 @@ lt_status lt_bind_start(lua_State *L, lt_starter start, const void *subject, lt_
 /* Item `position`, from 1, of the list at `index`. Raises unless it is an integer. */
 int64_t lt_bind_integer_at(lua_State *L, int index, size_t position);
 
+/* An optional module adds an op by putting its address in the Lua registry, under this format and its name.
+ */
+#define LT_ADDED_OP "lunatensor.op.%s"
+
+/* The core's op of that name, or one that a module has added. Raises if there is none. */
+const lt_op *lt_bind_op(lua_State *L, const char *name);
+
 #endif

@@ -51,8 +51,7 @@ static void read_ops(lua_State *L, lt_program *program) {
   program->ops = (const lt_op **)allocate(L, (size_t)program->instruction_count, sizeof(void *));
   for (int64_t i = 0; i < program->instruction_count; i++) {
     lua_rawgeti(L, -1, i + 1);
-    program->ops[i] = lt_op_find(luaL_checkstring(L, -1));
-    if (!program->ops[i]) lt_bind_raise(L, "there is no op '%s'", lua_tostring(L, -1));
+    program->ops[i] = lt_bind_op(L, luaL_checkstring(L, -1));
     lua_pop(L, 1);
   }
   lua_pop(L, 1);

@@ -114,10 +114,20 @@ lt_status lt_bind_start(lua_State *L, lt_starter start, const void *subject, lt_
   }
 }
 
+const lt_op *lt_bind_op(lua_State *L, const char *name) {
+  const lt_op *op = lt_op_find(name);
+  if (op) return op;
+  lua_pushfstring(L, LT_ADDED_OP, name);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+  op = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  if (!op) lt_bind_raise(L, "there is no op '%s'", name);
+  return op;
+}
+
 /* start_op(name, inputs, outputs, integers, reals) */
 static int new_op_run(lua_State *L) {
-  const lt_op *op = lt_op_find(luaL_checkstring(L, 1));
-  if (!op) lt_bind_raise(L, "there is no op '%s'", lua_tostring(L, 1));
+  const lt_op *op = lt_bind_op(L, luaL_checkstring(L, 1));
   for (int index = 2; index <= 5; index++) luaL_checktype(L, index, LUA_TTABLE);
   lt_error error;
   lt_bind_check(L, lt_bind_start(L, start_op, op, lt_bind_new_run(L), &error), &error);

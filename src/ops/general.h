@@ -7,7 +7,7 @@
 /* About how many elements a tile of these ops takes. */
 enum { LT_TILE_ELEMENTS = 16384 };
 
-extern const lt_op lt_copy_op, lt_full_op, lt_arange_op, lt_elementwise_op, lt_check_op;
+extern const lt_op lt_copy_op, lt_full_op, lt_arange_op, lt_elementwise_op, lt_check_op, lt_convert_op;
 extern const lt_op lt_sum_op, lt_max_op, lt_min_op, lt_argmax_op, lt_argmin_op, lt_cumsum_op,
     lt_cumsum_backward_op;
 extern const lt_op lt_softmax_op, lt_softmax_backward_op, lt_log_softmax_op, lt_log_softmax_backward_op,

@@ -4,14 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-const lt_op *lt_op_find(const char *name) {
-  const lt_op *const *const lists[] = {lt_general_ops, lt_product_ops, lt_transformer_ops, lt_collective_ops};
-  for (size_t i = 0; i < LT_COUNT_OF(lists); i++)
-    for (const lt_op *const *op = lists[i]; *op; op++)
-      if (strcmp((*op)->name, name) == 0) return *op;
-  return NULL;
-}
-
 void lt_call_fault(const lt_call *call, const char *format, ...) {
   if (atomic_exchange(&call->fault->raised, true)) return;
   va_list arguments;

@@ -12,6 +12,10 @@ const lt_op *const lt_product_ops[] = {
     &lt_pack_with_feedback_op,
     &lt_cholesky_rows_op,
     &lt_decode_gguf_op,
+    &lt_lstm_op,
+    &lt_lstm_backward_op,
+    &lt_gru_op,
+    &lt_gru_backward_op,
     NULL,
 };
 

@@ -16,6 +16,7 @@ enum {
 extern const lt_op lt_matmul_op, lt_linear_op, lt_gated_linear_op, lt_linear_transposed_op, lt_pack_op,
     lt_unpack_op, lt_embedding_op, lt_embedding_backward_op, lt_pack_with_feedback_op, lt_cholesky_rows_op,
     lt_decode_gguf_op;
+extern const lt_op lt_lstm_op, lt_lstm_backward_op, lt_gru_op, lt_gru_backward_op;
 
 /* Checks that the operand is a weight of that format and size, and describes it. */
 lt_status lt_as_weight(const lt_tensor *operand, int64_t format, int64_t rows, int64_t columns,

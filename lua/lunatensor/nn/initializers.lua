@@ -3,6 +3,7 @@
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
+local linalg = require("lunatensor.tensor.functions.linalg")
 local operands = require("lunatensor.tensor.ops.operands")
 local ops = require("lunatensor.tensor.ops")
 local random = require("lunatensor.tensor.ops.random")
@@ -149,6 +150,20 @@ end
 function init.kaiming_normal_(x, options)
   local deviation = kaiming_deviation("kaiming_normal_", x, options)
   return x:normal_(0, deviation)
+end
+
+--- A random matrix with orthonormal rows or columns, whichever are fewer; later axes count as columns. It needs
+--- `lt.linalg`.
+---@param x lt.Tensor
+---@param options? lt.GainOptions
+---@return lt.Tensor x
+function init.orthogonal_(x, options)
+  fans("orthogonal_", x)
+  local gain, shape = check.options("orthogonal_", options, GAIN_OPTIONS).gain, x:shape()
+  local rows, columns = shape[1], shapes.count(shape, 2) --[[@as integer]]
+  local q, r = linalg.qr(random.randn({ math.max(rows, columns), math.min(rows, columns) }))
+  q = q * r:diag():sign() * gain -- LAPACK's choice of signs would bias the distribution.
+  return x:copy_((rows < columns and q:transpose(1, 2) or q):reshape(shape))
 end
 
 return initializers

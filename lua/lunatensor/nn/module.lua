@@ -82,12 +82,30 @@ function Module:trainable_parameters()
   return tables.named_pairs(trainable)
 end
 
+---@class lt.StrictOptions
+---@field strict? boolean false leaves a tensor that has no value as it is, rather than raise
+
 --- Copies values into its parameters, all or none. Every parameter must be there, unless `strict` is false.
 ---@param values table<string, lt.Tensor>
----@param options? { strict?: boolean }
+---@param options? lt.StrictOptions
 ---@return lt.Module self
 function Module:load_parameters(values, options)
   parameters.assign(expect("load_parameters", self), values, options)
+  return self
+end
+
+--- Its parameters and buffers, under each of their names, for `lt.safetensors.save`. They are not copies.
+---@return table<string, lt.Tensor>
+function Module:state_dict()
+  return tables.ordered(parameters.tensors(expect("state_dict", self)))
+end
+
+--- Copies values into its parameters and buffers, all or none. Each must be there, unless `strict` is false.
+---@param values table<string, lt.Tensor>
+---@param options? lt.StrictOptions
+---@return lt.Module self
+function Module:load_state_dict(values, options)
+  parameters.assign_state(expect("load_state_dict", self), values, options)
   return self
 end
 

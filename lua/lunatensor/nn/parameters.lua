@@ -87,18 +87,18 @@ function parameters.tensors(module)
 end
 
 --- A copy of each value, by the tensor that it is for. The copies keep values that are this module's own tensors safe.
-local function checked_copies(module, values)
+local function checked_copies(caller, module, values)
   local targets, copies = parameters.tensors(module), {}
   for name, value in tables.sorted_pairs(values) do
     local target = targets[name]
     if not target then
       local suggestion = check.suggest(name, tables.sorted_keys(targets))
-      errors.raise("load_parameters: there is no parameter %s%s", errors.describe(name), suggestion)
+      errors.raise("%s: there is no parameter %s%s", caller, errors.describe(name), suggestion)
     end
-    check.argument("load_parameters", "'" .. name .. "'", value, class.kind)
+    check.argument(caller, "'" .. name .. "'", value, class.kind)
     if not shapes.same(value._shape, target._shape) then
-      local message = "load_parameters: '%s' has the shape %s, not %s"
-      errors.raise(message, name, shapes.text(target._shape), shapes.text(value._shape))
+      local message = "%s: '%s' has the shape %s, not %s"
+      errors.raise(message, caller, name, shapes.text(target._shape), shapes.text(value._shape))
     end
     local narrow = dtypes.is_float[target._dtype] and value._dtype ~= target._dtype
     copies[target] = value:to(narrow and "float32" or target._dtype)
@@ -108,8 +108,8 @@ end
 
 --- Under a trace or a tape, a write is held back already. A weight that is stored narrower than its new value is
 --- widened, so that nothing is rounded.
-local function store(module, copies)
-  local change = changes.new("load_parameters")
+local function store(caller, module, copies)
+  local change = changes.new(caller)
   for _, entry in ipairs(parameters.list(module)) do
     local target = entry.tensor
     local copy = copies[target]
@@ -122,19 +122,31 @@ local function store(module, copies)
   change:commit()
 end
 
+local function assign(caller, required, module, values, options)
+  options = check.options(caller, options, { strict = check.default(check.boolean, true) })
+  if not tables.is_plain(values) then
+    errors.raise("%s: expected a table of tensors by name, not %s", caller, errors.describe(values))
+  end
+  local copies = checked_copies(caller, module, values)
+  for name, x in tables.sorted_pairs(options.strict and required(module) or {}) do
+    if not copies[x] then errors.raise("%s: '%s' is missing (strict = false allows that)", caller, name) end
+  end
+  store(caller, module, copies)
+end
+
 ---@param module lt.Module
 ---@param values table<string, lt.Tensor>
----@param options? { strict?: boolean }
+---@param options? lt.StrictOptions
 function parameters.assign(module, values, options)
-  options = check.options("load_parameters", options, { strict = check.default(check.boolean, true) })
-  if not tables.is_plain(values) then
-    errors.raise("load_parameters: expected a table of tensors by name, not %s", errors.describe(values))
-  end
-  local copies = checked_copies(module, values)
-  for name, x in tables.sorted_pairs(options.strict and parameters.of(module) or {}) do
-    if not copies[x] then errors.raise("load_parameters: '%s' is missing (strict = false allows that)", name) end
-  end
-  store(module, copies)
+  assign("load_parameters", parameters.of, module, values, options)
+end
+
+--- Like `assign`, but buffers must be there too.
+---@param module lt.Module
+---@param values table<string, lt.Tensor>
+---@param options? lt.StrictOptions
+function parameters.assign_state(module, values, options)
+  assign("load_state_dict", parameters.tensors, module, values, options)
 end
 
 return parameters

@@ -151,6 +151,20 @@ function memory.from_mapping(mapping, offset, shape, dtype)
   return aligned
 end
 
+-- convert(bytes, { kind, size, big_endian, shape, dtype }): a file's numbers as a tensor. See src/ops/convert.c.
+ops.define({
+  name = "convert",
+  shape = function(a)
+    return a.shape, a.dtype
+  end,
+  lower = function(machine, a, inputs)
+    local y, integers = machine:allocate(a.shape, a.dtype), { a.kind:byte(), a.size, a.big_endian and 1 or 0 }
+    machine:run("convert", { inputs = inputs, outputs = { y }, integers = integers })
+    return y
+  end,
+  private = true,
+})
+
 --- Lets the system drop the file pages behind a tensor that has been copied. It stays readable.
 ---@param x lt.Tensor
 function memory.release_pages(x)

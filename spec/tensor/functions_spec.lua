@@ -1,0 +1,144 @@
+--- Holds every case of function_cases.lua to PyTorch's values and gradients: eager, strided, compiled and sharded.
+
+local class = require("lunatensor.tensor.class")
+local function_cases = require("spec.support.function_cases")
+local lt = require("lunatensor")
+local placement = require("lunatensor.tensor.sharding.placement")
+local sharding = require("lunatensor.tensor.sharding")
+local tables = require("lunatensor.util.tables")
+local tensors = require("spec.support.tensors")
+
+--- By case and size: all results end to end as float32, and their dtypes and shapes as text.
+local values, layouts = lt.safetensors.load("spec/fixtures/functions.safetensors")
+
+local TOLERANCE = 2e-5
+
+--- The loss of spec/oracle/functions.py, and the results that it is made of.
+local function weighted_sum(results)
+  local loss, count = lt.zeros({}), 0
+  for _, y in ipairs(results) do
+    if y:dtype() == "float32" then
+      local flat = y:flatten()
+      count = count + 1
+      loss = loss + (flat * (lt.arange(flat:axis(1)) * 1.7 + count):cos()):sum()
+    end
+  end
+  return loss, results
+end
+
+--- A function of a case's inputs that gives its results and then its gradients.
+local function with_gradients(case, smooth, layer)
+  return function(inputs)
+    local sources = tables.map(smooth, function(name)
+      return inputs[name]
+    end)
+    for _, x in tables.sorted_pairs(layer and layer:parameters() or {}) do
+      sources[#sources + 1] = x
+    end
+    if #sources == 0 then return { case[4](inputs, layer) } end
+    local _, grads, results = lt.value_and_grad(function()
+      return weighted_sum({ case[4](inputs, layer) })
+    end)(sources)
+    return tables.extend(results, grads)
+  end
+end
+
+local function assert_matches(key, results)
+  local texts, expected, position = {}, values[key]:totable(), 0
+  for i, y in ipairs(results) do
+    texts[i] = y:dtype() .. "[" .. table.concat(y:shape(), ",") .. "]"
+  end
+  assert.equal(layouts[key], table.concat(texts, " "))
+  for i, y in ipairs(results) do
+    for _, value in ipairs(y:to("float32"):flatten():totable()) do
+      position = position + 1
+      local wanted = expected[position]
+      local close = math.abs(wanted) < math.huge
+        and math.abs(value - wanted) <= TOLERANCE * math.max(1, math.abs(wanted))
+      if not (close or value == wanted or (value ~= value and wanted ~= wanted)) then
+        error(("%s: result %d has %s in place of %s:\n%s"):format(key, i, value, wanted, tostring(y)))
+      end
+    end
+  end
+end
+
+--- The same elements with gaps between them, and with the first axis running fastest.
+local function strided(x)
+  local wide = lt.stack({ x, x }, -1):transpose(1, -2):clone()
+  return wide:transpose(1, -2):select(-1, 2)
+end
+
+local function sharded(x, axis)
+  return sharding.place(x, placement.even(placement.threads(2), axis, x:size(axis)))
+end
+
+for _, case in ipairs(function_cases.all) do
+  describe(case[1], function()
+    --- Calls `check(key, run, inputs, layer)` for each size, with a new layer.
+    local function at_each_size(check)
+      for _, n in ipairs(function_cases.sizes(case)) do
+        local inputs, smooth, layer = function_cases.inputs(case, n)
+        check(case[1] .. "/" .. n, with_gradients(case, smooth, layer), inputs, layer)
+      end
+    end
+
+    it("gives PyTorch's values and gradients", function()
+      at_each_size(function(key, run, inputs)
+        assert_matches(key, run(inputs))
+      end)
+    end)
+
+    it("gives them for strided inputs", function()
+      at_each_size(function(key, run, inputs)
+        for name, x in pairs(inputs) do
+          inputs[name] = strided(x)
+        end
+        assert_matches(key, run(inputs))
+      end)
+    end)
+
+    it(case.eager and "cannot be traced" or "gives them compiled", function()
+      local compiled
+      at_each_size(function(key, run, inputs)
+        compiled = not case.layer and compiled or lt.compile(run)
+        if not case.eager then return assert_matches(key, compiled(inputs)) end
+        tensors.assert_raises(function()
+          compiled(inputs)
+        end, "spec/tensor/function", "cannot be traced")
+      end)
+    end)
+
+    it("gives them with each axis of each input sharded, and with sharded parameters", function()
+      local key, inputs = case[1] .. "/3", function_cases.inputs(case, 3)
+      local function check(change)
+        local fresh, smooth, layer = function_cases.inputs(case, 3)
+        change(fresh, layer)
+        assert_matches(key, with_gradients(case, smooth, layer)(fresh))
+      end
+      for name, x in tables.sorted_pairs(inputs) do
+        for axis = 1, x:rank() do
+          check(function(fresh)
+            fresh[name] = sharded(x, axis)
+          end)
+        end
+      end
+      for _, axis in ipairs(case.layer and { 1, 2 } or {}) do
+        check(function(_, layer)
+          for _, x in pairs(layer:parameters()) do
+            class.rebind(x, sharded(x, math.min(axis, x:rank())))
+          end
+        end)
+      end
+    end)
+  end)
+end
+
+describe("the table of functions", function()
+  it("has every case of the fixture", function()
+    local count = 0
+    for _, case in ipairs(function_cases.all) do
+      count = count + #function_cases.sizes(case)
+    end
+    assert.equal(count, #tables.sorted_keys(values))
+  end)
+end)
