@@ -1,5 +1,6 @@
 --- `lt.state`: the processes of a job, how they share a model, and the seed of their work.
 
+local all_reduce = require("lunatensor.parallel.all_reduce")
 local check = require("lunatensor.util.check")
 local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
@@ -130,6 +131,53 @@ function methods:gather(list, options)
     tables.extend(joined, part)
   end
   return joined
+end
+
+---@class lt.ReduceOptions: lt.ShareOptions
+---@field op? "sum"|"mean"|"max"|"min" the sum by default
+
+local REDUCE_OPTIONS =
+  tables.merge(SHARE_OPTIONS, { op = check.default(check.one_of({ "sum", "mean", "max", "min" }), "sum") })
+
+--- Combines every process's value, element by element and in rank order, and gives each of them the result.
+---@generic T
+---@param value T a number, a tensor, or a table of them such as gradients
+---@param options? lt.ReduceOptions
+---@return T
+function methods:all_reduce(value, options)
+  local own = expect("all_reduce", self)
+  options = check.options("all_reduce", options, REDUCE_OPTIONS)
+  local by_replica = options.by == "replica"
+  return all_reduce(value, by_replica and own._groups.data or own._groups.world, options.op, by_replica)
+end
+
+---@class lt.BroadcastOptions
+---@field from? integer the rank of the process whose value it is; 0 by default
+
+--- One process's value, on all of them. What the others give is not read.
+---@param value any booleans, numbers, strings, tensors, and tables of them
+---@param options? lt.BroadcastOptions
+---@return any
+function methods:broadcast(value, options)
+  local own = expect("broadcast", self)
+  local rank = check.kind(("a rank from 0 to %d"):format(own.world_size - 1), function(from)
+    return check.count.accept(from) and from < own.world_size
+  end)
+  local from = check.options("broadcast", options, { from = check.default(rank, 0) }).from
+  local letter = { from = from }
+  if from == own.rank then letter.value = value end
+  local letters = groups.exchange("broadcast", own._groups.world, letter)
+  for position, other in ipairs(letters) do
+    if other.from ~= letters[1].from then
+      errors.raise(
+        "broadcast: rank 0 takes it from rank %d, but rank %d from %d",
+        letters[1].from,
+        position - 1,
+        other.from
+      )
+    end
+  end
+  return letters[from + 1].value
 end
 
 --- Calls `f(...)` on the main process, and after that on the others. If it raises on the main one, all raise.

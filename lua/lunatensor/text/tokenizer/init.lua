@@ -2,12 +2,14 @@
 
 local build = require("lunatensor.text.tokenizer.build")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local conversation = require("lunatensor.text.tokenizer.conversation")
 local errors = require("lunatensor.util.errors")
 local families = require("lunatensor.text.tokenizer.families")
 local files = require("lunatensor.util.files")
 local folder = require("lunatensor.text.tokenizer.folder")
 local json = require("lunatensor.util.json")
+local new_tokens = require("lunatensor.text.tokenizer.new_tokens")
 local new_stream = require("lunatensor.text.tokenizer.stream")
 local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local sources = require("lunatensor.io.source")
@@ -184,6 +186,29 @@ end
 function Tokenizer:id_to_token(id)
   check.self("id_to_token", self, Tokenizer)
   return self.parts.native:token(check.argument("id_to_token", "the id", id, check.count))
+end
+
+---@class lt.AddTokensOptions
+---@field special_tokens? boolean they are never normalized, and decoding can skip them
+
+local NEW_TOKENS = check.list_of(check.kind("a text that is not empty", function(token)
+  return type(token) == "string" and token ~= "" and compat.utf8.len(token)
+end))
+
+--- Makes each of the texts one token, and tells by how many the vocabulary has grown. A model then needs
+--- `resize_token_embeddings`.
+---@param tokens string[]
+---@param options? lt.AddTokensOptions
+---@return integer
+function Tokenizer:add_tokens(tokens, options)
+  check.self("add_tokens", self, Tokenizer)
+  tokens = check.argument("add_tokens", "the tokens", tokens, NEW_TOKENS)
+  local contents =
+    new_tokens(self, tokens, check.options("add_tokens", options, { special_tokens = OFF }).special_tokens)
+  local before, grown = self.vocab_size, contents and read(sources.open(contents), self.folder.model_config) or self
+  self.parts, self.folder, self.special_tokens = grown.parts, grown.folder, grown.special_tokens
+  self.vocab_size = grown.vocab_size
+  return self.vocab_size - before
 end
 
 ---@class lt.ChatTemplateOptions
