@@ -1,5 +1,3 @@
-local learner = require("lunatensor.train.learner")
-local Data = require("lunatensor.data.examples")
 local Order = require("lunatensor.data.order")
 local lt = require("lunatensor")
 local options = require("lunatensor.train.options")
@@ -10,28 +8,7 @@ local training = require("spec.support.training")
 
 local CLASSIFIER = { head = "sequence_classification", labels = { "buy", "greet", "leave" } }
 
-local function data_of(model, rows, given)
-  return Data.new(rows, "train", learner(model), options.read(tables.merge({ model = model }, given)))
-end
-
-local function batch_of(model, rows, given, epoch)
-  local data = data_of(model, rows, given)
-  return data:batch(
-    tables.map(data.examples, function(_, position)
-      return position
-    end),
-    0,
-    epoch or 0
-  )
-end
-
-local function counted(labels)
-  local kept = {}
-  for _, label in ipairs(labels) do
-    if label ~= -100 then kept[#kept + 1] = label end
-  end
-  return kept
-end
+local batch_of, counted = training.batch_of, training.counted
 
 --- Each input's values over all the batches that `work` has the model's tensorizer make. Padding is left out, since
 --- `classify` avoids it by packing rows or by sorting them.
@@ -175,18 +152,18 @@ describe("a trainer's batch", function()
 end)
 
 describe("the order of examples", function()
-  local examples = {}
+  local lengths = {}
   for i = 1, 203 do
-    examples[i] = { length = i * 37 % 50 }
+    lengths[i] = i * 37 % 50
   end
 
   local function epoch(given, number)
-    local order = Order.new(examples, options.read(tables.merge({ model = training.net() }, given)), 0)
+    local order = Order.new(lengths, options.read(tables.merge({ model = training.net() }, given)), 0)
     local seen, padded = {}, 0
     for step = number * order.steps_per_epoch, (number + 1) * order.steps_per_epoch - 1 do
       local window = order:window(step)
       tables.extend(seen, window)
-      padded = padded + #window * examples[Order.longest_first(examples, window)[1]].length
+      padded = padded + #window * lengths[Order.longest_first(lengths, window)[1]]
     end
     return seen, padded
   end

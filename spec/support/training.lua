@@ -1,9 +1,13 @@
 --- Small models and rows to train, and what spec/oracle/training.py got from PyTorch.
 
+local Order = require("lunatensor.data.order")
+local batching = require("lunatensor.data.batching")
 local checkpoints = require("spec.support.checkpoints")
 local json = require("lunatensor.util.json")
+local learner = require("lunatensor.train.learner")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
+local trainer_options = require("lunatensor.train.options")
 
 local training = { FIXTURES = "spec/fixtures/training/" }
 
@@ -121,6 +125,27 @@ function training.reader(family, options, config)
     tables.merge(SIZES[family] or SMALL, { model_type = family, vocab_size = tokenizer.vocab_size }, config)
   lt.seed(1)
   return lt.new(fields, tables.merge({ tokenizer = tokenizer }, options))
+end
+
+--- All the rows as the one batch that a trainer with those options would make of them.
+---@param model lt.Module
+---@param rows lt.Row[]
+---@param given? table
+---@param epoch? integer
+function training.batch_of(model, rows, given, epoch)
+  local data =
+    batching.prepare(rows, "train", learner(model), trainer_options.read(tables.merge({ model = model }, given)))
+  return data:batch(Order.all(#data.lengths), 0, epoch or 0)
+end
+
+--- The labels that are not ignored.
+---@param labels integer[]
+function training.counted(labels)
+  local kept = {}
+  for _, label in ipairs(labels) do
+    if label ~= -100 then kept[#kept + 1] = label end
+  end
+  return kept
 end
 
 return training

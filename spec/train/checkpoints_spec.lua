@@ -68,7 +68,7 @@ describe("a checkpoint", function()
     end
     local resumed = finished(training.net_trainer({ max_steps = 400, output_dir = folder, save_total_limit = 1 }), true)
     assert.same(finished(training.net_trainer({ max_steps = 400 })), resumed)
-    assert.same({ "checkpoint-400", "log.jsonl", "loss.svg" }, files.list(folder))
+    assert.same({ ".lock", "checkpoint-400", "log.jsonl", "loss.svg" }, files.list(folder))
   end)
 
   it("that was cut short in copying is passed over, and refused by name", function()
@@ -82,6 +82,63 @@ describe("a checkpoint", function()
     assert.same(finished(training.net_trainer()), finished(training.net_trainer({ output_dir = folder }), true))
   end)
 
+  it("that is the only one, and damaged, is neither resumed nor lost", function()
+    local damages = {
+      ["model.safetensors has changed since"] = { "model.safetensors", "....$", "\0\0\0\0" },
+      ["optimizer.safetensors is missing or has changed its size"] = { "optimizer.safetensors", "$", "\n" },
+      ["trainer_state.json has no 'counters'"] = { "trainer_state.json", "counters", "other" },
+    }
+    for cause, damage in pairs(damages) do
+      local folder = net_stopped_at(2)
+      local path = folder .. "/checkpoint-2/" .. damage[1]
+      files.write(path, (files.read(path):gsub(damage[2], damage[3], 1)))
+      tensors.assert_raises(function()
+        training.net_trainer({ output_dir = folder, save_total_limit = 1 }):train({ resume = true })
+      end, "no checkpoint in", cause)
+      assert.is_true(files.exists(path))
+    end
+    assert.equal(0xe3069283, core.crc32c("56789", core.crc32c("1234")))
+    assert.equal(0x8a9136aa, core.crc32c(("\0"):rep(32))) -- RFC 3720
+  end)
+
+  it("refuses another adapter's scale, and other rows for a metric that is watched", function()
+    local function trainer(folder, alpha, count)
+      local model = training.net():add_adapter("a", { rank = 1, alpha = alpha })
+      local options = { model = model, eval = training.points(count), load_best_model_at_end = true }
+      return training.net_trainer(tables.merge(options, { output_dir = folder, callbacks = training.stop_at(5) }))
+    end
+    local folder = scratch.path()
+    trainer(folder, 2, 5):train()
+    tensors.assert_raises(function()
+      trainer(folder, 4, 6):train({ resume = true })
+    end, "adapter alpha was '2' and is now '4'", "eval rows was '5 examples")
+    assert.equal(12, trainer(folder, 2.0, 5):train({ resume = true }).global_step)
+  end)
+
+  it("is overwritten only once the new run's first update has worked", function()
+    local folder = net_stopped_at(2, { logging_steps = 1 })
+    local before = files.read(folder .. "/log.jsonl")
+    tensors.assert_raises(function()
+      training.net_trainer({ output_dir = folder, overwrite_output_dir = true, loss = function() end }):train()
+    end, "must give a float tensor")
+    assert.same({ true, before }, { files.exists(folder .. "/checkpoint-2"), files.read(folder .. "/log.jsonl") })
+  end)
+
+  it("of version 1, from the middle of a LoRA run, opens and ends as that run did", function()
+    local sample, rows = training.FIXTURES .. "checkpoint-v1-lora", {}
+    for i = 1, 10 do
+      rows[i] = { input_ids = { i, i * 3 % 16, i * 5 % 16, i * 7 % 16, i % 3 == 0 and 2 or nil } }
+    end
+    local model = lt.load(sample)
+    tensors.assert_close(lt.trainer({ model = model, eval = rows, batch_size = 4 }):evaluate().loss, 3.29958972)
+    model:add_adapter("a", { rank = 2, alpha = 4, dropout = 0.1, target_modules = { "c_attn" } })
+    local options = { model = model, train = rows, eval = rows, batch_size = 4, max_steps = 8, learning_rate = 0.02 }
+    options.warmup_steps, options.eval_steps, options.logging_steps, options.metric_for_best_model = 2, 2, 3, "loss"
+    local progress = lt.trainer(options):train({ resume = sample })
+    tensors.assert_close(training.logged(progress, "loss"), { 3.39852277, 3.2196397, 3.28925526 })
+    tensors.assert_close(training.logged(progress, "eval_loss"), { 3.31796501, 3.29958972, 3.28687885, 3.28211635 })
+  end)
+
   it("stays whole when the next one cannot be written", function()
     local folder = net_stopped_at(2)
     local script =
@@ -89,7 +146,7 @@ describe("a checkpoint", function()
       print(select(2, pcall(trainer.train, trainer, { resume = true })))]]
     local output = process.start("trap '' XFSZ; ulimit -f 1; " .. process.command(script:format(folder)))()
     assert.matches("cannot write .*File too large", output)
-    assert.same({ "checkpoint-2", "log.jsonl", "loss.svg" }, files.list(folder))
+    assert.same({ ".lock", "checkpoint-2", "log.jsonl", "loss.svg" }, files.list(folder))
     assert.same(finished(training.net_trainer()), finished(training.net_trainer({ output_dir = folder }), true))
   end)
 
@@ -118,17 +175,19 @@ describe("a checkpoint", function()
     training
       .net_trainer({ output_dir = folder, overwrite_output_dir = true, save_strategy = "epoch", epochs = 2 })
       :train()
-    assert.same({ "checkpoint-4", "checkpoint-8", "log.jsonl", "loss.svg" }, files.list(folder))
+    assert.same({ ".lock", "checkpoint-4", "checkpoint-8", "log.jsonl", "loss.svg" }, files.list(folder))
   end)
 
-  it("of version 1 still resumes, and one of a later version says so", function()
-    local sample, whole, resumed = training.FIXTURES .. "checkpoint-v1", training.net_trainer(), training.net_trainer()
+  it("of each version still resumes, and one of a later version says so", function()
+    local whole, resumed = training.net_trainer(), training.net_trainer()
     whole:train()
-    resumed:train({ resume = sample })
-    tensors.assert_close(training.weights(resumed.model), training.weights(whole.model))
-    local later = scratch.folder({ ["trainer_state.json"] = json.encode({ version = 2 }) })
+    for version = 1, 2 do
+      resumed:train({ resume = training.FIXTURES .. "checkpoint-v" .. version })
+      tensors.assert_close(training.weights(resumed.model), training.weights(whole.model))
+    end
+    local later = scratch.folder({ ["trainer_state.json"] = json.encode({ version = 3 }) })
     tensors.assert_raises(function()
       resumed:train({ resume = later })
-    end, "format version 2")
+    end, "format version 3")
   end)
 end)

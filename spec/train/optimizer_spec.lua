@@ -1,4 +1,5 @@
 local lt = require("lunatensor")
+local scratch = require("spec.support.scratch")
 local tensors = require("spec.support.tensors")
 local training = require("spec.support.training")
 
@@ -63,6 +64,77 @@ describe("an optimizer", function()
       optimizer:step({ a = lt.ones({ 2 }), b = lt.tensor({ 0 / 0 }) })
     end, "not finite")
     tensors.assert_close(weights, { a = { 1, 1 }, b = { 1 } }, 0)
+  end)
+
+  it("trains only a model's active adapter, and leaves a quantized base as it is", function()
+    local model, case = training.checkpoint("gpt2", 0, { precision = "int8" })
+    local before = model(case.inputs).loss:item()
+    local optimizer = lt.optim.adamw({ model = model:add_adapter("a") }, { learning_rate = 0.01, weight_decay = 0.5 })
+    optimizer:step((select(
+      2,
+      lt.value_and_grad(function(m)
+        return m(case.inputs).loss
+      end)(model)
+    )))
+    assert.is_true(model(case.inputs).loss:item() < before)
+    assert.equal(before, model:use_adapter(nil)(case.inputs).loss:item())
+  end)
+
+  it("gives each group its own options, with the gradients of the whole", function()
+    local w = { a = lt.ones({ 1 }), b = lt.ones({ 1 }), c = lt.ones({ 1 }) }
+    local groups = { { params = w.a, learning_rate = 0.5 }, { params = { w.b }, weight_decay = 1 }, { params = w.c } }
+    local optimizer = lt.optim.sgd(groups, { learning_rate = 0.25 })
+    local differentiate = lt.compile(function()
+      return lt.value_and_grad(function(all)
+        return (all.a + all.b + all.c):sum()
+      end)(w)
+    end)
+    optimizer:step((select(2, differentiate())))
+    tensors.assert_close(w, { a = { 0.5 }, b = { 0.5 }, c = { 0.75 } }, 0)
+    optimizer:step(select(2, differentiate()), { learning_rate = 0.125 })
+    tensors.assert_close(w, { a = { 0.25 }, b = { 0.3125 }, c = { 0.625 } }, 0)
+    for cause, subject in pairs({
+      ["in an earlier group too"] = { { params = w }, { params = w.a } },
+      ["group 1: unknown option 'lr'"] = { { params = w, lr = 1 } },
+      ["group 1 must be a table with 'params'"] = { w.a, { params = w.b } },
+      ["go in a list"] = { params = w, learning_rate = 1 },
+    }) do
+      tensors.assert_raises(function()
+        lt.optim.sgd(subject)
+      end, cause)
+    end
+  end)
+
+  it("goes on from its saved state, of version 1 too, and refuses another's", function()
+    local path, x, grad = scratch.path(), lt.tensor({ 1, 2 }), lt.tensor({ 0.5, -3 })
+    local first = lt.optim.adamw({ x = x })
+    first:step({ x = lt.tensor({ 2, 1 }) })
+    first:save(path)
+    local copies = { x:clone(), x:clone() }
+    first:step({ x = grad })
+    for i, saved in ipairs({ path, training.FIXTURES .. "optimizer-v1.safetensors" }) do
+      lt.optim.adamw({ x = copies[i] }):load(saved):step({ x = grad })
+      tensors.assert_close(copies[i], x, 1e-7)
+    end
+    tensors.assert_raises(function()
+      lt.optim.adamw({ x = lt.ones({ 3 }) }):load(path)
+    end, "has the shape [2], not [3]")
+    tensors.assert_raises(function()
+      lt.optim.sgd({ x = x }):load(path)
+    end, "another optimizer")
+  end)
+
+  it("takes its rates from any of the trainer's schedules", function()
+    for _, name in ipairs({ "linear", "cosine", "cosine_with_restarts", "polynomial", "inverse_sqrt" }) do
+      local trainer = training.net_trainer({ schedule = name, max_steps = 6, warmup_steps = 2, logging_steps = 1 })
+      local rate = lt.optim.schedule(name, { learning_rate = 0.05, max_steps = 6, warmup_steps = 2 })
+      local rates = training.logged(trainer:train(), "learning_rate")
+      assert.same(rates, { rate(0), rate(1), rate(2), rate(3), rate(4), rate(5) })
+      assert.is_true(rate(7) >= 0 and rate(7) <= rates[6])
+    end
+    tensors.assert_raises(function()
+      lt.optim.schedule("linear", { learning_rate = 1 })
+    end, "'max_steps'")
   end)
 
   it("checks its arguments, and prints", function()

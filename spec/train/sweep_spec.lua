@@ -36,7 +36,7 @@ describe("a sweep", function()
     local options = { space = { learning_rate = { 0, 0.2 } }, model_space = { width = { 2, 8 } } }
     local best = sweep(options, { use_configured_state = true, output_dir = folder })
     assert.same({ learning_rate = 0, width = 8 }, best.trials[2].settings)
-    assert.same({ "trial-1", "trial-2", "trial-3", "trial-4" }, files.list(folder))
+    assert.same({ "sweep.svg", "trial-1", "trial-2", "trial-3", "trial-4" }, files.list(folder))
     assert.same(
       { 0.2, math.min(table.unpack(each(best.trials, "objective"))) },
       { best.settings.learning_rate, best.objective }

@@ -162,7 +162,7 @@ describe("a trainer", function()
       local folder = scratch.path()
       local progress =
         scripted(SCORES, { max_steps = 5, output_dir = folder, save_steps = 1, save_total_limit = 2 }):train()
-      assert.same({ "checkpoint-2", "checkpoint-5", "log.jsonl", "loss.svg" }, files.list(folder))
+      assert.same({ ".lock", "checkpoint-2", "checkpoint-5", "log.jsonl", "loss.svg" }, files.list(folder))
       assert.equal(folder .. "/checkpoint-2", progress.best_model_checkpoint)
     end)
 

@@ -49,6 +49,9 @@ local CLASSES = {
   { "optimizer", "lt.Optimizer" },
   { "trainer", "lt.Trainer" },
   { "progress", "lt.Progress", "counters" },
+  { "predictions", "lt.Predictions" },
+  { "sweep", "lt.SweepResult" },
+  { "plot", "lt.Plot" },
   { "job", "lt.Job" },
   { "estimate", "lt.Estimate" },
 }

@@ -37,6 +37,7 @@ function columns.dtype(value)
 end
 
 local function shape_of(value)
+  if type(value) ~= "table" then return "[]" end
   local shape = {}
   while type(value) == "table" and not class.is(value) do
     shape[#shape + 1], value = #value, value[1]
@@ -44,53 +45,42 @@ local function shape_of(value)
   return shapes.text(class.is(value) and value._shape or shape)
 end
 
-local function is_by_token(value, tokens)
+local function is_by_token(value, store, position)
   local is_list = type(value) == "table" and type(value[1]) ~= "table" and not class.is(value)
-  return tokens and is_list and #value == #tokens.input_ids + (tokens.truncated or 0) or false
+  return is_list and #value == store.lengths[position] + (store.truncated[position] or 0)
 end
 
-local function describe(name, examples, label, dtype)
-  local first = examples[1]
-  local column, odd = { dtype = dtype, shape = shape_of(first.fields[name]), by_token = true }, nil
-  for _, example in ipairs(examples) do
-    local value = example.fields[name]
+local function describe(name, store, label, dtype)
+  local values = store.fields[name]
+  local column, odd = { dtype = dtype, shape = shape_of(values[1]), by_token = #store:sequences(1) > 0 }, nil
+  for position, row in jobs.ipairs(store.rows) do
+    local value = values[position]
     local own = columns.dtype(value)
-    if not own or class.is(value) ~= class.is(first.fields[name]) then
-      errors.raise(
-        "trainer: row %d of %s has %s for '%s', unlike other rows",
-        example.row,
-        label,
-        errors.describe(value),
-        name
-      )
+    if not own or class.is(value) ~= class.is(values[1]) then
+      local message = "trainer: row %d of %s has %s for '%s', unlike other rows"
+      errors.raise(message, row, label, errors.describe(value), name)
     end
     if not column.dtype or column.dtype == "bool" or own == "float32" then column.dtype = own end
-    column.by_token = column.by_token and is_by_token(value, example.tokens)
-    odd = odd or shape_of(value) ~= column.shape and example
-    jobs.pause()
+    column.by_token = column.by_token and is_by_token(value, store, position)
+    odd = odd or shape_of(value) ~= column.shape and position
   end
   column.ragged = odd and name == "labels" and not column.by_token
   if odd and not (column.ragged or column.by_token) then
     local message = "trainer: '%s' has the shape %s in row %d of %s, but %s in row %d"
-    errors.raise(message, name, column.shape, first.row, label, shape_of(odd.fields[name]), odd.row)
+    errors.raise(message, name, column.shape, store.rows[1], label, shape_of(values[odd]), store.rows[odd])
   end
   return column
 end
 
 --- A column for each field. Every example must have them all.
----@param examples lt.Example[]
+---@param store lt.Store
 ---@param label string names the rows in messages
 ---@param like? table<string, lt.Column> those of the training rows, whose floats stay floats
 ---@return table<string, lt.Column>
-function columns.describe(examples, label, like)
+function columns.describe(store, label, like)
   local found = {}
-  for _, example in ipairs(examples) do
-    for name in pairs(example.fields) do
-      found[name] = true
-    end
-  end
-  for name in tables.sorted_pairs(found) do
-    found[name] = describe(name, examples, label, like and like[name] and like[name].dtype)
+  for name in tables.sorted_pairs(store.fields) do
+    found[name] = describe(name, store, label, like and like[name] and like[name].dtype)
   end
   return found
 end
@@ -104,28 +94,30 @@ local function padded(list, width, filler, side)
   return line
 end
 
-local function along_tokens(list, tokens, width, filler, settings)
-  local first = settings.truncation_side == "left" and #list - #tokens.input_ids + 1 or 1
-  return padded(tables.slice(list, first, first + #tokens.input_ids - 1), width, filler, settings.padding_side)
+local function along_tokens(list, length, width, filler, settings)
+  local first = settings.truncation_side == "left" and #list - length + 1 or 1
+  return padded(tables.slice(list, first, first + length - 1), width, filler, settings.padding_side)
 end
 
+--- One field of the examples at these positions, as a tensor.
 ---@param name string
 ---@param column lt.Column
----@param examples lt.Example[]
+---@param store lt.Store
+---@param positions integer[]
 ---@param width? integer of the batch's tokens
 ---@param settings lt.TensorizerSettings
 ---@return lt.Tensor
-function columns.stack(name, column, examples, width, settings)
-  local values, longest = tables.map(examples, function(example)
-    return example.fields[name]
+function columns.stack(name, column, store, positions, width, settings)
+  local values, longest = tables.map(positions, function(position)
+    return store.fields[name][position]
   end), 1
   if class.is(values[1]) then return join.stack(values, 1) end
   local filler = name == "labels" and IGNORED or 0
   for _, list in ipairs(column.ragged and values or {}) do
     longest = math.max(longest, #list)
   end
-  for i, example in ipairs(examples) do
-    if column.by_token then values[i] = along_tokens(values[i], example.tokens, width, filler, settings) end
+  for i, position in ipairs(positions) do
+    if column.by_token then values[i] = along_tokens(values[i], store.lengths[position], width, filler, settings) end
     if column.ragged then values[i] = padded(values[i], longest, filler, "right") end
   end
   return memory.tensor(values, column.dtype)

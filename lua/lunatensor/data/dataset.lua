@@ -1,6 +1,7 @@
 --- Data sets: lists of rows, from a file or from Lua.
 
 local check = require("lunatensor.util.check")
+local conll = require("lunatensor.data.readers.conll")
 local core = require("lunatensor.util.core")
 local delimited = require("lunatensor.data.readers.delimited")
 local errors = require("lunatensor.util.errors")
@@ -48,10 +49,12 @@ local READERS = {
   jsonl = function(path, whole, options)
     return objects.read(path, whole, options, true)
   end,
+  conll = conll.read,
   text = read_plain,
 }
 local FORMATS =
   { csv = "csv", tsv = "tsv", tab = "tsv", json = "json", jsonl = "jsonl", ndjson = "jsonl", txt = "text" }
+FORMATS.conll, FORMATS.iob, FORMATS.bio = "conll", "conll", "conll"
 
 local function accept_columns(wanted)
   if type(wanted) ~= "table" or next(wanted) == nil then return nil end
@@ -65,13 +68,13 @@ end
 
 ---@class lt.DatasetOptions
 ---@field columns? table<string, string|integer> for each field of a row, its column's name or number
----@field format? "csv"|"tsv"|"json"|"jsonl"|"text"
+---@field format? "csv"|"tsv"|"json"|"jsonl"|"conll"|"text" by default from the file's name
 ---@field encoding? string any name that iconv knows
----@field header? boolean
----@field delimiter? string
+---@field header? boolean whether there is a row of column names; detected by default
+---@field delimiter? string a tab or a punctuation mark; detected by default
 ---@field quotes? boolean false if a quote is a character like any other
 ---@field numbers? string[] fields that must be numbers
----@field decimal? "."|","
+---@field decimal? "."|"," the decimal mark; detected by default
 
 local LIST_OPTIONS = {
   columns = { expected = 'names or numbers by field, like { text = "utterance", label = 2 }', accept = accept_columns },
@@ -122,6 +125,7 @@ local function read(path, options)
       check.argument("dataset", ("without a header, the column for '%s'"):format(field), column, check.positive_integer)
     end
   end
+  text.refuse_other_formats(path)
   local reader = READERS[choose_format(path, options)]
   local rows, header_line = reader(path, text.read(path, options.encoding), options)
   if #rows == 0 then errors.raise("%s has no rows", path) end
@@ -159,14 +163,14 @@ local function labels_of(rows, position)
   errors.raise("labels: row %d has no label, only %s: name its column with the option 'columns'", position, fields)
 end
 
---- The distinct labels, sorted: names bytewise, or ids by size.
+--- The distinct labels, sorted: names bytewise, or ids by size. Booleans are the names "false" and "true".
 ---@return (string|integer)[]
 function Dataset:labels()
   check.self("labels", self, Dataset)
   local seen, first = {}, nil
   for position = 1, #self do
     for _, label in ipairs(labels_of(self, position)) do
-      local key = check.to_integer(label) or label
+      local key = type(label) == "boolean" and tostring(label) or check.to_integer(label) or label
       if type(key) ~= "string" and not check.to_integer(key) then
         errors.raise("labels: row %d's label must be a name or an integer, not %s", position, errors.describe(label))
       end
@@ -182,26 +186,86 @@ function Dataset:labels()
   return tables.sorted_keys(seen)
 end
 
----@class lt.SplitOptions
----@field seed? integer 0 by default
+--- A data set of what `transform` makes of each row. It is given a copy, which it may change and need not return.
+---@param transform fun(row: table, position: integer): table?
+---@return lt.Dataset
+function Dataset:map(transform)
+  check.self("map", self, Dataset)
+  check.argument("map", "its argument", transform, check.callable)
+  local rows = {}
+  for position, row in jobs.ipairs(self) do
+    local copy = tables.merge(row)
+    local result = transform(copy, position)
+    rows[position] = result == nil and copy
+      or type(result) == "string" and { text = result }
+      or check.argument("map", "the result for row " .. position, result, check.table)
+  end
+  return wrap(rows, origins[self])
+end
+
+--- A data set of the rows for which `test` gives a true value.
+---@param test fun(row: table, position: integer): any
+---@return lt.Dataset
+function Dataset:filter(test)
+  check.self("filter", self, Dataset)
+  check.argument("filter", "its argument", test, check.callable)
+  local rows = {}
+  for position, row in jobs.ipairs(self) do
+    if test(row, position) then rows[#rows + 1] = row end
+  end
+  return wrap(rows, origins[self])
+end
+
+---@class lt.ShuffleOptions
+---@field seed? integer decides the order; 0 by default
+
+local function shuffled(caller, self, options)
+  local seed = check.options(caller, options, { seed = check.default(check.integer, 0) }).seed
+  return jobs.map(shuffle.permutation(#self, seed), function(position)
+    return self[position]
+  end)
+end
+
+--- A data set of the same rows in a random order.
+---@param options? lt.ShuffleOptions
+---@return lt.Dataset
+function Dataset:shuffle(options)
+  check.self("shuffle", self, Dataset)
+  return wrap(shuffled("shuffle", self, options), origins[self])
+end
+
+---@class lt.BatchesOptions
+---@field drop_last? boolean leave out a last batch that is short
+
+--- An iterator over lists of that many rows, in their order.
+---@param size integer
+---@param options? lt.BatchesOptions
+---@return fun(): table[]?
+function Dataset:batches(size, options)
+  check.self("batches", self, Dataset)
+  size = check.argument("batches", "the size", size, check.positive_integer)
+  local least, done = check.options("batches", options, { drop_last = check.boolean }).drop_last and size or 1, 0
+  return function()
+    local batch = tables.slice(self, done + 1, done + math.min(size, #self))
+    done = done + #batch
+    return #batch >= least and batch or nil
+  end
+end
 
 --- Shuffles the rows into two data sets, the first with `fraction` of them. Only 0 and 1 leave one empty.
 ---@param fraction number
----@param options? lt.SplitOptions
+---@param options? lt.ShuffleOptions
 ---@return lt.Dataset
 ---@return lt.Dataset
 function Dataset:split(fraction, options)
   check.self("split", self, Dataset)
   check.argument("split", "the fraction", fraction, check.fraction)
-  options = check.options("split", options, { seed = check.default(check.integer, 0) })
   local count = math.floor(#self * fraction + 0.5)
   if fraction > 0 and fraction < 1 then
     if #self < 2 then errors.raise("split: it takes 2 rows or more, not %d", #self) end
     count = math.max(1, math.min(count, #self - 1))
   end
-  local rows = tables.map(shuffle.permutation(#self, options.seed), function(position)
-    return self[position]
-  end)
+  local rows = shuffled("split", self, options)
   return wrap(tables.slice(rows, 1, count), origins[self]), wrap(tables.slice(rows, count + 1), origins[self])
 end
 

@@ -1,6 +1,7 @@
---- Preparing plain text for language models: packing it into blocks, and masking it.
+--- Preparing plain text for language models: packing it into blocks, joining it to a target, and masking it.
 
 local IGNORED = require("lunatensor.tensor.ignored_label")
+local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local tables = require("lunatensor.util.tables")
@@ -8,7 +9,7 @@ local tables = require("lunatensor.util.tables")
 local language = {}
 
 local function ids_of(row, tensorizer, separator)
-  if row.messages or row.labels or row.pair then
+  if row.messages or row.labels or row.pair or row.target then
     errors.raise("block_size packs plain text or input_ids, and no more")
   end
   local joined = type(row.text) == "string" and tables.merge(row, { text = row.text .. separator }) or row
@@ -35,6 +36,33 @@ function language.packer(tensorizer, size, separator)
     end
     return blocks
   end
+end
+
+--- A text and its target as one sequence, of which only the target is learnt, and then the token that ends a text.
+--- They are tokenized together, as the model would have met them; a token that spans both belongs to the target.
+---@param tensorizer lt.Tensorizer
+---@param row table
+---@return lt.NumberizedRow
+function language.continuation(tensorizer, row)
+  local text = check.argument("trainer", "its text", row.text, check.string)
+  local whole = text .. check.argument("trainer", "its target", row.target, check.string)
+  if row.pair ~= nil then errors.raise("a row with a target cannot have a pair") end
+  local found = tensorizer:numberize({ text = whole, language = row.language }, { offsets = true })
+  local ids, labels, learning = found.input_ids, {}, false
+  for i, id in ipairs(ids) do
+    learning = learning or found.ends[i] > #text
+    labels[i] = learning and id or IGNORED
+  end
+  local ending, truncated = tensorizer.tokenizer.eos_token_id, found.truncated
+  if ending and ids[#ids] ~= ending then
+    local fits = #ids < (tensorizer.settings.max_length or math.huge)
+    if fits then
+      ids[#ids + 1], labels[#ids + 1] = ending, ending
+    else
+      truncated = truncated + 1
+    end
+  end
+  return { input_ids = ids, labels = labels, language = found.language, truncated = truncated }
 end
 
 local RESOLUTION = 1000000

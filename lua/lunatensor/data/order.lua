@@ -9,8 +9,8 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Order
 ---@field steps_per_epoch integer
 ---@field max_steps integer
----@field private examples lt.Example[]
----@field private options lt.TrainerOptions
+---@field private lengths integer[] of the examples
+---@field private options lt.TrainerSettings
 ---@field private seed integer
 ---@field private size integer examples an update
 ---@field private epoch? integer the one that `positions` is for
@@ -20,29 +20,40 @@ Order.__index = Order
 
 local MOST_WINDOWS_SORTED = 50
 
----@param examples lt.Example[]
----@param options lt.TrainerOptions
+---@param lengths integer[] of the examples
+---@param options lt.TrainerSettings
 ---@param seed integer
 ---@return lt.Order
-function Order.new(examples, options, seed)
+function Order.new(lengths, options, seed)
   local size = options.batch_size * options.gradient_accumulation_steps
-  local steps = (options.dataloader_drop_last and math.floor or math.ceil)(#examples / size)
+  local steps = (options.dataloader_drop_last and math.floor or math.ceil)(#lengths / size)
   if steps == 0 then
-    errors.raise("trainer: dataloader_drop_last leaves nothing of %d examples, since a step takes %d", #examples, size)
+    errors.raise("trainer: dataloader_drop_last leaves nothing of %d examples, since a step takes %d", #lengths, size)
   end
-  local self = { examples = examples, options = options, seed = seed, size = size, steps_per_epoch = steps }
+  local self = { lengths = lengths, options = options, seed = seed, size = size, steps_per_epoch = steps }
   self.max_steps = options.max_steps or math.ceil(options.epochs * steps)
   return setmetatable(self, Order)
 end
 
---- Sorts positions in a list of examples, the longest first.
----@param examples lt.Example[]
+--- The positions 1 to `count`.
+---@param count integer
+---@return integer[]
+function Order.all(count)
+  local positions = {}
+  for i = 1, count do
+    positions[i] = i
+  end
+  return positions
+end
+
+--- Sorts the positions of examples, the longest first.
+---@param lengths integer[]
 ---@param positions integer[]
 ---@return integer[] positions
-function Order.longest_first(examples, positions)
+function Order.longest_first(lengths, positions)
   table.sort(positions, function(a, b)
-    if examples[a].length == examples[b].length then return a < b end
-    return examples[a].length > examples[b].length
+    if lengths[a] == lengths[b] then return a < b end
+    return lengths[a] > lengths[b]
   end)
   return positions
 end
@@ -53,7 +64,7 @@ function Order:grouped(positions)
   local stretch = self.size * math.max(1, math.min(MOST_WINDOWS_SORTED, math.floor(#positions / (4 * self.size))))
   local grouped = {}
   for first = 1, #positions, stretch do
-    tables.extend(grouped, Order.longest_first(self.examples, tables.slice(positions, first, first + stretch - 1)))
+    tables.extend(grouped, Order.longest_first(self.lengths, tables.slice(positions, first, first + stretch - 1)))
     jobs.pause()
   end
   return grouped
@@ -61,10 +72,8 @@ end
 
 ---@private
 function Order:positions_for(epoch)
-  local positions = self.options.shuffle and shuffle.permutation(#self.examples, self.seed, epoch)
-    or tables.map(self.examples, function(_, position)
-      return position
-    end)
+  local positions = self.options.shuffle and shuffle.permutation(#self.lengths, self.seed, epoch)
+    or Order.all(#self.lengths)
   return self.options.group_by_length and self:grouped(positions) or positions
 end
 

@@ -3,6 +3,7 @@
 local IGNORED = require("lunatensor.tensor.ignored_label")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local language = require("lunatensor.data.language")
 local numbers = require("lunatensor.data.readers.numbers")
 local tables = require("lunatensor.util.tables")
 
@@ -12,6 +13,9 @@ local tables = require("lunatensor.util.tables")
 ---@field labels string[] the names of the classes
 ---@field vocab_size? integer
 ---@field ids table<string, integer> by name
+---@field takes_all boolean the loss is the user's own, which may read any field
+---@field predicts_tokens boolean its labels are ids of tokens
+---@field may_be_empty? boolean an example need hold nothing, since the row's texts are read elsewhere
 
 --- Gives a row's examples, of which there is one unless a long row is cut into windows.
 ---@alias lt.Target fun(row: table, task: lt.LearningTask): lt.Example[]
@@ -22,11 +26,12 @@ local targets = {}
 local MOST_OVERLAP = 128
 
 local function class_id(label, task)
-  local id = type(label) == "string" and task.ids[label] or check.to_integer(label)
+  local id = task.ids[type(label) == "boolean" and tostring(label) or label] or check.to_integer(label)
   if id and (id == IGNORED or #task.labels == 0 or task.labels[id + 1]) then return id end
   local names = table.concat(tables.slice(task.labels, 1, 20), ", ") .. (#task.labels > 20 and ", ..." or "")
   local message = "the label %s is neither one of the model's (%s) nor an id from 0 to %d"
-  errors.raise(message, errors.describe(label), names, #task.labels - 1)
+  local hint = task.ids[tostring(label)] and ": to use it as a name, make it a string" or ""
+  errors.raise(message .. hint, errors.describe(label), names, #task.labels - 1)
 end
 
 local function score(label)
@@ -55,6 +60,7 @@ local function label_of(row)
 end
 
 local function without_labels(row, changes)
+  if row.labels == nil and not changes then return row end
   local copy = tables.merge(row, changes)
   copy.labels = nil
   return copy
@@ -79,8 +85,27 @@ function targets.token_classification(row, task)
   return { { tokens = task.tensorizer:numberize(tables.merge(row, { labels = labels })), fields = {} } }
 end
 
+-- In rows that were tokenized beforehand, a 0 in one of these lists marks a token that is not to be learnt.
+local MASKS = { "attention_mask", "completion_mask", "assistant_masks", "loss_mask" }
+
+local function with_masks(row)
+  local labels = row.labels
+  for _, name in ipairs(type(row.input_ids) == "table" and MASKS or {}) do
+    local mask = row[name] ~= nil and check.argument("trainer", "its " .. name, row[name], check.list)
+    -- Labels that were given already say what becomes of the padding.
+    if mask and not (name == "attention_mask" and row.labels) then
+      if #mask ~= #row.input_ids then errors.raise("its %s has %d items for %d ids", name, #mask, #row.input_ids) end
+      labels = tables.map(labels or row.input_ids, function(label, i)
+        return (mask[i] == 0 or mask[i] == false) and IGNORED or label
+      end)
+    end
+  end
+  return labels == row.labels and row or tables.merge(row, { labels = labels })
+end
+
 function targets.causal_lm(row, task)
-  local tokens = task.tensorizer:numberize(row)
+  local continues = row.target ~= nil and row.input_ids == nil
+  local tokens = continues and language.continuation(task.tensorizer, row) or task.tensorizer:numberize(with_masks(row))
   tokens.labels = tokens.labels or tokens.input_ids
   return { { tokens = tokens, fields = {} } }
 end
@@ -90,7 +115,7 @@ function targets.masked_lm(row, task)
   if not (tokens.labels or tokenizer and tokenizer.mask_token_id) then
     errors.raise("it needs labels, since the model's tokenizer has no mask token")
   end
-  return { { tokens = tokens, fields = {}, to_mask = not tokens.labels } }
+  return { { tokens = tokens, fields = {} } }
 end
 
 function targets.seq2seq_lm(row, task)
@@ -113,7 +138,7 @@ local function answer_bytes(row)
   return first, last
 end
 
---- A window that lacks a part of the answer points at its first token, as transformers' examples do.
+--- A window that lacks a part of the answer, or whose answer is empty, points at its first token, as transformers' examples do.
 local function span(tokens, first, last)
   local from, to, begins_before, ends_after
   for i, sequence in ipairs(tokens.sequences) do

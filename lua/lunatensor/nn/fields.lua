@@ -83,6 +83,7 @@ end
 ---@param value any
 function fields.set(module, key, value)
   local record, trace = module[RECORD], scope.current().trace
+  if scope.change_pinned(record.values, key, value) then return end
   if not record.known[key] then
     record.known[key], record.order[#record.order + 1] = true, key
   end

@@ -11,7 +11,8 @@ local errors = require("lunatensor.util.errors")
 ---@field raw? boolean operands bypass the overlay. sharding and the backward pass; views
 ---@field rewriter? lt.Rewriter gets each op in place of `apply`. nn/rewrite; `apply` and modules
 ---@field stream? lt.Tensor the random stream, if not the default one. ops/random; ops/random and graph/compile
----@field overrides? table<string, any> what `depend` gives for these keys, in the states of `within` if that is set. models/programs and train/objective; `depend`
+---@field overrides? table<string, any> what `depend` gives for these keys, in every state. models/programs; `depend`
+---@field pinned? table<table, table> by state: values that stand in for its own, and take the changes to them. train/objective; `depend`, `change`
 ---@field alone? string the call in which this process works without its MPI peers. sharding/groups; collectives and io/folder
 ---@field outer_call_gathers? boolean an enclosing call will gather sharded results. sharding/whole_results, both ways
 ---@field changes? integer this coroutine's share of `scope.changes`. `count_change`; graph/compile
@@ -65,14 +66,28 @@ function scope.outside(body, ...)
   return scope.with({ trace = false, tapes = {}, overlay = false, raw = false, rewriter = false }, body, ...)
 end
 
---- The value that the scope's overrides put in place of `state[key]`, or nil.
+--- The value that the scope's overrides or pins put in place of `state[key]`, or nil.
 ---@param current lt.Scope
 ---@param state table
 ---@param key any
 ---@return any
 function scope.overridden(current, state, key)
-  local overrides = current.overrides
-  if overrides and key ~= "within" and (not overrides.within or overrides.within[state]) then return overrides[key] end
+  local overrides, pinned = current.overrides, current.pinned and current.pinned[state]
+  if overrides and overrides[key] ~= nil then return overrides[key] end
+  if pinned then return pinned[key] end
+end
+
+--- Gives a pinned value another, for this coroutine and as long as the pin lasts. Tells whether it was pinned.
+---@param state table
+---@param key any
+---@param value any
+---@return boolean
+function scope.change_pinned(state, key, value)
+  local all = scope.current().pinned
+  local pinned = all and all[state]
+  if not pinned or pinned[key] == nil then return false end
+  pinned[key] = value or false
+  return true
 end
 
 --- Reads `state[key]`, such as a module's mode. A graph traced meanwhile is valid only while it stays the same.
@@ -82,7 +97,7 @@ end
 ---@return any
 function scope.depend(state, key, of_module)
   local current = scope.current()
-  if current.overrides then
+  if current.overrides or current.pinned then
     local value = scope.overridden(current, state, key)
     if value ~= nil then return value end
   end
@@ -100,6 +115,7 @@ end
 ---@param key string
 ---@param value any
 function scope.change(state, key, value)
+  if scope.change_pinned(state, key, value) then return end
   state[key] = value
   scope.count_change()
 end

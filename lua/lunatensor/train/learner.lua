@@ -13,6 +13,7 @@ return function(model)
     head = head,
     tensorizer = tensorizers.KIND.accept(model.tensorizer) or tensorizers.for_tokenizer(nil, {}),
     labels = (head ~= "base" or not is_model) and check.list_of(check.string).accept(model.labels) or nil,
+    several_labels = is_model and model.config.problem_type == "multi_label_classification",
     vocab_size = is_model and model.config.vocab_size or nil,
   }
 end

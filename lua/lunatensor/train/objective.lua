@@ -66,52 +66,73 @@ local function compute(options, batch, training)
   end
   local first, further = options.loss(model, batch)
   local outcome = outcome_of(as_table(first, further, "the option 'loss'"), true)
-  if training or outcome.logits or not (has_head(model) and batch.labels) then return outcome end
+  if training or outcome.logits or not (has_head(model) and batch.labels and batch.input_ids) then return outcome end
   -- A program merges this call with the one in the user's function.
   local unlabelled = tables.merge(batch)
   unlabelled.labels = nil
   return tables.merge(outcome_of(model(unlabelled), false), outcome)
 end
 
+--- The adapter that is active now in each module of a model that has any, by its registry.
+---@alias lt.Pins table<lt.AdapterRegistry, lt.Adapter|false>
+
+---@param model lt.Module
+---@return lt.Pins
+function objective.pin_adapters(model)
+  local pins = {}
+  for _, each in pairs(module.Module.modules(model)) do
+    local registry = adapters.registry(each)
+    if registry then pins[registry] = adapters.pin("trainer", each) end
+  end
+  return pins
+end
+
+-- A mode that stays, even if the loss calls `train()` after a pass in eval mode.
+local NO_DROPOUT = setmetatable({}, { __index = { training = false }, __newindex = function() end })
+
 --- Gives a function from a batch to its outcome. While that runs, and in its coroutine alone, the model is in the
---- given mode and under the adapter that is active now. Other modules, such as a teacher, stay as they are.
----@param options lt.TrainerOptions
+--- given mode and under the pinned adapters. A loss may change either, and that lasts until it returns. Other modules,
+--- such as a teacher, stay as they are.
+---@param options lt.TrainerSettings
 ---@param training boolean
+---@param pins lt.Pins
 ---@return fun(batch: table): lt.Outcome
-function objective.new(options, training)
-  local within = {}
-  local overrides = { training = training, within = within }
-  for _, each in pairs(module.Module.modules(options.model)) do
-    within[fields.watched(each)] = true
-  end
-  local registry = adapters.registry(options.model)
-  if registry then
-    within[registry], overrides.active_adapter = true, registry.active_adapter
-  end
+function objective.new(options, training, pins)
+  local modules = module.Module.modules(options.model)
   return function(batch)
-    return scope.with({ overrides = overrides }, compute, options, batch, training)
+    local pinned = {}
+    for _, each in pairs(modules) do
+      -- Batch normalization has a mode too, in which it goes on learning its statistics.
+      local is_quiet = not options.dropout and not fields.watched(each).running_mean
+      pinned[fields.watched(each)] = is_quiet and NO_DROPOUT or { training = training }
+    end
+    for registry, adapter in pairs(pins) do
+      pinned[registry] = { active_adapter = adapter }
+    end
+    return scope.with({ pinned = pinned }, compute, options, batch, training)
   end
 end
 
 --- `f` as a compiled function, unless the options say otherwise.
----@param options lt.TrainerOptions
+---@param options lt.TrainerSettings
 ---@param f function
 ---@return function|lt.Compiled
 function objective.compiled(options, f)
-  return options.compile and compile.new(f) or f
+  return options.compile and compile.hidden(f, "trainer") or f
 end
 
 --- The weight of a batch's loss among others.
----@param options lt.TrainerOptions
+---@param options lt.TrainerSettings
 ---@param batch table<string, lt.Tensor>
 ---@param rows integer
 ---@return number
 function objective.count(options, batch, rows)
-  local model, labels = options.model, batch.labels
+  local model, labels = options.model, class.is(batch.labels) and batch.labels
   if options.count_labels then
     return check.argument("trainer", "what count_labels returns", options.count_labels(batch), check.non_negative)
   end
-  if has_head(model) and (labels or batch.start_positions) then return model:count_labels(batch) end
+  local is_for_model = has_head(model) and not options.text_fields and (batch.input_ids or not options.collate)
+  if is_for_model and (labels or batch.start_positions) then return model:count_labels(batch) end
   return labels and labels._dtype == "int64" and labels:ne(IGNORED):sum():item() or rows
 end
 

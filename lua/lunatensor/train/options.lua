@@ -3,18 +3,80 @@
 local algorithms = require("lunatensor.train.optim.algorithms")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local files = require("lunatensor.util.files")
 local module = require("lunatensor.nn.module")
+local optimizers = require("lunatensor.train.optim")
 local schedules = require("lunatensor.train.optim.schedules")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 
---- docs/training.md describes each.
+---@alias lt.Strategy "no"|"steps"|"epoch"
+
 ---@class lt.TrainerOptions
----@field model lt.Module
----@field train? lt.Row[]
----@field eval? lt.Row[]
----@field loss? fun(model: lt.Module, batch: table<string, lt.Tensor>): (lt.Tensor|table), table?
----@field [string] any
+---@field model lt.Module a model with a head, or a module of your own
+---@field train? lt.Row[] the rows to learn from
+---@field eval? lt.Row[]|table<string, lt.Row[]> the rows to evaluate on; or several sets by name, which then begins their metrics' names
+---@field epochs? number passes over the rows; 3 by default
+---@field max_steps? integer updates of the weights, in place of `epochs`
+---@field batch_size? integer rows a batch, over all replicas; 8 by default
+---@field gradient_accumulation_steps? integer batches an update; 1 by default
+---@field shuffle? boolean anew in each epoch; true by default
+---@field group_by_length? boolean put rows of like length in one batch, which saves padding
+---@field dataloader_drop_last? boolean leave out an epoch's last update if it is short
+---@field block_size? integer join the texts, and cut them into blocks of that many tokens
+---@field block_separator? string follows each of those texts; a line break by default
+---@field mlm_probability? number the share of tokens that a masked language model must predict; 0.15 by default
+---@field text_fields? string[] the fields of a row that are texts: the batch has each one's tensors under its name
+---@field collate? fun(rows: any[]): table makes each batch from the rows as they were given
+---@field loss? fun(model: lt.Module, batch: table): (lt.Tensor|table), table? gives a batch's mean loss, and any scalars to log
+---@field count_labels? fun(batch: table): number how much a batch weighs; by default its labels, or else its rows
+---@field dropout? boolean false turns the model's dropout off while it is trained
+---@field compile? boolean false runs the loss eagerly, so that it can read tensors' elements
+---@field freeze? string[] Lua patterns on the names of the parameters to leave alone
+---@field gradient_checkpointing? boolean compute each block again for the backward, in place of keeping its values
+---@field optim? "adamw"|"sgd" AdamW by default
+---@field optimizer? lt.Optimizer|(fun(model: lt.Module): lt.Optimizer) one of your own, in place of `optim`, its options and `freeze`
+---@field learning_rate? number at its peak; 5e-5 by default
+---@field weight_decay? number of all but biases and norms; 0 by default
+---@field max_grad_norm? number longer gradients are scaled down to it; 1 by default, and 0 for no limit
+---@field adam_beta1? number 0.9 by default
+---@field adam_beta2? number 0.999 by default
+---@field adam_epsilon? number 1e-8 by default
+---@field momentum? number for SGD; 0 by default
+---@field nesterov? boolean Nesterov's form of it
+---@field schedule? string|(fun(steps_done: integer, max_steps: integer): number) a name of transformers', or the rate's factor; "linear" by default
+---@field lr_scheduler_kwargs? table that schedule's own options, such as `num_cycles`
+---@field warmup_steps? integer the rate rises from 0 over that many updates
+---@field warmup_ratio? number or over that share of the run
+---@field eval_strategy? lt.Strategy by default "no", unless another option needs evaluation
+---@field eval_steps? number updates between evaluations; below 1, a share of the run
+---@field eval_batch_size? integer `batch_size` by default
+---@field compute_metrics? fun(found: lt.Predictions): table gives further metrics
+---@field predict_with_generate? boolean predictions are generated texts, and labels the texts that were wanted
+---@field generation_config? table the options of `generate` for those
+---@field metric_for_best_model? string "loss" by default
+---@field greater_is_better? boolean by default, unless that metric is a loss
+---@field load_best_model_at_end? boolean end with the weights of the best evaluation
+---@field early_stopping_patience? integer stop after that many evaluations without a gain
+---@field early_stopping_threshold? number the gain that counts; 0 by default
+---@field logging_strategy? lt.Strategy "steps" by default
+---@field logging_steps? number updates between entries of the log, or a share of the run; 500 by default
+---@field logging_first_step? boolean log the first update too
+---@field report_to? "tensorboard"|"none" also write the log as TensorBoard's event files
+---@field logging_dir? string the folder for those; by default `runs` in `output_dir`
+---@field disable_tqdm? boolean show no progress bar, even on a terminal
+---@field output_dir? string the folder for checkpoints, the log and the loss curves
+---@field overwrite_output_dir? boolean remove an earlier run's checkpoints there, once the first update has worked
+---@field save_strategy? lt.Strategy "steps" by default
+---@field save_steps? number updates between checkpoints, or a share of the run; 500 by default
+---@field save_total_limit? integer the checkpoints to keep, among them the newest and the best
+---@field callbacks? table[] tables of functions such as `on_step_end`
+---@field seed? integer decides the order of rows and the dropout; 42 by default
+---@field backend? "threads"|"mpi" "threads" by default
+---@field tensor_parallel? integer the ranks that share one model; 1 by default
+---@field state? lt.State in place of those three
+---@field use_configured_state? boolean take the one that `lt.state.configure` made
+---@field shard_optimizer? boolean split the optimizer's state over the replicas
 
 local options = {}
 
@@ -23,6 +85,13 @@ local STRATEGY = check.one_of({ "no", "steps", "epoch" })
 local ROWS = check.kind("a list of one or more rows", function(list)
   return tables.is_list(list) and #list > 0
 end)
+local NAMED_ROWS = check.kind("such lists by name", function(sets)
+  for name, rows in pairs(type(sets) == "table" and sets or {}) do
+    if type(name) ~= "string" or not ROWS.accept(rows) then return false end
+  end
+  return type(sets) == "table" and next(sets) ~= nil
+end)
+local REPORTER = check.one_of({ "tensorboard", "none" })
 local INTERVAL = check.either(
   check.positive_integer,
   check.kind("a fraction of the run", function(value)
@@ -52,6 +121,7 @@ local DECISIVE = {
   warmup_steps = check.default(check.count, 0),
   warmup_ratio = check.default(check.fraction, 0),
   loss = check.callable,
+  collate = check.callable,
   count_labels = check.callable,
   metric_for_best_model = check.string,
   greater_is_better = check.boolean,
@@ -62,7 +132,16 @@ local DECISIVE = {
 options.SCHEMA = tables.merge(DECISIVE, states.OPTIONS, {
   model = check.required(module.kind),
   train = ROWS,
-  eval = ROWS,
+  eval = check.either(ROWS, NAMED_ROWS),
+  text_fields = check.kind("a list of one or more names", function(names)
+    return check.list_of(check.string).accept(names) and names[1]
+  end),
+  dropout = ON,
+  optimizer = check.either(optimizers.kind, check.callable),
+  predict_with_generate = OFF,
+  generation_config = check.table,
+  report_to = check.either(REPORTER, check.list_of(REPORTER)),
+  logging_dir = check.path,
   block_size = check.positive_integer,
   block_separator = check.default(check.string, "\n"),
   epochs = check.default(check.positive, 3),
@@ -97,13 +176,29 @@ local NEEDS = {
   overwrite_output_dir = "output_dir",
   block_separator = "block_size",
   nesterov = "momentum",
+  text_fields = "loss",
+  generation_config = "predict_with_generate",
+  logging_dir = "report_to",
 }
+
+-- An option on the left leaves no place for those on the right.
+local REPLACES = {
+  collate = { "text_fields", "block_size", "mlm_probability", "predict_with_generate" },
+  text_fields = { "block_size", "predict_with_generate" },
+  optimizer = { "optim", "learning_rate", "weight_decay", "freeze", "shard_optimizer", "momentum" },
+}
+tables.extend(REPLACES.optimizer, { "adam_beta1", "adam_beta2", "adam_epsilon" })
 
 local ONLY_FOR = { adam_beta1 = "adamw", adam_beta2 = "adamw", adam_epsilon = "adamw", momentum = "sgd" }
 
 local function check_unused(given, chosen)
   for name, needed in tables.sorted_pairs(NEEDS) do
     if given[name] and not given[needed] then errors.raise("trainer: option '%s' needs '%s'", name, needed) end
+  end
+  for name, others in tables.sorted_pairs(REPLACES) do
+    for _, other in ipairs(given[name] and others or {}) do
+      if given[other] then errors.raise("trainer: option '%s' does not go with '%s'", other, name) end
+    end
   end
   for name, optim in tables.sorted_pairs(ONLY_FOR) do
     if given[name] and chosen.optim ~= optim then
@@ -143,16 +238,37 @@ local function settle_evaluation(chosen)
     errors.raise("trainer: evaluating during training needs rows in the option 'eval'")
   end
   if not watches then return end
+  if not (chosen.metric_for_best_model or chosen.eval[1]) then
+    local example = tables.sorted_keys(chosen.eval)[1]
+    errors.raise("trainer: with several sets in 'eval', give metric_for_best_model, such as '%s_loss'", example)
+  end
   chosen.metric_for_best_model = (chosen.metric_for_best_model or "loss"):gsub("^eval_", "")
   if chosen.greater_is_better == nil then chosen.greater_is_better = options.is_gain(chosen.metric_for_best_model) end
 end
 
+--- Afterwards `logging_dir` is set if, and only if, event files are to be written.
+local function settle_reports(chosen)
+  local wanted = chosen.report_to
+  if wanted ~= "tensorboard" and not (type(wanted) == "table" and tables.find(wanted, "tensorboard")) then
+    chosen.logging_dir = nil
+  elseif not chosen.logging_dir then
+    if not chosen.output_dir then errors.raise("trainer: option 'report_to' needs 'output_dir' or 'logging_dir'") end
+    chosen.logging_dir = files.join(chosen.output_dir, "runs")
+  end
+end
+
+--- The options once they are checked, with every default filled in.
+---@class lt.TrainerSettings
+---@field model lt.Module
+---@field [string] any
+
 ---@param given any
----@return lt.TrainerOptions
+---@return lt.TrainerSettings
 function options.read(given)
   local chosen = check.options("trainer", given, options.SCHEMA)
   check_unused(given, chosen)
   settle_evaluation(chosen)
+  settle_reports(chosen)
   chosen.lr_scheduler_kwargs = schedules.options(chosen.schedule, chosen.lr_scheduler_kwargs)
   chosen.logging_strategy = chosen.logging_strategy or "steps"
   chosen.save_strategy = chosen.output_dir and (chosen.save_strategy or "steps") or "no"
@@ -174,7 +290,7 @@ local function adopted_state(chosen)
 end
 
 --- The state that was given or configured, or else a private one.
----@param chosen lt.TrainerOptions
+---@param chosen lt.TrainerSettings
 ---@return lt.State
 function options.state(chosen)
   local state, label = adopted_state(chosen)
@@ -190,7 +306,7 @@ function options.state(chosen)
 end
 
 --- The settings of the algorithm that `optim` names.
----@param chosen lt.TrainerOptions
+---@param chosen lt.TrainerSettings
 ---@return table
 function options.for_optimizer(chosen)
   local settings = { weight_decay = chosen.weight_decay }
@@ -201,7 +317,7 @@ function options.for_optimizer(chosen)
 end
 
 --- The options that decide the result, in a form for JSON. Of a function, only its presence can be told.
----@param chosen lt.TrainerOptions
+---@param chosen lt.TrainerSettings
 ---@return table
 function options.decisive(chosen)
   local values = {}
@@ -209,6 +325,7 @@ function options.decisive(chosen)
     values[name] = check.callable.accept(chosen[name]) and "(a function)" or chosen[name]
   end
   values.lr_scheduler_kwargs = nil
+  if not chosen.dropout then values.dropout = false end
   if chosen.metric_for_best_model then
     values.eval_steps = chosen.eval_strategy == "steps" and chosen.eval_steps or "epoch"
   end

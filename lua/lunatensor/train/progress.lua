@@ -1,23 +1,25 @@
 --- How far a run has come, and what it has seen. All of it goes into a checkpoint.
 
 local check = require("lunatensor.util.check")
+local curves = require("lunatensor.train.curves")
 local errors = require("lunatensor.util.errors")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.Progress
 ---@field global_step integer updates done
----@field max_steps integer
----@field epoch number
----@field log_history table[]
+---@field max_steps integer updates in the whole run
+---@field epoch number passes over the rows so far
+---@field log_history table[] the entries of the log
 ---@field truncated_rows integer training rows that were cut to the tensorizer's length
----@field best_metric? number
----@field best_global_step? integer
----@field best_model_checkpoint? string
----@field stopped_early boolean
----@field diverged? boolean
+---@field best_metric? number the best value so far of `metric_for_best_model`
+---@field best_global_step? integer the step that had it
+---@field best_model_checkpoint? string that step's folder
+---@field stopped_early boolean whether early stopping has ended the run
+---@field diverged? boolean whether a value that is not finite has ended it
 ---@field counters lt.ProgressCounters private
 local Progress = { __name = "progress" }
+Progress.__index = Progress
 
 ---@class lt.ProgressCounters
 ---@field unlogged table<string, number> sums of the steps' scalars since the last entry
@@ -34,6 +36,17 @@ function Progress:__tostring()
     if loss then return (("%s, loss %.4g"):format(text, loss):gsub("(%d),(%d)", "%1.%2")) end
   end
   return (text:gsub("(%d),(%d)", "%1.%2"))
+end
+
+--- The curves of the run's losses; or of the log's other values, such as "eval_accuracy".
+---@param names? string[] fields of the log's entries
+---@return lt.Plot
+function Progress:plot(names)
+  check.self("plot", self, Progress)
+  return curves.of_run(
+    self,
+    names ~= nil and check.argument("plot", "the names", names, check.list_of(check.string)) or nil
+  )
 end
 
 ---@param max_steps integer
@@ -104,7 +117,7 @@ end
 --- Takes in an evaluation: for the best model, early stopping and plateaus.
 ---@param self lt.Progress
 ---@param metrics table
----@param options lt.TrainerOptions
+---@param options lt.TrainerSettings
 function progress.judge(self, metrics, options)
   local value, counters = progress.metric("trainer", metrics, options.metric_for_best_model), self.counters
   local gain = self.best_metric and (value - self.best_metric) * (options.greater_is_better and 1 or -1)

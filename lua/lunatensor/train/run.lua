@@ -1,13 +1,17 @@
 --- One run of a trainer: the loop of updates, and the logging, evaluating and saving between them.
 
+local Evaluator = require("lunatensor.train.evaluation")
 local Order = require("lunatensor.data.order")
 local Step = require("lunatensor.train.step")
 local bars = require("lunatensor.util.progress")
+local changes = require("lunatensor.tensor.changes")
+local check = require("lunatensor.util.check")
 local checkpoints = require("lunatensor.train.checkpoints")
 local errors = require("lunatensor.util.errors")
-local evaluation = require("lunatensor.train.evaluation")
 local files = require("lunatensor.util.files")
+local groups = require("lunatensor.tensor.sharding.groups")
 local jobs = require("lunatensor.util.jobs")
+local objective = require("lunatensor.train.objective")
 local optimizers = require("lunatensor.train.optim")
 local output = require("lunatensor.train.checkpoints.output_dir")
 local progresses = require("lunatensor.train.progress")
@@ -15,37 +19,56 @@ local replicas = require("lunatensor.train.replicas")
 local schedules = require("lunatensor.train.optim.schedules")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
+local tensorboard = require("lunatensor.train.tensorboard")
 local trainer_options = require("lunatensor.train.options")
 local weights = require("lunatensor.train.weights")
 
 ---@class lt.TrainingRun
----@field options lt.TrainerOptions
+---@field options lt.TrainerSettings
 ---@field state lt.State
 ---@field data lt.Data
+---@field eval? lt.EvalSets
 ---@field order lt.Order
 ---@field progress lt.Progress
+---@field pins lt.Pins
 ---@field parameters lt.Trainable[]
 ---@field optimizer lt.Optimizer
----@field step? lt.Step while it works
+---@field own_optimizer? lt.Optimizer the same, if it is the user's
 ---@field settings? table
 ---@field stopping? boolean
----@field private eval? lt.Data
+---@field private step? lt.Step while it works
+---@field private evaluator? lt.Evaluator likewise
 ---@field private notify fun(event: string, ...: any)
----@field private evaluate fun(data: lt.Data): table
+---@field private report? fun(entry: table) writes to TensorBoard's file
 ---@field private saved_step integer
+---@field private overwrites? boolean the folder still holds an earlier run, which goes once an update has worked
+---@field private updating? boolean it stays set if a job is dropped with some weights changed and others not
 ---@field private restore_best? function where the best weights are in no checkpoint
 ---@field private restore_latest? function where the best weights have taken their place
 local Run = {}
 Run.__index = Run
 
----@param parts { options: lt.TrainerOptions, state: lt.State, data: lt.Data, eval: lt.Data?, notify: function }
+local function own_optimizer(options)
+  local given = options.optimizer
+  if not given or optimizers.kind.accept(given) then return given end
+  return check.argument("trainer", "what 'optimizer' returns", given(options.model), optimizers.kind)
+end
+
+---@param parts { options: lt.TrainerSettings, state: lt.State, data: lt.Data, eval: lt.EvalSets?, notify: function }
 ---@return lt.TrainingRun
 function Run.new(parts)
   local self, options = tables.merge(parts), parts.options
-  self.order = Order.new(self.data.examples, options, self.state.seed)
+  self.order = Order.new(self.data.lengths, options, self.state.seed)
   self.progress, self.saved_step = progresses.new(self.order.max_steps, self.data.truncated), 0
-  self.parameters = weights.trainable(options.model, options.freeze)
+  self.pins, self.own_optimizer = objective.pin_adapters(options.model), own_optimizer(options)
+  self.parameters = self.own_optimizer and weights.named(options.model, optimizers.tensors(self.own_optimizer))
+    or weights.trainable(options.model, options.freeze, self.pins)
   return setmetatable(self, Run)
+end
+
+--- Lets go of the optimizer's state, unless the optimizer is one that the user holds.
+function Run:close()
+  if self.optimizer and self.optimizer ~= self.options.optimizer then self.optimizer:close() end
 end
 
 ---@return boolean
@@ -68,16 +91,22 @@ function Run:is_due(task)
 end
 
 ---@private
+function Run:on_main(body, ...)
+  groups.on_main("train", states.groups(self.state).world, body, ...)
+end
+
+---@private
 function Run:log(values)
   local entry = tables.merge(values, { step = self.progress.global_step, epoch = self.progress.epoch })
   table.insert(self.progress.log_history, entry)
   output.log(self, entry)
+  if self.options.logging_dir then self:on_main(self.report, entry) end
   self.notify("on_log", entry)
 end
 
 ---@private
 function Run:log_evaluation()
-  local options, metrics, entry = self.options, self.evaluate(self.eval), {}
+  local options, metrics, entry = self.options, self.evaluator:metrics(self.eval), {}
   for name, value in pairs(metrics) do
     if type(value) == "number" then entry["eval_" .. name] = value end
   end
@@ -94,9 +123,33 @@ function Run:is_best()
   return self.progress.best_global_step == self.progress.global_step
 end
 
+--- A step's loss vouches for the update before it. The last update before a checkpoint or the end has no such step.
+---@private
+function Run:check_weights()
+  if check.non_negative.accept(optimizers.norm(optimizers.tensors(self.optimizer)):item()) then return end
+  self.progress.diverged = true
+  errors.raise(
+    "train: step %d has left weights that are not finite: lower the learning_rate",
+    self.progress.global_step
+  )
+end
+
+--- Once an adapter is out of the model, its training would be lost.
+---@private
+function Run:check_adapters()
+  for _, adapter in pairs(self.pins) do
+    if adapter and adapter.removed then
+      local fate = adapter.merged and "merged" or "removed"
+      errors.raise("train: the adapter '%s' was %s while it was being trained", adapter.name, fate)
+    end
+  end
+end
+
 ---@private
 function Run:save()
   if not self.options.output_dir or self.saved_step == self.progress.global_step then return end
+  self:check_adapters()
+  self:check_weights()
   local path = output.save(self)
   self.saved_step = self.progress.global_step
   if self:is_best() then self.progress.best_model_checkpoint = path end
@@ -116,8 +169,11 @@ end
 ---@private
 function Run:update()
   local progress, step = self.progress, self.step --[[@as lt.Step]]
+  self:check_adapters()
   local window, epoch = self.order:window(progress.global_step)
-  local rate = schedules.rate(self.options, progress.global_step, progress.max_steps, progress.counters.plateaus)
+  local peak = self.own_optimizer and optimizers.settings(self.own_optimizer).learning_rate
+    or self.options.learning_rate
+  local rate = schedules.rate(self.options, peak, progress.global_step, progress.max_steps, progress.counters.plateaus)
   local found = step:differentiate(window, progress.global_step, epoch, function()
     self.notify("on_substep_end")
   end)
@@ -125,10 +181,14 @@ function Run:update()
   self:refuse_unless_finite("the gradient", found.norm)
   self.notify("on_pre_optimizer_step")
   local update = step:prepare_update(found, rate)
-  jobs.uncancellable(function()
+  self:check_adapters()
+  changes.writing(optimizers.tensors(self.optimizer), jobs.uncancellable, function()
+    self.updating = true
     if update then update() end
     progresses.advance(progress, found.scalars, self.order.steps_per_epoch)
+    self.updating = false
   end)
+  if self.overwrites then self:open_folders() end
   self.notify("on_optimizer_step")
   return found.scalars.loss, { learning_rate = rate, grad_norm = found.norm }
 end
@@ -171,34 +231,50 @@ function Run:load_best()
     self.restore_latest = weights.snapshot(self.parameters)
   end
   if self.restore_best then return self.restore_best() end
-  checkpoints.restore_weights(progress.best_model_checkpoint, self.options.model, self.parameters)
+  output.expect(progress.best_model_checkpoint, "load the best model from")
+  checkpoints.restore_weights(progress.best_model_checkpoint, self)
 end
 
 ---@private
 function Run:resume_from(path, record)
-  local progress = progresses.copy(record, self.progress)
-  checkpoints.restore_weights(path, self.options.model, self.parameters)
+  local step, best = record.global_step, record.best_global_step
+  local best_path = best and (best == step and path or checkpoints.path((files.split(path)), best))
+  checkpoints.restore_weights(path, self)
   checkpoints.restore_optimizer(path, self.optimizer)
-  self.saved_step = progress.global_step
-  if progress.best_global_step then
-    progress.best_model_checkpoint = self:is_best() and path
-      or checkpoints.path((files.split(path)), progress.best_global_step)
-  end
+  progresses.copy(record, self.progress)
+  self.saved_step, self.progress.best_model_checkpoint = step, best_path
+end
+
+---@private
+function Run:open_folders()
+  output.open(self, self.overwrites or false)
+  local folder, done = self.options.logging_dir, self.overwrites and 0 or self.progress.global_step
+  self.overwrites = false
+  if not folder then return end
+  self:on_main(function()
+    self.report = tensorboard.open(folder, done)
+  end)
 end
 
 ---@private
 function Run:prepare(resume, path, record)
   local options, state = self.options, self.state
+  if self.updating then
+    errors.raise("train: this run was broken off in the middle of an update, so it cannot go on from there")
+  end
   local split = options.shard_optimizer and state.replicas > 1 and states.groups(state).data or nil
   self.optimizer = self.optimizer
+    or self.own_optimizer
     or optimizers.new(options.optim, self.parameters, trainer_options.for_optimizer(options), split)
+  if self.own_optimizer then optimizers.follow_parameters(self.optimizer) end
   replicas.align(state, self.parameters)
   if record then self:resume_from(path, record) end
   if self.restore_latest then self.restore_latest() end
   self.restore_latest, self.stopping, self.progress.diverged = nil, false, nil
-  output.open(self, not resume)
-  self.evaluate = evaluation.new(options, state)
-  self.step = Step.new(options, state, self.data, self.parameters, self.optimizer)
+  self.overwrites = not resume and options.overwrite_output_dir
+  if not self.overwrites then self:open_folders() end
+  self.evaluator = Evaluator.new(options, state, self.pins, self.progress)
+  self.step = Step.new(options, state, self.data, self.optimizer, self.pins)
 end
 
 --- Lets go of all that a later call to `work` would not need.
@@ -206,26 +282,34 @@ end
 function Run:release(bar)
   if bar then bar:close() end
   if self.step then self.step:close() end
-  if self.optimizer and (self:is_finished() or self.options.output_dir) then self.optimizer:close() end
-  self.step, self.evaluate = nil, nil
+  if self:is_finished() or self.options.output_dir then self:close() end
+  self.step, self.evaluator = nil, nil
+end
+
+---@private
+function Run:train(resume, path, record)
+  local bar
+  errors.finally(function()
+    self:prepare(resume, path, record)
+    local shown = self.state.is_main and not self.options.disable_tqdm
+    bar = shown and bars.bar("training", self.progress.max_steps, { first = self.progress.global_step }) or nil
+    self.notify("on_train_begin")
+    self:loop(bar)
+    if self.saved_step ~= self.progress.global_step then self:check_weights() end
+    self:load_best()
+    if not self.overwrites then output.draw(self) end
+  end, function()
+    self:release(bar)
+  end)
 end
 
 --- Trains until the run is finished or stopped. Without an `output_dir` it can be called again, and then goes on.
 ---@param resume boolean|string
 function Run:work(resume)
-  local path, record = output.find(self, resume)
-  local bar
-  weights.promoted(self.parameters, function()
-    errors.finally(function()
-      self:prepare(resume, path, record)
-      local shown = self.state.is_main and not self.options.disable_tqdm
-      bar = shown and bars.bar("training", self.progress.max_steps, { first = self.progress.global_step }) or nil
-      self.notify("on_train_begin")
-      self:loop(bar)
-      self:load_best()
-      output.draw(self)
-    end, function()
-      self:release(bar)
+  output.locked(self, function()
+    local path, record = output.find(self, resume)
+    weights.promoted(self.parameters, function()
+      self:train(resume, path, record)
     end)
   end)
   self.notify("on_train_end")

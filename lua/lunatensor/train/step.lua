@@ -16,7 +16,7 @@ local tables = require("lunatensor.util.tables")
 
 ---@class lt.Step
 ---@field programs { accumulate: lt.Compiled, measure: lt.Compiled, update: lt.Compiled }
----@field private options lt.TrainerOptions
+---@field private options lt.TrainerSettings
 ---@field private state lt.State
 ---@field private data lt.Data
 ---@field private sums lt.Tensor[]
@@ -27,8 +27,8 @@ Step.__index = Step
 --- Each step has draws of its own, above any that `lt.seed` with the same seed will reach.
 local DRAWS_PER_STEP = 4294967296
 
-local function accumulator(self, tensors)
-  local compute = objective.new(self.options, true)
+local function accumulator(self, tensors, pins)
+  local compute = objective.new(self.options, true, pins)
   local differentiate = gradients.value_and_grad(function(_, batch, weight)
     local scalars = compute(batch).scalars
     return scalars.loss * weight, scalars
@@ -49,22 +49,20 @@ local function measure(self, share)
   return optimizers.norm(self.sums) * share
 end
 
----@param options lt.TrainerOptions
+---@param options lt.TrainerSettings
 ---@param state lt.State
 ---@param data lt.Data
----@param parameters lt.Trainable[]
 ---@param optimizer lt.Optimizer
+---@param pins lt.Pins
 ---@return lt.Step
-function Step.new(options, state, data, parameters, optimizer)
-  local tensors = tables.map(parameters, function(parameter)
-    return parameter.tensor
-  end)
+function Step.new(options, state, data, optimizer, pins)
+  local tensors = optimizers.tensors(optimizer)
   local self = { options = options, state = state, data = data, adds = options.gradient_accumulation_steps > 1 }
   self.sums = tables.map(tensors, function(x)
     return ops.zeros_like(x)
   end)
   self.programs = {
-    accumulate = objective.compiled(options, accumulator(self, tensors)),
+    accumulate = objective.compiled(options, accumulator(self, tensors, pins)),
     measure = objective.compiled(options, function(share)
       return measure(self, share)
     end),
@@ -101,8 +99,7 @@ function Step:differentiate(window, step, epoch, between)
     if i > 1 then between() end
     local batch = self.data:batch(share.positions, state.seed, epoch)
     local count = objective.count(options, batch, #share.positions)
-    local stream =
-      random.new_stream(state.seed, (step + 1) * DRAWS_PER_STEP, share.before * self.data:rows_per_example())
+    local stream = random.new_stream(state.seed, (step + 1) * DRAWS_PER_STEP, share.before * self.data.rows_per_example)
     if count > 0 then objective.add(sums, self.programs.accumulate(batch, memory.tensor(count), stream), count) end
   end
   if not (self.adds or next(sums)) then self:clear() end

@@ -1,6 +1,7 @@
 --- Which of a model's parameters are trained, and how they are held meanwhile.
 
 local adapters = require("lunatensor.nn.adapters")
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
@@ -9,6 +10,7 @@ local layers = require("lunatensor.nn.layers")
 local module = require("lunatensor.nn.module")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 
 local weights = {}
@@ -47,10 +49,11 @@ end
 --- The parameters that are neither frozen nor under an adapter. Biases and norms don't decay, as in transformers.
 ---@param model lt.Module
 ---@param freeze? string[]
+---@param pins lt.Pins
 ---@return lt.Trainable[]
-function weights.trainable(model, freeze)
+function weights.trainable(model, freeze, pins)
   local entries, modules, list = parameters.list(model), module.Module.modules(model), {}
-  local frozen = tables.merge(frozen_by_patterns(entries, freeze or {}), adapters.frozen(model))
+  local frozen = tables.merge(frozen_by_patterns(entries, freeze or {}), adapters.frozen(model, pins))
   for _, entry in ipairs(entries) do
     local name = entry.names[1]
     if entry.is_parameter and not frozen[entry.tensor] then
@@ -60,6 +63,22 @@ function weights.trainable(model, freeze)
   end
   if #list == 0 then errors.raise("trainer: %s has no parameter to train", errors.describe(model)) end
   return list
+end
+
+--- The parameters of an optimizer of the user's own, under their names in the model, by which checkpoints hold them.
+---@param model lt.Module
+---@param tensors lt.Tensor[]
+---@return lt.Trainable[]
+function weights.named(model, tensors)
+  local names = {}
+  for _, entry in ipairs(parameters.list(model)) do
+    names[entry.tensor] = entry.names[1]
+  end
+  return tables.map(tensors, function(x)
+    if names[x] then return { name = names[x], tensor = x } end
+    local message = "trainer: the optimizer has a tensor %s that is not in the model: make it a field of the model"
+    return errors.raise(message, shapes.text(x._shape))
+  end)
 end
 
 local function repack(packed)
@@ -94,12 +113,15 @@ end
 ---@param list lt.Trainable[]
 ---@return function
 function weights.snapshot(list)
-  local copies = tables.map(list, function(parameter)
-    return parameter.tensor:clone()
+  local tensors = tables.map(list, function(parameter)
+    return parameter.tensor
+  end)
+  local copies = tables.map(tensors, function(x)
+    return x:clone()
   end)
   return function()
-    jobs.uncancellable(tables.map, list, function(parameter, i)
-      return parameter.tensor:copy_(copies[i])
+    changes.writing(tensors, jobs.uncancellable, tables.map, tensors, function(x, i)
+      return x:copy_(copies[i])
     end)
   end
 end

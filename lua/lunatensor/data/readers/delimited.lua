@@ -43,8 +43,8 @@ local function last_filled(record)
   return (select(2, records.filled(record)))
 end
 
-local function check_width(sheet, record, width)
-  if #record >= width and last_filled(record) <= width then return end
+local function check_width(sheet, record, width, most)
+  if #record >= width and last_filled(record) <= most then return end
   local hint = #record > width and ": put quotes around a cell that holds the delimiter" or ""
   local count, others =
     #record < width and #record or last_filled(record), sheet.header and "the header has" or "most rows have"
@@ -52,11 +52,13 @@ local function check_width(sheet, record, width)
 end
 
 --- Fills the sheet's body with the records below its header, each checked to fit it.
-local function add_body(sheet, list)
+local function add_body(sheet, list, chosen)
   local width = sheet.header and last_filled(sheet.header) or records.usual(tables.slice(list, 1, 1000), last_filled)
+  -- A header that ends in columns without names allows cells there, if the columns to read were chosen.
+  local most = chosen and sheet.header and #sheet.header or width
   for _, record in ipairs(list) do
     if not (sheet.header and records.repeats(record, sheet.header)) then
-      check_width(sheet, record, width)
+      check_width(sheet, record, width, most)
       sheet.body[#sheet.body + 1] = record
       for column, cell in ipairs(record) do
         if cell:find("[^ \t]") then sheet.bytes[column] = (sheet.bytes[column] or 0) + #cell end
@@ -174,7 +176,7 @@ function delimited.read(path, whole, options, usual_delimiter)
   for _, name in ipairs(columns.names(options.columns)) do
     find_column(sheet, name)
   end
-  add_body(sheet, tables.slice(list, (header or 0) + 1))
+  add_body(sheet, tables.slice(list, (header or 0) + 1), options.columns ~= nil)
   if #sheet.body == 0 then return {} end
   local rows, fields = tables.map(sheet.body, function()
     return {}

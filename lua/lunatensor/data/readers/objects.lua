@@ -13,6 +13,17 @@ local objects = {}
 -- The fields that the library reads. Once one is asked for, every row must have it.
 local KNOWN_FIELDS = { text = true, label = true, messages = true, input_ids = true, pair = true }
 
+-- The fields that may hold messages or tools.
+local TEMPLATE_FIELDS = {
+  messages = true,
+  conversations = true,
+  tools = true,
+  prompt = true,
+  completion = true,
+  chosen = true,
+  rejected = true,
+}
+
 local function string_keys(object)
   local names = {}
   for _, key in ipairs(tables.sorted_keys(object)) do
@@ -89,10 +100,33 @@ function objects.to_rows(items, wanted, place)
   return rows
 end
 
+local function drop_nulls(value)
+  local is_object = json.is_object(value)
+  for key, item in next, value do
+    if is_object and item == json.null then
+      value[key] = nil
+    elseif type(item) == "table" then
+      drop_nulls(item)
+    end
+  end
+end
+
+--- A null leaves a field out, except inside what a chat template will be given, which can tell the two apart.
+local function leave_out_nulls(row)
+  for field, value in next, row do
+    if value == json.null then
+      row[field] = nil
+    elseif type(value) == "table" and not TEMPLATE_FIELDS[field] then
+      drop_nulls(value)
+    end
+  end
+end
+
 --- A file's rows, with labels and scores as a CSV file would give them.
 local function file_rows(items, wanted, place)
   local rows = objects.to_rows(items, wanted, place)
   for position, row in ipairs(rows) do
+    leave_out_nulls(row)
     local score = row.score
     if type(score) == "string" then
       local mark = numbers.find_mark({ score }, nil, true)
@@ -108,9 +142,11 @@ local function file_rows(items, wanted, place)
   return rows
 end
 
+--- A chat template writes tools and their arguments out again, so their nulls and the order of their keys matter.
+--- Other rows are spared the memory that this takes.
 local function decode(source, path, line)
-  local options = { unique_keys = true, first_line = line }
-  return json.decode(source, path, options)
+  local has_chat = source:find('"role"', 1, true) ~= nil or source:find('"tools"', 1, true) ~= nil
+  return json.decode(source, path, { unique_keys = true, first_line = line, ordered = has_chat, keep_null = has_chat })
 end
 
 --- Whether the first line is a whole value, and more lines follow.

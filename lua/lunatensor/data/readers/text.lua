@@ -22,11 +22,15 @@ local OPENINGS = {
   { "^%z[^%z]%z[^%z]", "UTF-16BE" },
 }
 
+local CONVERSION = "convert it to JSON Lines, as with Python's"
+  .. ' pandas.%s(FILE).to_json("rows.jsonl", orient="records", lines=True)'
+
 local OTHER_FORMATS = {
   ["^PK\3\4"] = "a spreadsheet or a zip archive: save it as CSV",
   ["^\208\207\17\224"] = "a spreadsheet: save it as CSV",
   ["^\31\139"] = "compressed: unpack it first",
-  ["^PAR1\21"] = "a Parquet file: convert it to JSON Lines",
+  ["^PAR1[%z\21]"] = "a Parquet file: " .. CONVERSION:format("read_parquet"),
+  ["^ARROW1"] = "an Arrow file: " .. CONVERSION:format("read_feather"),
   ["^version https://git%-lfs"] = "a Git LFS pointer, not the data: run 'git lfs pull' in that folder",
 }
 
@@ -112,15 +116,20 @@ local function decode(path, bytes, encoding)
   return whole
 end
 
+--- Raises if the file begins as one of the binary formats that data often comes in, and says how to convert it.
 ---@param path string
+function text.refuse_other_formats(path)
+  local start = files.is_file(path) and files.read(path, 64) or ""
+  for opening, format in pairs(OTHER_FORMATS) do
+    if start:find(opening) then errors.raise("%s is %s", path, format) end
+  end
+end
+
+---@param path string names the bytes in messages
+---@param bytes string
 ---@param encoding? string
 ---@return string
-function text.read(path, encoding)
-  if (files.size(path) or 0) > MAX_BYTES then errors.raise("%s is larger than a data file may be, 1 GiB", path) end
-  local bytes = files.read(path)
-  for opening, format in pairs(OTHER_FORMATS) do
-    if bytes:find(opening) then errors.raise("%s is %s", path, format) end
-  end
+function text.decode(path, bytes, encoding)
   local whole = decode(path, bytes, encoding)
   local zero = whole:find("\0", 1, true)
   if zero then
@@ -129,6 +138,14 @@ function text.read(path, encoding)
   -- Files joined end to end have a mark each, and old Windows tools end a file with Ctrl-Z.
   if whole:find(MARK, 1, true) then whole = whole:gsub("^" .. MARK, ""):gsub("\n" .. MARK, "\n") end
   return whole:sub(-1) == "\26" and whole:sub(1, -2) or whole
+end
+
+---@param path string
+---@param encoding? string
+---@return string
+function text.read(path, encoding)
+  if (files.size(path) or 0) > MAX_BYTES then errors.raise("%s is larger than a data file may be, 1 GiB", path) end
+  return text.decode(path, files.read(path), encoding)
 end
 
 return text

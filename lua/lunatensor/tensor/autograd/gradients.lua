@@ -79,8 +79,21 @@ local function present(tape, x)
   return tape:recording(views.read, scope.current(), x)
 end
 
+---@type table<lt.Tensor, string>
+local gradient_names = setmetatable({}, { __mode = "k" })
+
+--- The path under which `value_and_grad` last gave this tensor's gradient, or traced a function that does.
+---@param x lt.Tensor
+---@return string?
+function gradients.name_of(x)
+  return gradient_names[x]
+end
+
 local function differentiate(f, options, subject, ...)
-  local tensors, skeleton = tree.flatten(differentiable(subject, 0))
+  local tensors, skeleton, paths = tree.flatten(differentiable(subject, 0))
+  for i, x in ipairs(tensors) do
+    gradient_names[x] = paths[i]
+  end
   if #tensors == 0 then
     local message = "value_and_grad: the first argument must be a float tensor, or a table or module with some, not %s"
     errors.raise(message, class.is(subject) and "one of " .. subject._dtype or errors.describe(subject))

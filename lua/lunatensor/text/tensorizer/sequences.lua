@@ -5,7 +5,7 @@ local check = require("lunatensor.util.check")
 local conversation = require("lunatensor.text.tokenizer.conversation")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
-local tables = require("lunatensor.util.tables")
+local learnt_turns = require("lunatensor.text.tensorizer.learnt_turns")
 
 local sequences = {}
 
@@ -55,38 +55,6 @@ local function of_words(tokenizer, row, options)
   return whole
 end
 
-local function common_length(a, b)
-  if b:sub(1, #a) == a then return #a end
-  local length = 0
-  while a:byte(length + 1) == b:byte(length + 1) do
-    length = length + 1
-  end
-  return length
-end
-
-local function next_special_end(tokenizer, text, position)
-  local nearest, last = math.huge, #text
-  for _, token in ipairs(tokenizer.special_tokens) do
-    local start = text:find(token, position, true)
-    if start and start < nearest then
-      nearest, last = start, start + #token - 1
-    end
-  end
-  return last
-end
-
--- A turn runs from where its prompt ends. Some templates write the last turn differently from earlier ones;
--- then it ends with the next special token.
-local function assistant_turn(tokenizer, messages, index, text, options)
-  local prompted = tables.merge(options, { add_generation_prompt = true })
-  local first = common_length(conversation.render(tokenizer, tables.slice(messages, 1, index - 1), prompted), text) + 1
-  local through = conversation.render(tokenizer, tables.slice(messages, 1, index), options)
-  return {
-    first = first,
-    last = text:sub(1, #through) == through and #through or next_special_end(tokenizer, text, first),
-  }
-end
-
 local function label_ranges(sequence, ranges)
   local labels, index = {}, 1
   for i, id in ipairs(sequence.input_ids) do
@@ -101,16 +69,15 @@ end
 local function of_messages(tokenizer, row, options)
   local messages = check.argument("tensorizer", "a row's messages", row.messages, conversation.MESSAGES)
   local rendering = { tools = row.tools }
-  local text, ranges = conversation.render(tokenizer, messages, rendering)
-  if not conversation.template(tokenizer).marks_generation then
-    for index = 2, #messages do
-      if messages[index].role == "assistant" then
-        ranges[#ranges + 1] = assistant_turn(tokenizer, messages, index, text, rendering)
-      end
-    end
+  local text, ranges = learnt_turns(tokenizer, messages, rendering)
+  local plain, other_text
+  if options.split_special_tokens then
+    plain, other_text = conversation.typed_special_tokens(tokenizer, messages, rendering, text)
   end
-  local plain = options.split_special_tokens and conversation.typed_special_tokens(tokenizer, messages, rendering, text)
-  local ids, starts, ends, words = tokenizer.parts.native:encode(text, true, false, plain or nil)
+  if other_text then
+    errors.raise("a message holds a special token that the chat template acts on, so it cannot be kept as plain text")
+  end
+  local ids, starts, ends, words = tokenizer.parts.native:encode(text, true, false, plain)
   local sequence = { input_ids = ids, starts = starts, ends = ends, words = words }
   sequence.labels = label_ranges(sequence, ranges)
   return sequence

@@ -45,7 +45,7 @@ local SCHEDULES = {
   cosine_with_restarts = {
     options = { num_cycles = number(1) },
     factor = function(at, options)
-      return wave(options.num_cycles * at.part % 1)
+      return at.part < 1 and wave(options.num_cycles * at.part % 1) or 0
     end,
   },
   cosine_with_min_lr = {
@@ -96,24 +96,65 @@ function schedules.options(schedule, given)
 end
 
 --- The rate of the update that follows `step` others.
----@param options lt.TrainerOptions
+---@param options table the trainer's `schedule`, `lr_scheduler_kwargs`, `warmup_steps` and `warmup_ratio`
+---@param rate number the base rate
 ---@param step integer
 ---@param total integer
 ---@param plateaus integer
 ---@return number
-function schedules.rate(options, step, total, plateaus)
-  local rate, schedule = options.learning_rate, options.schedule
+function schedules.rate(options, rate, step, total, plateaus)
+  local schedule = options.schedule
   local warmup = options.warmup_steps > 0 and options.warmup_steps or math.ceil(options.warmup_ratio * total)
   if rate == 0 then return 0 end
   if step < warmup then return rate * step / warmup end
   if type(schedule) == "string" then
-    local at =
-      { step = step, warmup = warmup, part = (step - warmup) / (total - warmup), rate = rate, plateaus = plateaus }
+    local part = math.min((step - warmup) / math.max(total - warmup, 1), 1)
+    local at = { step = step, warmup = warmup, part = part, rate = rate, plateaus = plateaus }
     return rate * SCHEDULES[schedule].factor(at, options.lr_scheduler_kwargs)
   end
   local factor = schedule(step, total)
   if check.non_negative.accept(factor) then return rate * factor end
   return errors.raise("trainer: the schedule must return a number, 0 or more, not %s", errors.describe(factor))
+end
+
+---@class lt.ScheduleOptions
+---@field learning_rate number the rate at the peak
+---@field max_steps? integer the updates in all, after which the rate stays; every schedule that ends needs it
+---@field warmup_steps? integer the rate rises from 0 over that many updates
+---@field warmup_ratio? number or over that share of `max_steps`
+---@field num_cycles? number for the cosines
+---@field min_lr? number for `cosine_with_min_lr`
+---@field power? number for `polynomial`
+---@field lr_end? number for `polynomial`
+---@field timescale? number for `inverse_sqrt`
+
+local ENDLESS = { constant = true, constant_with_warmup = true, inverse_sqrt = true }
+local OPTIONS = {
+  learning_rate = check.required(check.non_negative),
+  max_steps = check.positive_integer,
+  warmup_steps = check.default(check.count, 0),
+  warmup_ratio = check.default(check.fraction, 0),
+}
+
+--- One of the trainer's schedules, as a function from the number of updates done to the rate of the next.
+---@param name string any but `reduce_lr_on_plateau`, which needs a trainer's evaluations
+---@param options lt.ScheduleOptions
+---@return fun(steps_done: integer): number
+function schedules.new(name, options)
+  check.argument("schedule", "the name", name, check.one_of(tables.sorted_keys(SCHEDULES)))
+  if name == "reduce_lr_on_plateau" then errors.raise("schedule: %s needs a trainer's evaluations", name) end
+  options = check.options("schedule", options, tables.merge(OPTIONS, SCHEDULES[name].options))
+  if not options.max_steps and (not ENDLESS[name] or options.warmup_ratio > 0) then
+    errors.raise("schedule: %s needs the option 'max_steps'", ENDLESS[name] and "warmup_ratio" or name)
+  end
+  if options.warmup_steps > 0 and options.warmup_ratio > 0 then
+    errors.raise("schedule: give warmup_steps or warmup_ratio, not both")
+  end
+  local chosen = tables.merge(options, { schedule = name, lr_scheduler_kwargs = options })
+  return function(steps_done)
+    local step = check.argument("schedule", "the number of updates done", steps_done, check.count)
+    return schedules.rate(chosen, options.learning_rate, step, options.max_steps or 0, 0)
+  end
 end
 
 return schedules

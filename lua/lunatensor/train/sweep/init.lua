@@ -2,6 +2,7 @@
 --- seed, so every process of a job runs the same ones.
 
 local check = require("lunatensor.util.check")
+local curves = require("lunatensor.train.curves")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local module = require("lunatensor.nn.module")
@@ -62,6 +63,16 @@ end
 ---@class lt.SweepResult: lt.Trial
 ---@field model lt.Module
 ---@field trials lt.Trial[]
+---@field package greater_is_better boolean
+local Result = { __name = "trial", __tostring = Trial.__tostring }
+Result.__index = Result
+
+--- An overview of the sweep: the loss curves of its best trials, each under its settings.
+---@return lt.Plot
+function Result:plot()
+  check.self("plot", self, Result)
+  return curves.of_trials(self.trials, self.greater_is_better)
+end
 
 --- Lets options be checked before there is a model.
 local STAND_IN = module.class("Model")()
@@ -78,6 +89,9 @@ end
 local function plan(options)
   if options.trainer.model then errors.raise("sweep: each trial makes its own model, so 'trainer' cannot have one") end
   local shared = check.options("sweep: trainer", options_for(options), trainer_options.SCHEMA)
+  if shared.optimizer and not check.callable.accept(shared.optimizer) then
+    errors.raise("sweep: each trial makes its own model, so 'optimizer' must be a function of the model")
+  end
   if not shared.eval then errors.raise("sweep: 'trainer' needs rows in 'eval', to judge the trials by") end
   local all =
     spaces.trials(tables.merge(options.model_space, options.space), options, trainer_options.state(shared).seed)
@@ -87,11 +101,16 @@ local function plan(options)
   return all
 end
 
+--- The metrics at the end, or nil if it diverged.
 local function train(trainer)
-  local ok, message = pcall(trainer.train, trainer)
+  local ok, result = pcall(function()
+    trainer:train()
+    trainer:close()
+    return trainer:evaluate()
+  end)
   trainer:close()
-  if not (ok or trainer.progress.diverged) then error(message, 0) end
-  return ok
+  if not (ok or trainer.progress.diverged) then error(result, 0) end
+  return ok and result or nil
 end
 
 local function run_trial(options, number, settings)
@@ -100,8 +119,9 @@ local function run_trial(options, number, settings)
   local model = random.with_stream(random.new_stream(seed), options.model, tables.merge(settings))
   chosen.model = check.argument("sweep", "what 'model' returns", model, module.kind)
   chosen.output_dir = chosen.output_dir and files.join(chosen.output_dir, "trial-" .. number)
+  chosen.logging_dir = chosen.logging_dir and files.join(chosen.logging_dir, "trial-" .. number)
   local trainer, trial = new_trainer(chosen), setmetatable({ number = number, settings = settings }, Trial)
-  trial.metrics = train(trainer) and trainer:evaluate() or nil
+  trial.metrics = train(trainer)
   trial.progress = trainer.progress
   trial.objective = trial.metrics and check.number.accept(progresses.metric("sweep", trial.metrics, options.metric))
   return trial, model
@@ -110,6 +130,13 @@ end
 local function is_better(trial, best, options)
   if not (trial.objective and best) then return trial.objective ~= nil end
   return (trial.objective - best.objective) * (options.greater_is_better and 1 or -1) > 0
+end
+
+local function draw(options, trials)
+  local chosen = options_for(options)
+  if chosen.output_dir and trainer_options.state(chosen).is_main then
+    curves.of_trials(trials, options.greater_is_better):save(files.join(chosen.output_dir, "sweep.svg"))
+  end
 end
 
 --- Trains a new model for each setting, and returns the best run. A trial that diverges is noted, and the rest go on.
@@ -125,13 +152,16 @@ return function(options)
     local trial, model = run_trial(options, number, planned[number])
     if used[model] then errors.raise("sweep: 'model' must make a new model for each trial") end
     used[model], trials[number] = true, trial
-    if is_better(trial, best, options) then best = tables.merge(trial, { model = model, trials = trials }) end
+    if is_better(trial, best, options) then
+      best = tables.merge(trial, { model = model, trials = trials, greater_is_better = options.greater_is_better })
+    end
   end
   for number = 1, #planned do
     try(number)
     collectgarbage() -- The loser goes before the next model comes.
+    draw(options, trials)
     if options.on_trial then options.on_trial(trials[number]) end
   end
   if not best then errors.raise("sweep: all %d trials diverged", #trials) end
-  return setmetatable(assert(best), Trial)
+  return setmetatable(assert(best), Result)
 end
