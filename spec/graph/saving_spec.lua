@@ -114,6 +114,24 @@ describe("a saved graph", function()
     end, "graph.safetensors")
   end)
 
+  it("names the node whose attribute is unknown, of another kind or missing", function()
+    for replacement, message in pairs({
+      ['"axle":'] = "knows no attribute 'axle'",
+      ['"axis":true,"k":'] = "'axis' must be a positive integer, not true",
+      ['"k":'] = "an input or an attribute is missing",
+    }) do
+      raises(function()
+        lt.load_graph(edited((text:gsub('"axis":', replacement, 1))))
+      end, "graph.json: node ", message)
+    end
+  end)
+
+  it("still knows its modules' outputs by path", function()
+    local net, x, folder = lt.nn.Sequential(lt.nn.Linear(2, 3), lt.nn.Linear(3, 2)), lt.ones({ 2 }), scratch.path()
+    lt.trace(net, lt.input({ 2 })):save(folder)
+    close(lt.load_graph(folder):with_outputs({ hidden = "0" })(x), { hidden = net[1](x) })
+  end)
+
   it("gives an error or a result, and no crash, whatever value is edited", function()
     local values = {
       0,
@@ -144,6 +162,7 @@ describe("a saved graph", function()
         pcall(sample.decode, graph)
       else
         assert.matches("load_graph: .*graph.json", graph)
+        assert.is_nil(graph:match("attempt to .*") or graph:match("bad argument.*"))
       end
       refused = refused + (loaded and 0 or 1)
     end

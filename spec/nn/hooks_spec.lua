@@ -284,6 +284,15 @@ describe("a rewritten model", function()
     end
   end)
 
+  it("shows attention over a KV cache as attention", function()
+    local model = lt.load(tiny.folder("chat"))
+    local edited = model:rewrite(function(node, _, original)
+      return node.op == "attention" and original * lt.tensor({ { 0 }, { 1 } }) or nil
+    end)
+    assert.same(generate_eagerly(edited), generate(edited))
+    assert.not_same(generate(model), generate(edited))
+  end)
+
   it("trains the weights that it shares, through the edit", function()
     local model = training.checkpoint("llama")
     local all = model:parameters()

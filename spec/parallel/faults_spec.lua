@@ -109,6 +109,23 @@ describe("ranks that disagree", function()
     end)
   end
 
+  local READS = {
+    parameters = "all[name]:totable()",
+    ["sums of parameters"] = "(all[name] * 2):sum():item()",
+    ["a compiled function's gradients"] = "select(2, lt.compile(differentiate)(net))[name]:totable()",
+    ["a compiled function's arguments"] = "lt.compile(function(x) return x:sum() end)(all[name])",
+  }
+  for what, read in tables.sorted_pairs(READS) do
+    it("on which of two " .. what .. " to read end the job", function()
+      assert_fails(JOIN .. [[
+        local net = lt.nn.Sequential(lt.nn.Linear(4, 4), lt.nn.Linear(4, 4))
+        net:shard(state, { plan = { { pattern = "weight", axis = 1 } } })
+        local differentiate = lt.value_and_grad(function() return net(lt.ones({ 4 })):sum() end)
+        local all, name = net:parameters(), second and "0.weight" or "1.weight"
+        local _ = ]] .. read, "disagree on the call.*different t")
+    end)
+  end
+
   it("on a collective stay failed, and so does the job, even if they catch it", function()
     assert_fails(LOAD .. [[
       assert(not pcall(model, { input_ids = lt.tensor({ { state.rank } }, "int64") }))

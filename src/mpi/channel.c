@@ -112,6 +112,13 @@ static lt_status compare(const header *own, int rank, const header *other, int o
                    "rank %d has ended while rank %d waits for it: every rank must make the same calls",
                    own->condition == ENDED ? rank : other_rank, own->condition == ENDED ? other_rank : rank);
   if (own->condition == ENDED) return LT_OK;
+  if (here->layout != there->layout && here->bytes == there->bytes && here->sequence == there->sequence &&
+      memcmp(here->name, there->name, sizeof here->name) == 0)
+    return lt_fail(
+        error, LT_INVALID,
+        "the ranks disagree on the call: ranks %d and %d are at %.15s of different tensors, and must go "
+        "through them in one order, as named_parameters does",
+        rank, other_rank, here->name);
   if (memcmp(here, there, sizeof *here) != 0)
     return lt_fail(
         error, LT_INVALID,
@@ -120,10 +127,10 @@ static lt_status compare(const header *own, int rank, const header *other, int o
         rank, here->name, (long long)here->bytes, (long long)here->sequence + 1, other_rank, there->name,
         (long long)there->bytes, (long long)there->sequence + 1);
   if (own->witnessed != other->witnessed)
-    return lt_fail(
-        error, LT_INVALID,
-        "ranks %d and %d disagree on the call: they share a model, but were given different tokens", rank,
-        other_rank);
+    return lt_fail(error, LT_INVALID,
+                   "ranks %d and %d disagree on the call: they share a model, but were given different "
+                   "tokens or tensors",
+                   rank, other_rank);
   return LT_OK;
 }
 

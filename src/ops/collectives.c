@@ -1,5 +1,6 @@
 /* The ops that reach other processes. Their first three integers are the group: its first process, its stride
-   and its size. A tile is a round, and `run_tile` takes in what that round brought. */
+   and its size. An optional real, a whole number, tells which tensor this is, so that ranks which send
+   different ones of one shape fail. A tile is a round, and `run_tile` takes in what that round brought. */
 #include "base/random.h"
 #include "kernels/elementwise.h"
 #include "ops/op.h"
@@ -33,6 +34,7 @@ static uint64_t hash_layout(const lt_call *call) {
   uint64_t hash = result->dtype;
   for (int axis = 0; axis < result->rank; axis++) hash = lt_random_fold(hash, (uint64_t)result->shape[axis]);
   for (int i = 0; i < call->integer_count; i++) hash = lt_random_fold(hash, (uint64_t)call->integers[i]);
+  for (int i = 0; i < call->real_count; i++) hash = lt_random_fold(hash, (uint64_t)call->reals[i]);
   return hash;
 }
 

@@ -34,6 +34,62 @@ local function refuse(format, ...)
   error(format:format(...), 0)
 end
 
+--- The ops' rules trust their attributes, which public methods have checked. So here a file's are checked, by name.
+---@type table<string, lt.Kind>
+local ATTRIBUTES = { dtype = dtypes.kind, message = check.string, chain = check.list_of(check.table) }
+
+local ANY_NUMBER = check.kind("a number", function(value)
+  return type(value) == "number"
+end)
+local DIM = check.kind("a size", function(value)
+  return check.to_integer(value) or expression.is(value)
+end)
+
+for kind, names in pairs({
+  [check.boolean] = "bias_gradient buffer causal interleaved inverse keepdim right smallest transposed",
+  [check.positive_integer] = "axis second window",
+  [check.count] = "first first_head padding parameters vocabulary",
+  [ANY_NUMBER] = "beta1 beta2 deviation dropout epsilon high low mean rate scale weight_decay",
+  [DIM] = "count k offset size",
+  [check.either(DIM, ANY_NUMBER)] = "start step value",
+  [check.list_of(DIM)] = "image shape",
+  [check.list_of(check.positive_integer)] = "axes dilation kernel stride",
+  [check.list_of(check.count)] = "after before",
+}) do
+  for name in names:gmatch("%S+") do
+    ATTRIBUTES[name] = kind
+  end
+end
+
+local function checked_attributes(attributes)
+  for name, value in tables.sorted_pairs(expect(attributes, "table", "'attributes'")) do
+    local kind = ATTRIBUTES[name] or refuse("this lunatensor knows no attribute %s", errors.describe(name))
+    if kind.accept(value) == nil then refuse("'%s' must be %s, not %s", name, kind.expected, errors.describe(value)) end
+  end
+  for _, step in ipairs(attributes.chain or {}) do
+    expect(step.op, "string", "a step's 'op'")
+    checked_attributes(step.attributes)
+  end
+  return attributes
+end
+
+--- What is left after those checks is an input or an attribute that is missing, or an axis that its input lacks. A rule
+--- then fails with one of Lua's own errors, which says nothing to a user.
+local function explained(message)
+  local cause = errors.cause(message)
+  for _, start in ipairs({
+    "attempt to ",
+    "bad argument ",
+    "assertion failed",
+    "'for' ",
+    "table index is ",
+    "index is ",
+  }) do
+    if cause:sub(1, #start) == start then return "an input or an attribute is missing, or doesn't fit the others" end
+  end
+  return cause
+end
+
 local Loader = {}
 Loader.__index = Loader
 
@@ -90,7 +146,7 @@ function Loader:held_tensor(entry, attributes)
 end
 
 function Loader:outputs_of(entry)
-  local attributes = expect(self.decode(entry.attributes), "table", "'attributes'")
+  local attributes = checked_attributes(self.decode(entry.attributes))
   if entry.op == "parameter" or entry.op == "constant" then return { self:held_tensor(entry, attributes) } end
   if entry.op == "input" then
     local dtype = check.argument("input", "the dtype", entry.dtype, dtypes.kind)
@@ -179,14 +235,26 @@ function Loader:graph(document)
   end)
   local arguments, results =
     self:signature(document.arguments, "argument", trace.inputs), self:signature(document.results, "result", outputs)
+  self.place = "the modules' outputs"
+  local module_outputs = {}
+  for path, name in pairs(expect(document.module_outputs or {}, "table", "they")) do
+    module_outputs[expect(path, "string", "a path")] = name and self:tensor(name)._value
+  end
   self.place = nil
   replay.writes(trace, writes, self.tensors)
-  return trace:finish({ outputs = outputs, _arguments = arguments, _results = results, _owned = self.stored })
+  return trace:finish({
+    outputs = outputs,
+    _arguments = arguments,
+    _results = results,
+    _owned = self.stored,
+    _module_outputs = module_outputs,
+  })
 end
 
 --- The program is made now, so that whatever is wrong with a node's attributes is found here.
 local function build(loader, document)
   local graph = loader.trace:recording(loader.graph, loader, document)
+  loader.place = "planning its nodes"
   call.program(
     graph,
     tables.map(graph.inputs, function(input)
@@ -221,7 +289,7 @@ return function(folder)
   local loader = setmetatable({ trace = Trace.new(), stored = stored, tensors = {} }, Loader)
   local ok, result = pcall(build, loader, document)
   if not ok then
-    errors.raise("load_graph: %s: %s%s", path, loader.place and loader.place .. ": " or "", errors.cause(result))
+    errors.raise("load_graph: %s: %s%s", path, loader.place and loader.place .. ": " or "", explained(result))
   end
   return result
 end

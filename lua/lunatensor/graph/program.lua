@@ -181,7 +181,7 @@ function Program:gather_results(pieces, binding)
     taken = taken + count
     if not form.placement then return pieces[taken] end
     local shape = expression.substitute_all(form.shape, binding.value_of)
-    return sharding.wrap(tables.slice(pieces, taken - count + 1, taken), form.placement, shape)
+    return sharding.wrap(tables.slice(pieces, taken - count + 1, taken), form.placement, shape, form.stamp)
   end)
 end
 
@@ -194,6 +194,10 @@ function Program:run(inputs, binding)
   if problem then errors.raise("graph: %s", problem) end
   local natives, results = {}, {}
   for _, x in ipairs(inputs) do
+    if self.collectives > 0 and x._stamp and sharding.spans_processes(x) then
+      -- One program serves any arguments, so their stamps are not in it.
+      ops.witness(ops.full({ shape = {}, value = x._stamp, dtype = "int64" }), { placement = x._placement })
+    end
     for _, part in ipairs(class.parts(x)) do
       natives[#natives + 1] = class.native(part)
     end

@@ -22,7 +22,9 @@ local function name_of(value)
 end
 
 local function encode_node(node, encode)
-  if ops[node.op] and ops[node.op].private then
+  if node.op == "custom_gradient" then
+    errors.raise("save: %s has a gradient written in Lua, which a file cannot hold", node.name)
+  elseif ops[node.op] and ops[node.op].private then
     errors.raise("save: the op '%s' is private: edit the unfused graph", node.op)
   end
   local entry = { name = node.name, op = node.op, module = node.module, attributes = encode(node.attributes) }
@@ -58,6 +60,18 @@ local function encode_signature(signature, encode)
   return { skeleton = encode_skeleton(signature.skeleton, encode), leaves = leaves, loose = signature.loose }
 end
 
+--- The names of those that the graph still computes, or nil if there are none.
+local function module_outputs(graph)
+  local kept, names = {}, {}
+  for _, node in ipairs(graph.nodes) do
+    kept[node] = true
+  end
+  for path, value in pairs(graph._module_outputs or {}) do
+    if not value or kept[value.node] then names[path] = name_of(value) end
+  end
+  return next(names) and names or nil
+end
+
 local function document(graph)
   local symbols = {}
   local encode = codec.encoder(symbols)
@@ -68,6 +82,7 @@ local function document(graph)
   end)
   fields.results = encode_signature(graph._results, encode)
   fields.outputs = codec.array(graph.outputs, name_of)
+  fields.module_outputs = module_outputs(graph)
   fields.writes = codec.array(graph.writes, function(write)
     return { target = write.target.name, value = write.value.name }
   end)

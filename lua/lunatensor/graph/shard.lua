@@ -52,7 +52,7 @@ end
 --- other outputs. The second result has, for each old output, its shape and any placement that it keeps.
 ---@param graph lt.Graph
 ---@param inputs lt.Layout[] how each input is held
----@return lt.Graph, { shape: lt.Shape, placement: lt.Placement? }[]
+---@return lt.Graph, { shape: lt.Shape, placement: lt.Placement?, stamp: integer? }[]
 return function(graph, inputs)
   local trace, value_of = Trace.new(graph), sharded_sizes(graph, inputs)
   trace.expands = true
@@ -70,7 +70,7 @@ return function(graph, inputs)
     for i, value in ipairs(graph.outputs) do
       local is_gradient = value.node.op == "copy_like" or value.node.op == "zeros_like"
       local x = is_gradient and tensors[value] or sharding.replicate(tensors[value])
-      forms[i] = { shape = x._shape, placement = x._placement }
+      forms[i] = { shape = x._shape, placement = x._placement, stamp = x._stamp }
       tables.extend(
         outputs,
         tables.map(class.parts(x), function(piece)

@@ -195,7 +195,8 @@ function Trace:reference(x)
         return self:capture(piece)
       end),
       x._placement,
-      x._shape
+      x._shape,
+      x._stamp
     )
   end
   local origin = self.source_nodes[x] or self.origin

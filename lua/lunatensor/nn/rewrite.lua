@@ -68,7 +68,11 @@ function Rewriter:source(x)
 end
 
 local function apply_edited(self, op, attributes, inputs)
-  if op.private then return apply(op, attributes, inputs) end
+  if op.private then
+    local outputs = apply(op, attributes, inputs)
+    return op.shown_as and self:visit({ op = op.shown_as, attributes = attributes, inputs = NONE }, NONE, outputs)
+      or outputs
+  end
   local operands = tables.map(inputs, function(x)
     return x and self:source(class.expect(op.name, x))
   end)

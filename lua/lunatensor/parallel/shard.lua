@@ -73,10 +73,12 @@ local function sample(x)
   end)
 end
 
+--- Raises unless all processes have the same parameters and plan, and gives each parameter its stamp.
 local function agree(caller, group, parameters, placements, samples)
   if not group.transport then return end
   local tensors, cuts = {}, {}
   for name, x in tables.sorted_pairs(parameters) do
+    sharding.stamp(x, name)
     local format = packing.of(x) and packing.of(x).format or x._dtype
     table.insert(tensors, ("%s as %s %s%s"):format(name, format, shapes.text(x._shape), samples[x] or sample(x)))
     table.insert(cuts, name .. " " .. (placements[x] and "split on " .. placement.text(placements[x]) or "replicated"))

@@ -18,6 +18,7 @@ local tables = require("lunatensor.util.tables")
 ---@field _value? lt.Value
 ---@field _placement? lt.Placement
 ---@field _pieces? lt.Tensor[] one for each of this process's ranks
+---@field _stamp? integer tells processes which sharded tensor this is: see `sharding.stamp`
 ---@field _reduced? lt.Tensor the sum of partial pieces, once it is known
 ---@field _gathered? lt.Tensor under a trace, the whole of a sharded tensor, once it is known
 ---@field _base? lt.Tensor for a view: the tensor, not itself a view, that owns the elements

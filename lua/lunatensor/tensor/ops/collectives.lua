@@ -1,5 +1,6 @@
 --- The ops that move a tensor between placements. Their inputs are the pieces of this process's ranks: on threads
 --- all of them, which are copied and added here; under MPI one, which a C op exchanges with the other processes.
+--- Their attribute `stamp` is the tensor's (see `sharding.stamp`), on which the processes must agree.
 
 local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.sharding.placement")
@@ -21,9 +22,12 @@ local function group_integers(group)
 end
 
 --- Runs a C op of the group that gives a tensor like its input.
-local function run_in_place(machine, name, group, x)
+local function run_in_place(machine, name, group, x, stamp)
   local y = machine:allocate(x._shape, x._dtype)
-  machine:run(name, { inputs = { x }, outputs = { y }, integers = group_integers(group), overwrites = { { y, x } } })
+  machine:run(
+    name,
+    { inputs = { x }, outputs = { y }, integers = group_integers(group), reals = { stamp }, overwrites = { { y, x } } }
+  )
   return y
 end
 
@@ -43,12 +47,15 @@ ops.define({
   private = true,
 })
 
-local function gather_from_processes(machine, where, piece, whole)
+local function gather_from_processes(machine, where, piece, whole, stamp)
   local integers = tables.extend(group_integers(where.group), { where.axis - 1 })
   for _, range in ipairs(placement.owners(where)) do
     tables.extend(integers, { range.rank, range.count })
   end
-  machine:run("all_gather", { inputs = { machine:dense(piece) }, outputs = { whole }, integers = integers })
+  machine:run(
+    "all_gather",
+    { inputs = { machine:dense(piece) }, outputs = { whole }, integers = integers, reals = { stamp } }
+  )
   return whole
 end
 
@@ -60,7 +67,7 @@ ops.define({
   end,
   lower = function(machine, a, pieces, results)
     local whole, where = machine:allocate(results[1]._shape, results[1]._dtype), a.placement
-    if where.group.transport then return gather_from_processes(machine, where, pieces[1], whole) end
+    if where.group.transport then return gather_from_processes(machine, where, pieces[1], whole, a.stamp) end
     for i, piece in ipairs(pieces) do
       pair_up(machine, whole, piece, where.axis, where.ranges[i], function(to, from)
         machine:copy(from, to)
@@ -73,10 +80,10 @@ ops.define({
 })
 
 --- Every process's piece, for the dtypes that C doesn't sum.
-local function all_pieces(machine, group, piece)
+local function all_pieces(machine, group, piece, stamp)
   local count = shapes.count(piece._shape)
   local all = machine:allocate({ group.size, count }, piece._dtype)
-  gather_from_processes(machine, placement.even(group, 1, group.size), piece, all)
+  gather_from_processes(machine, placement.even(group, 1, group.size), piece, all, stamp)
   local pieces = {}
   for rank = 0, group.size - 1 do
     pieces[rank + 1] = machine:view(all, piece._shape, nil, rank * count)
@@ -91,9 +98,9 @@ ops.define({
   lower = function(machine, a, pieces)
     local group, own = a.placement.group, pieces[1]
     if group.transport and own._dtype == "float32" then
-      return run_in_place(machine, "all_reduce", group, machine:dense(own))
+      return run_in_place(machine, "all_reduce", group, machine:dense(own), a.stamp)
     end
-    if group.transport then pieces = all_pieces(machine, group, own) end
+    if group.transport then pieces = all_pieces(machine, group, own, a.stamp) end
     local sum = #pieces == 1 and machine:call(ops.copy, {}, own) or pieces[1]
     for i = 2, #pieces do
       sum = machine:call(ops.add, {}, sum, pieces[i])

@@ -35,6 +35,7 @@
 ---@field unread? table<integer, true> inputs of which only the shape and placement matter
 ---@field flops? fun(attributes: table, ...: lt.Layout|false): lt.Dim for summaries
 ---@field ["private"]? boolean made by passes: never saved, and never differentiated
+---@field shown_as? string for a private op: the public one whose result it gives, as which `model:rewrite` shows it
 ---@field collective? boolean passes must not reorder or drop it
 ---
 --- A view has this in place of `lower`. It returns the result's strides and offset, or nil if there are none.

@@ -67,6 +67,7 @@ ops.define({
   end,
   gradient = false,
   private = true,
+  shown_as = "attention",
 })
 
 -- recent_rows(x, places, blocks, { format, layer, count })

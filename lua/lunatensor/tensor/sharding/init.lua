@@ -4,6 +4,7 @@
 local apply = require("lunatensor.tensor.apply")
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
+local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local placement = require("lunatensor.tensor.sharding.placement")
@@ -24,15 +25,40 @@ local tables = require("lunatensor.util.tables")
 local sharding = {}
 
 local BELOW_THE_TAPE = { tapes = {}, raw = true }
+local STAMPS = 4294967296
 
 --- A sharded tensor made of these pieces.
 ---@param pieces lt.Tensor[]
 ---@param where lt.Placement
 ---@param shape lt.Shape
+---@param stamp? integer
 ---@return lt.Tensor
-function sharding.wrap(pieces, where, shape)
+function sharding.wrap(pieces, where, shape, stamp)
   local dtype, trace = pieces[1]._dtype, scope.current().trace
-  return class.new({ _shape = shape, _dtype = dtype, _placement = where, _pieces = pieces, _trace = trace })
+  return class.new({
+    _shape = shape,
+    _dtype = dtype,
+    _placement = where,
+    _pieces = pieces,
+    _trace = trace,
+    _stamp = stamp,
+  })
+end
+
+--- Marks a parameter with a checksum of its name. An op's sharded results inherit the stamps of its sharded inputs, and
+--- a collective sends the stamp along. So processes that read different tensors raise, rather than join their halves.
+---@param x lt.Tensor
+---@param name string
+function sharding.stamp(x, name)
+  x._stamp = core.crc32c(name)
+end
+
+local function inherited_stamp(inputs)
+  local stamp
+  for _, x in ipairs(inputs) do
+    if x and x._stamp and x._placement and not x._reduced then stamp = ((stamp or 0) * 31 + x._stamp) % STAMPS end
+  end
+  return stamp
 end
 
 --- Whether reading all of `x` needs other processes.
@@ -57,10 +83,11 @@ function sharding.replicate(x)
   local where = x._placement
   if not where then return x end
   if where.partial then
-    x._reduced = x._reduced or collect(x, ops.all_reduce, { placement = where })
+    x._reduced = x._reduced or collect(x, ops.all_reduce, { placement = where, stamp = x._stamp })
     return x._reduced
   end
-  local whole = x._gathered or collect(x, ops.all_gather, { placement = where, size = x._shape[where.axis] })
+  local whole = x._gathered
+    or collect(x, ops.all_gather, { placement = where, size = x._shape[where.axis], stamp = x._stamp })
   if x._trace then x._gathered = whole end
   return whole
 end
@@ -215,7 +242,11 @@ end
 ---@param results lt.Layout[]
 ---@return lt.Tensor[]
 function sharding.run(op, attributes, inputs, results)
+  local stamp = inherited_stamp(inputs)
   local outputs = scope.with(BELOW_THE_TAPE, distribute, op, attributes, inputs, results)
+  for _, output in ipairs(outputs) do
+    if output._pieces then output._stamp = stamp end
+  end
   if outputs[1]._pieces then outputs[1]._strides = results[1]._strides end
   return outputs
 end
