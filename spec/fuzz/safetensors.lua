@@ -2,6 +2,7 @@
 -- the same from a mapping and from a string, and survive being saved.
 -- Usage: lua5.4 spec/fuzz/safetensors.lua SECONDS SEED
 local files = require("lunatensor.util.files")
+local mutants = require("spec.support.mutants")
 local safetensors = require("lunatensor.io.safetensors")
 local scratch = require("spec.support.scratch")
 local source = require("lunatensor.io.source")
@@ -14,17 +15,7 @@ local NUMBERS = { "0", "1", "2", "3", "-1", "1e3", "0.5", "4294967296", "9007199
 local VALUES = { "null", "[]", "{}", '""', "true", "[0,0]", "[1,1,1,1,1,1,1,1,1]", "[0,70368744177664,9]", "[[1]]" }
 local DTYPES = { '"F32"', '"I32"', '"F16"', '"BF16"', '"I64"', '"F64"', '"U8"', '"BOOL"', '"F4"', '"\\u0000"' }
 
-local function pick(list)
-  return list[math.random(#list)]
-end
-
-local function replace_one(text, pattern, choices)
-  local chosen, count = math.random(0, select(2, text:gsub(pattern, ""))), 0
-  return text:gsub(pattern, function()
-    count = count + 1
-    return count == chosen and pick(choices)
-  end)
-end
+local pick, replace_one = mutants.pick, mutants.replace_one
 
 local function splice(text, inserted)
   local at = math.random(0, #text)

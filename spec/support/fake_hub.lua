@@ -2,6 +2,7 @@
 --- ".safetensors" are kept on the storage host.
 
 local http = require("lunatensor.http")
+local json = require("lunatensor.util.json")
 local server = require("spec.support.server")
 
 local fake_hub = {}
@@ -27,7 +28,18 @@ local function unescape(text)
   end))
 end
 
+local function listing(hub, name, revision)
+  local commit, siblings = hub.refs[unescape(revision)] or revision, {}
+  if name ~= hub.name then return refusal(401, "RepoNotFound") end
+  if not hub.commits[commit] then return refusal(404, "RevisionNotFound") end
+  for file in pairs(hub.commits[commit]) do
+    siblings[#siblings + 1] = { rfilename = file }
+  end
+  return { status = 200, headers = {}, body = json.encode({ sha = commit, siblings = siblings }) }
+end
+
 local function resolve(hub, request)
+  if request.path:find("^/api/") then return listing(hub, request.path:match("^/api/models/(.-)/revision/([^/]+)$")) end
   local name, revision, file = request.path:match("^/(.-)/resolve/([^/]+)/(.+)$")
   if name ~= hub.name then return refusal(401, "RepoNotFound") end
   local commit = hub.refs[unescape(revision)] or revision

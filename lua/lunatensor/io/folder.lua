@@ -2,6 +2,7 @@
 --- a time, the main process alone writes, and all return or raise together.
 
 local changes = require("lunatensor.tensor.changes")
+local errors = require("lunatensor.util.errors")
 local groups = require("lunatensor.tensor.sharding.groups")
 local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
@@ -11,8 +12,14 @@ local tables = require("lunatensor.util.tables")
 
 local folder = {}
 
---- A text, or what goes in a safetensors file.
----@alias lt.FileContents string|{ tensors: table<string, lt.Tensor>, metadata?: table<string, string> }
+--- What goes in a safetensors file.
+---@class lt.TensorContents
+---@field tensors table<string, lt.Tensor>
+---@field metadata? table<string, string>
+---@field alignment? integer of the data's start
+---@field encode? fun(tensors: table): table, table gives the tensors and metadata to store in their place
+
+---@alias lt.FileContents string|lt.TensorContents
 
 local function needs_others(contents)
   for _, x in pairs(type(contents) == "table" and contents.tensors or {}) do
@@ -23,10 +30,20 @@ end
 
 local function discard() end
 
+local function stream(contents, write)
+  if not contents.encode then return safetensors.stream(contents.tensors, contents.metadata, write) end
+  local tensors, metadata = contents.encode(contents.tensors)
+  errors.finally(safetensors.stream, function()
+    for name, x in pairs(tensors) do
+      if x ~= contents.tensors[name] then x:close() end
+    end
+  end, tensors, metadata, write, contents.alignment)
+end
+
 --- A failure to write is held back to the end of the file, since the others go on gathering.
 local function stream_to_the_end(contents, write)
   local written, problem = true, nil
-  safetensors.stream(contents.tensors, contents.metadata, function(bytes)
+  stream(contents, function(bytes)
     if written then
       written, problem = pcall(write, bytes)
     end
@@ -38,7 +55,7 @@ local function write_files(write_file, all, gathered)
   for name, contents in tables.sorted_pairs(all) do
     write_file(name, function(write)
       if type(contents) == "string" then return write(contents) end
-      if not needs_others(contents) then return safetensors.stream(contents.tensors, contents.metadata, write) end
+      if not needs_others(contents) then return stream(contents, write) end
       gathered[name] = true
       stream_to_the_end(contents, write)
     end)
@@ -58,7 +75,7 @@ local function write_together(caller, path, all, is_stale, verify)
     written, problem = pcall(staging.write, path, fill, is_stale)
   end
   for name, contents in tables.sorted_pairs(all) do
-    if needs_others(contents) and not gathered[name] then safetensors.stream(contents.tensors, nil, discard) end
+    if needs_others(contents) and not gathered[name] then stream(contents, discard) end
   end
   groups.exchange(caller, group, nil, not written and problem or nil)
 end

@@ -1,5 +1,6 @@
 --- Reading and writing safetensors files, and checkpoints made of several.
 
+local binary_file = require("lunatensor.io.binary_file")
 local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
@@ -20,46 +21,26 @@ local safetensors = {}
 
 local WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
---- One file, in native memory or in a host's string.
----@class lt.TensorFile
----@field label string
----@field size integer
----@field mapping? lt.Native
----@field contents? string
-
 --- Knows the names, shapes and dtypes of stored tensors, and touches a tensor's data only when asked for it.
----@class lt.TensorReader
+---@class lt.TensorReader: lt.WeightReader
 ---@field label string
 ---@field names string[] sorted
 ---@field entries table<string, lt.StoredTensor>
 ---@field metadata table<string, string>
----@field package files lt.TensorFile[]
----@field package file_of table<string, lt.TensorFile>
+---@field package files lt.BinaryFile[]
+---@field package file_of table<string, lt.BinaryFile>
 local Reader = { __name = "safetensors reader" }
 Reader.__index = Reader
 
-local function open_file(reader, label, path, contents)
-  local file = { label = label }
-  if path then
-    file.mapping, file.size = memory.map(path)
-  elseif class.is(contents) then
-    file.size = contents:size(1)
-    file.mapping = memory.readable("load", contents):view("uint8", { file.size }, nil, 0)
-  else
-    file.contents, file.size = contents, #contents
-  end
+local function hold(reader, file)
   reader.files[#reader.files + 1] = file
   return file
-end
-
-local function read_bytes(file, offset, count)
-  return file.mapping and file.mapping:read_bytes(offset, count) or file.contents:sub(offset + 1, offset + count)
 end
 
 -- Takes in a file's tensors, but for those that `belongs` refuses.
 local function add_file(reader, file, belongs)
   local entries, metadata = header.parse(file.label, file.size, function(...)
-    return read_bytes(file, ...)
+    return file:read(...)
   end)
   for _, entry in ipairs(entries) do
     if not belongs or belongs(entry.name) then
@@ -67,12 +48,6 @@ local function add_file(reader, file, belongs)
     end
   end
   reader.metadata = tables.merge(metadata, reader.metadata)
-end
-
-local function open_member(reader, origin, name)
-  origin:need(name)
-  local path = origin:path(name)
-  return open_file(reader, origin:label(name), path, not path and (origin:tensor(name) or origin:read(name)) or nil)
 end
 
 local function read_weight_map(origin, index)
@@ -89,7 +64,7 @@ end
 local function add_shards(reader, origin, index)
   local weight_map, shards = read_weight_map(origin, index)
   for _, shard in ipairs(shards) do
-    add_file(reader, open_member(reader, origin, shard), function(name)
+    add_file(reader, hold(reader, binary_file.open_in(origin, shard)), function(name)
       return (weight_map[name] or shard) == shard
     end)
   end
@@ -116,7 +91,7 @@ end
 function safetensors.open_in(origin, name)
   return new_reader(origin:label(name), function(reader)
     if name:find("%.json$") then return add_shards(reader, origin, name) end
-    add_file(reader, open_member(reader, origin, name))
+    add_file(reader, hold(reader, binary_file.open_in(origin, name)))
   end)
 end
 
@@ -126,7 +101,7 @@ end
 function safetensors.open(path)
   if not (path:find("%.json$") and files.is_file(path)) then
     return new_reader(path, function(reader)
-      add_file(reader, open_file(reader, path, path))
+      add_file(reader, hold(reader, binary_file.open(path, path)))
     end)
   end
   local folder, name = files.split(path)
@@ -176,14 +151,13 @@ function Reader:tensor(name)
     errors.raise("%s: '%s' is stored as %s, a dtype that lunatensor lacks", file.label, name, entry.stored_as)
   end
   local shape = shapes.validate(("%s: '%s'"):format(file.label, name), entry.shape)
-  if file.mapping then return memory.from_mapping(file.mapping, entry.offset, shape, entry.dtype) end
-  return memory.from_string(file.contents, entry.offset, shape, entry.dtype)
+  return file:tensor(entry.offset, shape, entry.dtype)
 end
 
 --- The tensors that it gave stay usable.
 function Reader:close()
   for _, file in ipairs(self.files) do
-    if file.mapping then file.mapping:close() end
+    file:close()
   end
   self.files, self.file_of = {}, {}
 end
@@ -247,12 +221,13 @@ end
 ---@param tensors table<string, lt.Tensor>
 ---@param metadata? table<string, string>
 ---@param write fun(bytes: string)
-function safetensors.stream(tensors, metadata, write)
+---@param alignment? integer of the data's start; 8 by default
+function safetensors.stream(tensors, metadata, write, alignment)
   local entries = {}
   for name, x in pairs(tensors) do
     entries[#entries + 1] = { name = name, dtype = x:dtype(), shape = x:shape() }
   end
-  write(header.format(entries, tables.merge({ format = "pt" }, metadata)))
+  write(header.format(entries, tables.merge({ format = "pt" }, metadata), alignment))
   for _, entry in ipairs(entries) do
     memory.write_bytes(tensors[entry.name], write)
   end

@@ -144,8 +144,9 @@ end
 --- Sorts `entries` into the order in which their data must follow, which aligns each, and returns the header.
 ---@param entries { name: string, dtype: string, shape: integer[] }[]
 ---@param metadata table<string, string>
+---@param alignment? integer its length, with the 8 bytes before it, is a multiple of this; 8 by default
 ---@return string
-function header.format(entries, metadata)
+function header.format(entries, metadata, alignment)
   table.sort(entries, widest_first)
   local fields, order, position = { [METADATA] = metadata }, { METADATA }, 0
   for _, entry in ipairs(entries) do
@@ -156,7 +157,7 @@ function header.format(entries, metadata)
     order[#order + 1], position = entry.name, range[2]
   end
   local text = json.encode(json.ordered(fields, order))
-  return compat.pack_bytes("<s8", text .. (" "):rep(-#text % 8))
+  return compat.pack_bytes("<s8", text .. (" "):rep(-(8 + #text) % (alignment or 8)))
 end
 
 return header

@@ -15,6 +15,7 @@ local source = {}
 ---@class lt.Store
 ---@field has fun(self: lt.Store, file: string): boolean
 ---@field fetch fun(self: lt.Store, file: string): string?, (string|lt.Tensor)?
+---@field list? fun(self: lt.Store): string[] the names of all its files
 ---@field immutable? boolean nothing ever writes to its files
 ---@field caveat? string why a file that it lacks may exist all the same
 
@@ -103,6 +104,14 @@ local function inner_store(outer, subfolder)
   function store:fetch(file)
     return outer:fetch(files.join(subfolder, file))
   end
+  store.list = outer.list
+    and function()
+      local inside = {}
+      for _, file in ipairs(outer:list()) do
+        inside[#inside + 1] = file:sub(1, #subfolder + 1) == subfolder .. "/" and file:sub(#subfolder + 2) or nil
+      end
+      return inside
+    end
   return store
 end
 
@@ -164,6 +173,12 @@ end
 ---@return boolean
 function Source:is_immutable(file)
   return (self.choose and self.choose(file) or self).store.immutable == true
+end
+
+--- The names of all its files if it is on the Hub, and otherwise nil.
+---@return string[]?
+function Source:list()
+  return self.store.list and self.store:list()
 end
 
 --- Raises unless it has that file.

@@ -2,6 +2,7 @@
 
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
+local formats = require("lunatensor.loading.formats")
 local peft = require("lunatensor.nn.adapters.peft")
 local safetensors = require("lunatensor.io.safetensors")
 local sources = require("lunatensor.io.source")
@@ -18,23 +19,24 @@ local CLASSIFIERS = { "classifier.out_proj", "classifier", "score", "logits_proj
 --- named base's, under any that lie beside the adapter; and a vocabulary there brings the whole of its tokenizer.
 ---@param origin lt.Source
 ---@param described lt.AdaptedModel
----@param options lt.SourceOptions
----@return lt.Source
-function adapted.source(origin, described, options)
+---@param options lt.FileOptions
+---@return lt.ModelFiles
+function adapted.files(origin, described, options)
   if not described.beside_another and origin:has("config.json") and safetensors.has_checkpoint(origin) then
-    return origin
+    return formats.open(origin, options)
   end
   if not described.base then
     errors.raise("%s has no base_model_name_or_path: load the model, and call load_adapter", origin:label(peft.CONFIG))
   end
   options = tables.merge(options)
   options.revision, options.subfolder = described.revision, described.subfolder
-  local base = sources.open(described.base, options)
-  if described.beside_another then return base end
-  local has_tokenizer = tokenizer_files.has_tokenizer(origin)
-  return sources.layered(base, function(file)
+  local found = formats.open(formats.locate(described.base, options))
+  if described.beside_another then return found end
+  local base, has_tokenizer = found.source, tokenizer_files.has_tokenizer(origin)
+  found.source = sources.layered(base, function(file)
     return (origin:has(file) or has_tokenizer and tokenizers.owns_file(file)) and origin or base
   end)
+  return found
 end
 
 --- PEFT stores no labels, but the classifier that it saved tells how many there are.

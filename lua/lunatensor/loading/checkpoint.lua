@@ -97,7 +97,7 @@ end
 
 --- Raises unless the checkpoint fits the model. It reads no weight but those that are stored under two names.
 ---@param model lt.Model
----@param reader lt.TensorReader
+---@param reader lt.WeightReader
 ---@param policy lt.HeadPolicy
 ---@param grown_to? integer the size of a vocabulary that has grown since the checkpoint was saved
 ---@return lt.StoredWeights

@@ -3,8 +3,11 @@
 local check = require("lunatensor.util.check")
 local core = require("lunatensor.util.core")
 local dtypes = require("lunatensor.tensor.dtypes")
+local errors = require("lunatensor.util.errors")
 local heads = require("lunatensor.models.heads")
+local keys = require("lunatensor.loading.keys")
 local load = require("lunatensor.loading.load")
+local pack = require("lunatensor.tensor.ops.pack")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local progress = require("lunatensor.util.progress")
@@ -38,23 +41,36 @@ end
 ---@field max_length? integer tokens of a prompt and its reply; by default the model's positions, up to 2048
 local OPTIONS = tables.merge(load.OPTIONS, { max_length = check.positive_integer })
 
+--- The layouts of the weights that the files give packed, by any name that the model may have for them.
+local function stored_layouts(opened)
+  if not opened.files.precision then
+    return function() end
+  end
+  local reader = opened.files.open_weights(opened.options.precision)
+  local find = keys.finder(reader, opened.family)
+  reader:close()
+  return function(name)
+    return find(name) and reader.entries[find(name)].layout
+  end
+end
+
 --- Adds up the weights. Returns the most elements in any one, and the longest side of a layer that is not the head.
-local function count_weights(estimate, model, dtype, precision)
-  local largest, widest = 0, 0
+local function count_weights(estimate, model, dtype, opened)
+  local largest, widest, layout_of = 0, 0, stored_layouts(opened)
   for _, entry in ipairs(parameters.list(model)) do
-    local shape = entry.tensor:shape()
-    local count, packed, options =
-      shapes.count(shape), --[[@as integer]]
-      weights.packing(model, entry, precision)
-    local native = #shape == 1 and count * FLOAT
-    if packed and options then
-      native = packing.bytes({ _shape = shape, _dtype = dtype }, packed, options)
-      widest = tables.find(shape, model.config.vocab_size) and widest or math.max(widest, shape[1], shape[2])
+    local shape, layout = entry.tensor:shape(), layout_of(entry.names[1])
+    local count = shapes.count(shape) --[[@as integer]]
+    local precision, options, layer = weights.packing(model, entry, opened.options)
+    local bytes, in_file = count * dtypes.bytes[#shape == 1 and "float32" or dtype], #shape > 1
+    if layout then
+      bytes, in_file = shapes.count(pack.byte_shape(shape, layout)), opened.files.in_place
+    elseif precision and options then
+      bytes, in_file = packing.bytes({ _shape = shape, _dtype = dtype }, precision, options), false
     end
+    if layer and not tables.find(shape, model.config.vocab_size) then widest = math.max(widest, shape[1], shape[2]) end
     estimate.parameters = estimate.parameters + (entry.is_parameter and count or 0)
-    estimate.weights = estimate.weights + (native or 0)
-    estimate.mapped = estimate.mapped + (native and 0 or count * dtypes.bytes[dtype])
-    largest = math.max(largest, count --[[@as integer]])
+    estimate[in_file and "mapped" or "weights"] = estimate[in_file and "mapped" or "weights"] + bytes
+    largest = math.max(largest, count)
   end
   return largest, widest
 end
@@ -77,18 +93,19 @@ end
 --- Weights in a Lua string cannot stay there, so each is copied, and then packed.
 local function is_copied(name)
   for file, contents in pairs(type(name) == "table" and name or {}) do
-    if file:find("%.safetensors$") and type(contents) == "string" then return true end
+    if (file:find("%.safetensors$") or file:find("%.gguf$")) and type(contents) == "string" then return true end
   end
   return false
 end
 
 --- The memory that `lt.load` with these arguments will take, and then a generation or a batch of texts. It reads only
---- the model's config, and trusts the dtype that is named there.
+--- the model's config, and trusts the dtype that is named there; of a packed or GGUF file, it reads the header too.
 ---@param name string|table<string, string|lt.Tensor> as for `lt.load`
 ---@param options? lt.EstimateOptions
 ---@return lt.Estimate
 return function(name, options)
   options = check.options("estimate", options, OPTIONS)
+  if options.calibration then errors.raise("estimate: cannot tell how much calibration takes") end
   local opened = load.open(name, options)
   local config = opened.config
   local model = load.outline(opened.source, opened.family, config, function(weight)
@@ -98,7 +115,7 @@ return function(name, options)
   local dtype = dtypes.is_float[named] and named or "float32"
   local length = options.max_length or math.min(config.max_position_embeddings or USUAL_LENGTH, USUAL_LENGTH)
   local estimate = { parameters = 0, weights = 0, mapped = 0, cache = cache_bytes(model, length), max_length = length }
-  local largest, widest = count_weights(estimate, model, dtype, options.precision)
+  local largest, widest = count_weights(estimate, model, dtype, opened)
 
   -- A cache that grows is there twice for a moment, and may grow half as much again as it had to.
   local growing = config.is_encoder_decoder and estimate.cache / 2 or estimate.cache

@@ -22,7 +22,7 @@ function keys.normalizer(family)
 end
 
 --- A function from a name to the one that the checkpoint has for it, if any.
----@param reader lt.TensorReader
+---@param reader lt.WeightReader
 ---@param family lt.Family
 ---@return fun(name: string): string?
 function keys.finder(reader, family)
@@ -37,7 +37,7 @@ end
 
 --- The first stored weight that lies inside a part of the backbone but has no place there: the config cannot be the
 --- checkpoint's own. Heads, buffers and whole parts that the model lacks don't count.
----@param reader lt.TensorReader
+---@param reader lt.WeightReader
 ---@param family lt.Family
 ---@param names string[] of all the model's tensors
 ---@param backbone_names string[]

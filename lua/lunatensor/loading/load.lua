@@ -1,11 +1,13 @@
 --- `lt.load` and `lt.new`.
 
 local adapted = require("lunatensor.loading.adapted")
+local calibration = require("lunatensor.loading.calibration")
 local check = require("lunatensor.util.check")
 local checkpoint = require("lunatensor.loading.checkpoint")
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
 local families = require("lunatensor.models")
+local formats = require("lunatensor.loading.formats")
 local head_choice = require("lunatensor.loading.head_choice")
 local heads = require("lunatensor.models.heads")
 local json = require("lunatensor.util.json")
@@ -15,10 +17,8 @@ local private = require("lunatensor.nn.private")
 local packing = require("lunatensor.tensor.packing")
 local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.adapters.peft")
-local safetensors = require("lunatensor.io.safetensors")
 local scope = require("lunatensor.tensor.scope")
 local shard = require("lunatensor.parallel.shard")
-local sources = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
 local task_files = require("lunatensor.loading.task_files")
 local tensorizers = require("lunatensor.text.tensorizer")
@@ -32,10 +32,12 @@ local load = {}
 ---@class lt.ModelOptions
 ---@field head? string by default the checkpoint's own
 ---@field labels? string[]|integer[] the names of a new head's classes
----@field precision? lt.Precision
+---@field precision? lt.Precision of the linear layers' weights; by default as stored, which is float32 unless they are packed
+---@field quantize_embeddings? boolean with int8 or int4, a table of words that is only looked up becomes int8 too
 ---@field shard? integer|lt.State as for `model:shard`
 local MODEL_OPTIONS = tables.merge(head_choice.OPTIONS, {
-  precision = check.default(packing.PRECISION, "float32"),
+  precision = packing.PRECISION,
+  quantize_embeddings = check.boolean,
   shard = shard.RANKS,
 })
 
@@ -45,14 +47,13 @@ local function read_config(fields, label)
 end
 
 local function finish(model, roles, stored, options)
+  model.precision = options.precision or options.stored_precision or "float32"
   local function settings()
-    return ("the precision %s\n%s"):format(options.precision, json.document(configs.to_table(model.config)))
+    return ("the precision %s\n%s"):format(model.precision, json.document(configs.to_table(model.config)))
   end
   shard.while_loading(model, options.shard or 1, settings, function(placements, split)
-    local origins = { stored = stored, roles = roles, placements = placements, split = split }
-    weights.fill(model, tables.merge(origins, { precision = options.precision, mmap = options.mmap }))
+    weights.fill(model, { stored = stored, roles = roles, placements = placements, place = split }, options)
   end)
-  model.precision = options.precision
   return model:eval()
 end
 
@@ -117,50 +118,52 @@ local function load_weights(opened, small, reader)
   end, free_if_failed)
 end
 
----@class lt.LoadOptions: lt.ModelOptions, lt.SourceOptions
+---@class lt.LoadOptions: lt.ModelOptions, lt.FileOptions
+---@field calibration? string|string[] texts like those that the model will see; with them int4 loses less
 ---@field mmap? boolean leave weights in their file, which then must not change; by default only in the Hub's cache
 
 --- The options of `lt.load`, for `check`.
-load.OPTIONS = tables.merge(MODEL_OPTIONS, sources.OPTIONS, { mmap = check.boolean })
-
-local function source_options(options)
-  local for_source = {}
-  for option in pairs(sources.OPTIONS) do
-    for_source[option] = options[option]
-  end
-  return for_source
-end
+load.OPTIONS = tables.merge(MODEL_OPTIONS, formats.OPTIONS, { calibration = calibration.TEXTS, mmap = check.boolean })
 
 --- What is known of a model before its weights are read.
 ---@class lt.OpenedModel
 ---@field source lt.Source
+---@field files lt.ModelFiles
 ---@field family lt.Family
 ---@field config lt.Config
 ---@field options lt.LoadPlan
 ---@field adapter? lt.Source
 
---- The options of a load, with what an adapter's folder adds.
+--- The options of a load, with what the files and an adapter's folder add.
 ---@class lt.LoadPlan: lt.LoadOptions
 ---@field problem_type? string
 ---@field vocabulary_grew? boolean
+---@field stored_precision? lt.Precision
+---@field report? fun(share: number) is told how much of the weights is done, from 0 to 1
 
 --- Opens a model's source, and reads its config.
 ---@param name string|table
 ---@param options table those of `lt.load`, checked
 ---@return lt.OpenedModel
 function load.open(name, options)
-  local origin = sources.open(name, source_options(options))
-  local described = origin:has(peft.CONFIG) and peft.describe(origin)
-  local source = described and adapted.source(origin, described, source_options(options)) or origin
+  weights.check_options("load", options)
+  local origin, located = formats.locate(name, options)
+  local is_gguf = located.gguf_file and origin:has(located.gguf_file)
+  local described = not is_gguf and origin:has(peft.CONFIG) and peft.describe(origin)
+  local files = described and adapted.files(origin, described, located) or formats.open(origin, located)
+  local source = files.source
   source:need("config.json")
-  local family, config = read_config(source:json("config.json", { keep_null = true }), source:label("config.json"))
-  if options.mmap == nil then options = tables.merge(options, { mmap = source:is_immutable("model.safetensors") }) end
+  local fields = assert(source:json("config.json", { keep_null = true }))
+  if files.precision then fields.quantization_config = nil end -- It describes the file, and not the model.
+  local family, config = read_config(fields, source:label("config.json"))
+  options = tables.merge({ mmap = files.immutable }, options, { stored_precision = files.precision })
   if described then
     options = tables.merge(adapted.options(described, family, config, options), {
       vocabulary_grew = adapted.fit_vocabulary(described, family, config),
     })
   end
-  return { source = source, family = family, config = config, options = options, adapter = described and origin or nil }
+  local adapter = described and origin or nil
+  return { source = source, files = files, family = family, config = config, options = options, adapter = adapter }
 end
 
 --- What a model has beside its weights. It is read first, so that a cache which has the weights has all the rest too:
@@ -175,17 +178,27 @@ function load.small_files(opened)
   }
 end
 
---- A model from the Hub or a folder, in eval mode. An adapter that is stored with it is active, as "default".
----@param name string|table<string, string|lt.Tensor> a Hub name, a folder, or the contents of its files by name
+--- `lt.load`, with a function that is told how much of the weights is done, from 0 to 1.
+---@param name string|table
 ---@param options? lt.LoadOptions
+---@param report? fun(share: number)
 ---@return lt.Model
-function load.load(name, options)
-  local opened = load.open(name, check.options("load", options, load.OPTIONS))
+function load.reporting(name, options, report)
+  local opened = load.open(name, tables.merge(check.options("load", options, load.OPTIONS), { report = report }))
   local small = load.small_files(opened)
-  local reader = safetensors.open_checkpoint(opened.source)
+  local reader = opened.files.open_weights(opened.options.precision)
   return errors.finally(scope.outside, function()
     reader:close()
   end, load_weights, opened, small, reader)
+end
+
+--- A model from the Hub, a folder or a GGUF file, in eval mode. An adapter that is stored with it is active, as
+--- "default".
+---@param name string|table<string, string|lt.Tensor> a Hub name, a folder, a GGUF file, or files' contents by name
+---@param options? lt.LoadOptions
+---@return lt.Model
+function load.load(name, options)
+  return load.reporting(name, options)
 end
 
 ---@class lt.NewOptions: lt.ModelOptions
@@ -199,6 +212,7 @@ end
 function load.new(fields, options)
   check.argument("new", "the config", fields, check.table)
   options = check.options("new", options, tables.merge(MODEL_OPTIONS, { tokenizer = tokenizers.KIND }))
+  weights.check_options("new", options)
   local family, config = read_config(configs.to_table(fields), "new")
   local usual = config.is_causal and "causal_lm" or config.is_encoder_decoder and "seq2seq_lm" or "base"
   local head = options.head or head_choice.named(family, config) or usual

@@ -1,4 +1,4 @@
---- `model:save`: a folder that `lt.load` and transformers both open.
+--- `model:save`: a folder that `lt.load` opens, and transformers too unless it is packed.
 
 local adapters = require("lunatensor.nn.adapters")
 local changes = require("lunatensor.tensor.changes")
@@ -7,6 +7,7 @@ local configs = require("lunatensor.models.config")
 local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
 local models = require("lunatensor.models.model")
+local packed = require("lunatensor.loading.formats.packed")
 local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.adapters.peft")
 local safetensors = require("lunatensor.io.safetensors")
@@ -35,8 +36,9 @@ local function common_dtype(tensors)
   return common
 end
 
-local function config_text(model, architecture, dtype)
+local function config_text(model, architecture, dtype, is_packed)
   local fields = configs.to_table(model.config)
+  fields.quantization_config = is_packed and packed.config(model.precision) or nil
   fields.architectures, fields.dtype, fields.torch_dtype = { architecture }, dtype, dtype
   return json.document(fields)
 end
@@ -52,23 +54,31 @@ end
 ---@param model lt.Model
 ---@param folder string
 ---@param adapter lt.Adapter|false
-function save.write(model, folder, adapter)
+---@param is_packed? boolean
+function save.write(model, folder, adapter, is_packed)
   local assembly, tensors = models.assembly("save", model), tensors_of(model)
   local all = tables.merge(task_files.files(model), model.tensorizer:files())
-  all["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors))
-  all["model.safetensors"] = { tensors = tensors }
+  all["config.json"] = config_text(model, assembly.architecture, common_dtype(tensors), is_packed)
+  all["model.safetensors"] = is_packed and packed.contents(tensors) or { tensors = tensors }
   local of_adapter = adapter and peft.files(model, adapter)
   changes.settle() -- From here to the moment whose weights are saved nothing pauses, so no merge comes between.
   all = tables.merge(all, adapter and not adapter.merged and of_adapter or nil)
   folders.write("save", folder, all, stale_files(folder, all))
 end
 
+---@class lt.SaveOptions
+---@field packed? boolean store the weights as they are held, which is small and quick to load; only lunatensor reads that
+
 --- Writes all of the model's files, its active adapter's too, or raises and leaves the folder as it was.
 ---@param model lt.Model
 ---@param folder string
-function save.save(model, folder)
+---@param options? lt.SaveOptions
+function save.save(model, folder, options)
   models.assembly("save", model)
-  save.write(model, check.argument("save", "the folder", folder, check.path), adapters.pin("save", model))
+  check.argument("save", "the folder", folder, check.path)
+  -- Other trailing values, such as the count after a `gsub`, are ignored.
+  options = check.options("save", type(options) == "table" and options or nil, { packed = check.boolean })
+  save.write(model, folder, adapters.pin("save", model), options.packed)
 end
 
 return save

@@ -1,6 +1,7 @@
 --- Giving a model that was built without memory its weights. Each is read or drawn, sharded and packed before the next,
 --- and the largest go first, so that loading needs hardly more memory than the result.
 
+local calibration = require("lunatensor.loading.calibration")
 local class = require("lunatensor.tensor.class")
 local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
@@ -18,6 +19,7 @@ local paths = require("lunatensor.models.paths")
 local random = require("lunatensor.tensor.ops.random")
 local safetensors = require("lunatensor.io.safetensors")
 local shapes = require("lunatensor.tensor.sizes.shapes")
+local tables = require("lunatensor.util.tables")
 
 local weights = {}
 
@@ -49,23 +51,39 @@ local function replace_memory(x, change, ...)
   old:close()
 end
 
---- How a tensor is to be packed, if at all. Only a linear layer's weight is. A table that is only looked up may stay
---- mapped, so that rows that are never used cost no memory; and a classifier, which is small and decides the result,
---- keeps its values.
+--- Raises for options that the precision could not honour.
+---@param caller string
+---@param options lt.LoadOptions
+function weights.check_options(caller, options)
+  local precision = options.precision
+  if options.calibration and precision ~= "int4" then
+    errors.raise("%s: calibration needs the precision int4", caller)
+  end
+  if options.quantize_embeddings and precision ~= "int4" and precision ~= "int8" then
+    errors.raise("%s: quantize_embeddings needs the precision int8 or int4", caller)
+  end
+end
+
+--- How a plain tensor is to be packed, if at all, and the linear layer whose weight it is. A table that is only looked
+--- up may stay mapped, so that rows that are never used cost no memory; and a classifier, which is small and decides
+--- the result, keeps its values.
 ---@param model lt.Model
 ---@param entry { tensor: lt.Tensor, names: string[] }
----@param precision lt.Precision
----@return lt.Precision?, lt.PackOptions?
-function weights.packing(model, entry, precision)
+---@param options lt.ModelOptions
+---@return lt.Precision?, lt.PackOptions?, lt.Linear?
+function weights.packing(model, entry, options)
   local assembly = models.assembly("load", model)
   local narrowed = assembly.in_backbone[entry.tensor] or heads[model.head].over_vocabulary
   for _, name in ipairs(entry.names) do
     local layer, key = paths.holder(model, name)
     if getmetatable(layer) == nn.Linear and key == "weight" then
       local sensitive = layer.sensitive or name:match("^(.*)%.") == assembly.last_layer
-      return narrowed and precision or "float32", { transposed = layer.transposed, sensitive = sensitive }
+      return narrowed and options.precision or "float32",
+        { transposed = layer.transposed, sensitive = sensitive },
+        layer
     end
   end
+  if options.quantize_embeddings and tables.find(entry.names, assembly.words .. ".weight") then return "int8", {} end
 end
 
 --- The tensors, and how many values they have in all.
@@ -85,32 +103,92 @@ end
 ---@field stored lt.StoredWeights
 ---@field roles table<lt.Tensor, string> as `parameters.deferred` gave them
 ---@field placements lt.Placements
----@field split fun(x: lt.Tensor) puts a tensor where its placement says
----@field precision lt.Precision
----@field mmap? boolean weights that are not packed anew stay in their file
+---@field place fun(x: lt.Tensor) puts a tensor where its placement says
 
-local function fill(model, entries, filling)
-  local assembly = models.assembly("load", model)
+--- The stages that each tensor goes through.
+---@class lt.Filling: lt.WeightOrigins
+---@field model lt.Model
+---@field options lt.LoadPlan
+---@field values number
+---@field done number
+local Filling = {}
+Filling.__index = Filling
+
+function Filling:bind(entry)
+  local x, assembly = entry.tensor, models.assembly("load", self.model)
+  local read, role = self.stored[x], self.roles[x]
+  if read or role then class.rebind(x, read and widened(read()) or fresh(self.model, assembly, entry, role)) end
+end
+
+--- A tensor that was stored packed stays as it is.
+function Filling:pack(entry, factor)
+  local x, precision, options = entry.tensor, weights.packing(self.model, entry, self.options)
+  if precision and not packing.of(x) then
+    replace_memory(x, packing.pack, precision, tables.merge(options, { factor = factor }))
+  end
+  self.done = self.done + shapes.count(x._shape)
+  if self.options.report then self.options.report(self.done / self.values) end
+end
+
+function Filling:split(entry)
+  if self.placements[entry.tensor] then replace_memory(entry.tensor, self.place) end
+end
+
+function Filling:settle(entry)
+  if not self.options.mmap then safetensors.unmap(entry.tensor) end
+  jobs.pause()
+end
+
+function Filling:one_by_one(entries)
   for _, entry in ipairs(entries) do
-    local x = entry.tensor
-    local read, role, where = filling.stored[x], filling.roles[x], filling.placements[x]
-    if read or role then class.rebind(x, read and widened(read()) or fresh(model, assembly, entry, role)) end
-    if where then replace_memory(x, filling.split) end
-    local precision, options = weights.packing(model, entry, filling.precision)
-    if precision then replace_memory(x, packing.pack, precision, options) end
-    if not filling.mmap then safetensors.unmap(x) end
-    jobs.pause()
+    self:bind(entry)
+    self:split(entry)
+    self:pack(entry)
+    self:settle(entry)
+  end
+end
+
+--- The whole model must run, so the weights that will have 4 bits wait in their file, and sharding comes last.
+function Filling:calibrated(entries)
+  local model, layers, waiting = self.model, {}, {}
+  local batch = calibration.batch(model, calibration.windows(model, assert(self.options.calibration)))
+  for _, entry in jobs.ipairs(entries) do
+    self:bind(entry)
+    local precision, options, layer = weights.packing(model, entry, self.options)
+    if layer and precision == "int4" and not (options and options.sensitive or packing.of(entry.tensor)) then
+      layers[#layers + 1], waiting[layer] = layer, entry
+    else
+      self:pack(entry)
+    end
+  end
+  if not layers[1] then errors.raise("load: calibration can do nothing, since the weights have 4 bits already") end
+  local function quantize(layer, factor)
+    if waiting[layer] then self:pack(waiting[layer], factor) end
+    waiting[layer] = nil
+  end
+  calibration.run(model, batch, layers, quantize)
+  for _, layer in ipairs(layers) do -- Those that the texts did not reach.
+    quantize(layer)
+  end
+  for _, entry in ipairs(entries) do
+    self:split(entry)
+    self:settle(entry)
   end
 end
 
 ---@param model lt.Model
----@param filling lt.WeightOrigins
-function weights.fill(model, filling)
+---@param origins lt.WeightOrigins
+---@param options lt.LoadPlan
+function weights.fill(model, origins, options)
   local entries, values = largest_first(model)
+  local filling =
+    setmetatable(tables.merge(origins, { model = model, options = options, values = values, done = 0 }), Filling)
+  -- Calibration makes much garbage, which the collector must go on seeing.
+  if options.calibration then return filling:calibrated(entries) end
   core.expect_growth(values * dtypes.bytes.float32)
-  errors.finally(fill, function()
+  errors.finally(filling.one_by_one, function()
     core.expect_growth(0)
-  end, model, entries, filling)
+  end, filling, entries)
 end
 
 return weights

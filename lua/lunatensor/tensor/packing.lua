@@ -185,6 +185,16 @@ local function move(weight, where, layout)
   end)
 end
 
+--- A packed weight's bytes and their layout, for a file. They are sharded as it is, unless a border is inside a block.
+---@param weight lt.Tensor
+---@return lt.Tensor, lt.Packing
+function packing.stored_bytes(weight)
+  local layout = assert(packing.of(weight))
+  local where = byte_placement(weight._placement, weight._shape, layout)
+  if where == false then return packing.stored_bytes(packing.place(weight, nil)) end
+  return map_pieces(weight, pack.byte_shape(weight._shape, layout), where, packing.as_bytes), layout
+end
+
 --- Like `sharding.place`, but a packed weight stays packed.
 ---@param weight lt.Tensor
 ---@param where lt.Placement?

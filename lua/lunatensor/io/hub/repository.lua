@@ -1,13 +1,16 @@
 --- A repository on the Hub, as a store of files. The first answer pins the commit, and every file is of that one.
 
 local cache = require("lunatensor.io.hub.cache")
+local check = require("lunatensor.util.check")
 local compat = require("lunatensor.util.compat")
 local download = require("lunatensor.io.hub.download")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
+local json = require("lunatensor.util.json")
 local progress = require("lunatensor.util.progress")
 local session = require("lunatensor.io.hub.session")
 local settings = require("lunatensor.io.hub.settings")
+local tables = require("lunatensor.util.tables")
 
 local repository = {}
 
@@ -75,10 +78,13 @@ local function percent(character)
   return ("%%%02X"):format(character:byte())
 end
 
+function Repository:escaped_revision()
+  return ((self.commit or self.revision):gsub("[^A-Za-z0-9_.~-]", percent))
+end
+
 function Repository:url(file)
-  local revision = (self.commit or self.revision):gsub("[^A-Za-z0-9_.~-]", percent)
   local path = file:gsub("[^A-Za-z0-9_.~/-]", percent)
-  return ("%s/%s/resolve/%s/%s"):format(self.settings.endpoint, self.name, revision, path)
+  return ("%s/%s/resolve/%s/%s"):format(self.settings.endpoint, self.name, self:escaped_revision(), path)
 end
 
 -- The Hub speaks of the file in its redirect, and what the storage host says comes second.
@@ -196,6 +202,30 @@ function Repository:download(file, metadata, partial)
   errors.finally(download.run, function()
     bar:close()
   end, task)
+end
+
+--- The names of all its files. Only the Hub can tell, since a cache may hold any part of them.
+---@return string[]
+function Repository:list()
+  if self.cache_only then self:fail("its files cannot be listed offline") end
+  local opened, reason = session.open(self.settings)
+  local url = ("%s/api/models/%s/revision/%s"):format(self.settings.endpoint, self.name, self:escaped_revision())
+  local pieces
+  local function receive(bytes)
+    pieces[#pieces + 1] = bytes
+  end
+  local response = session.persist(function()
+    pieces = {}
+    return opened and opened:send({ method = "GET", url = url, receive = receive })
+      or { headers = {}, failure = reason }
+  end)
+  if response.failure then self:fail("its files cannot be listed: " .. self:explain(response)) end
+  local label = "the Hub's list of files"
+  local about = check.argument(self.name, label, json.decode(table.concat(pieces), label), check.table)
+  self.commit = self.commit or cache.is_commit(about.sha) and about.sha or nil
+  return tables.map(check.argument(self.name, label, about.siblings, check.list_of(check.table)), function(entry)
+    return check.argument(self.name, "a file's name", entry.rfilename, check.string)
+  end)
 end
 
 function Repository:has(file)
