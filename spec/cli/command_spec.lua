@@ -72,6 +72,27 @@ describe("the command", function()
     assert.matches("^[xy]\n$", output_of({ "generate", tiny.folder("chat"), "a", "--choice", "x", "--choice", "y" }))
   end)
 
+  it("reads piped text as it reads a data file, and keeps a blank line's place", function()
+    local function embed(input)
+      return output_of({ "embed", tiny.folder("chat") }, input)
+    end
+    local expected, wide = embed("café\nshut\n"), ("caf\233\r\nshut"):gsub(".", "%0\0")
+    for _, input in ipairs({ "\239\187\191café\rshut\r", "caf\233\r\nshut\r\n", "\255\254" .. wide }) do
+      assert.equal(expected, embed(input))
+    end
+    assert.equal(expected:gsub("\n", "\n\n", 1), embed("café\n\nshut\n"))
+  end)
+
+  it("prints a label as one harmless field, and no verdict or JSON for a NaN", function()
+    local model, folder = lt.load(tiny.folder("classifier"), { labels = { "a\27[2J\n\tb\194\155" } }), scratch.path()
+    model:save(folder)
+    assert.matches("^a\\u001b%[2J\\n\\tb\\u009b\t[%d.]+\n$", output_of({ "classify", folder, "a" }))
+    assert.equal(model.labels[1], json_lines({ "classify", folder, "a" })[1].label)
+    model.classifier.bias:fill_(0 / 0)
+    model:save(folder)
+    assert.same({ "", 1 }, tables.slice({ run({ "classify", folder, "a", "--json" }) }, 1, 2))
+  end)
+
   it("samples alike for one seed", function()
     local function sample(seed)
       return output_of({ "generate", tiny.folder("chat"), "a", "-n", "9", "-t", "1", "--seed", seed })

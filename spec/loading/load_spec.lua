@@ -185,9 +185,34 @@ describe("a checkpoint's config", function()
       { "llama", { num_key_value_heads = 4 }, "cannot share 4 key heads" },
       { "gpt_neo", { attention_layers = { "local" } }, "must describe 2 layers" },
       { "xlm", { asm = true }, "asm" },
+      { "gpt2", { is_causal = false }, "is_causal" },
+      { "gptj", { is_causal = false }, "is_causal" },
+      { "gpt_neo", { is_causal = false }, "is_causal" },
+      { "bloom", { is_causal = false }, "is_causal" },
       { "xlnet", { attn_type = "uni" }, "attn_type" },
     }) do
       refuses(changed(bad[1], "base", bad[2]), nil, "config.json", bad[3])
+    end
+  end)
+
+  it("cannot keep a load busy with a huge number in any field", function()
+    for _, model_type in ipairs(require("lunatensor.models").TYPES) do
+      local schema = require("lunatensor.models").family(model_type, "spec").config
+      local sizes = tables.merge(checkpoints.case(model_type, "base").config, { sinusoidal_embeddings = true })
+      sizes.sinusoidal_pos_embds = true
+      for name, field in tables.sorted_pairs(schema.fields) do
+        if type(field) == "number" and field >= 1 or type(field) == "table" and field.accept(2 ^ 40) then
+          local checks = 0
+          debug.sethook(function()
+            checks = checks + 1
+            assert(checks < 30, "busy")
+          end, "", 100000)
+          local config = json.encode(tables.merge(sizes, { [name] = 1099511627776 }))
+          pcall(lt.estimate, { ["config.json"] = config })
+          debug.sethook()
+          assert(checks < 30, model_type .. " is busy with " .. name)
+        end
+      end
     end
   end)
 

@@ -73,6 +73,30 @@ PROJECTED = embedder({}, "Dense", "Normalize") | {
     "sentence_bert_config.json": {"max_seq_length": 16, "do_lower_case": True},
     "config_sentence_transformers.json": {"prompts": {"a": "text: ", "b": "Who "}, "default_prompt_name": "a"},
 }
+RESIDUAL = embedder(
+    {"pooling_mode": ["cls", "max", "weightedmean"], "include_prompt": False}, "Dense", "Dense", "Normalize"
+)
+RESIDUAL |= {
+    "2_Dense/config.json": dict(in_features=36, out_features=6, use_residual=True),
+    "2_Dense/model.safetensors": {"linear.weight": [6, 36], "linear.bias": [6], "residual.weight": [6, 36]},
+    "3_Dense/config.json": dict(in_features=6, out_features=6, bias=False, use_residual=True),
+    "3_Dense/model.safetensors": {"linear.weight": [6, 6]},
+    "tokenizer_config.json": {"model_max_length": 8},
+    "sentence_bert_config.json": {"max_seq_length": 14},
+    "config_sentence_transformers.json": {"truncate_dim": 4},
+}
+FORWARD = {"method": "forward", "method_output_name": "last_hidden_state"}
+MESSAGES = embedder({"pooling_mode": "lasttoken"}) | {
+    "sentence_bert_config.json": {
+        "modality_config": {"text": FORWARD, "message": FORWARD | {"format": "flat"}},
+        "module_output_name": "token_embeddings",
+        "processing_kwargs": {"text": {"max_length": 36}, "chat_template": {"add_generation_prompt": True}},
+    }
+}
+PROMPTED = EMBED + [
+    ("embeddings after a prompt", "embed", TEXTS, {"prompt": "Who "}),
+    ("truncated embeddings", "embed", TEXTS, {"truncate_dim": 3}),
+]
 BARE_TOKENIZER = {"tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"}}
 
 
@@ -99,6 +123,8 @@ TINY = {
         EMBED + [("embeddings after a named prompt", "embed", TEXTS, {"prompt_name": "b"})],
         PROJECTED,
     ),
+    "residual embedder": tiny("bert", "base", BERT, PROMPTED, RESIDUAL),
+    "embedder of messages": tiny("qwen2", "base", dict(LLAMA, model_type="qwen2"), PROMPTED, MESSAGES),
     "t5 embedder": tiny("t5", "base", T5, EMBED),
     "classifier": tiny("bert", "sequence_classification", BERT | labels("no", "maybe", "yes"), CLASSIFY),
     "multi-label classifier": tiny(

@@ -50,6 +50,12 @@ local function write_checkpoint(described)
   return folder
 end
 
+--- A new folder with one of the small models, and further files: JSON values, or the shapes of tensors, by name.
+function tasks.folder(name, further)
+  local described = tasks.TINY[name]
+  return write_checkpoint(tables.merge(described, { files = tables.merge(described.files, further) }))
+end
+
 local folders = {}
 
 --- A new copy of one of the small models.

@@ -1,5 +1,7 @@
+local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
 local programs = require("lunatensor.models.programs")
+local scratch = require("spec.support.scratch")
 local shuffle = require("lunatensor.util.shuffle")
 local tables = require("lunatensor.util.tables")
 local tasks = require("spec.support.tasks")
@@ -96,6 +98,71 @@ describe("embed", function()
     tensors.assert_close(results, { model:embed(first), model:embed(second) })
     assert.is_true(rounds > 40)
   end)
+end)
+
+describe("sentence-transformers' settings", function()
+  it("are saved", function()
+    for _, name in ipairs({ "residual embedder", "embedder of messages" }) do
+      local folder = scratch.path()
+      tasks.load(name):save(folder)
+      tasks.check(lt.load(folder), tasks.TINY[name].cases[2], 1e-4)
+    end
+  end)
+
+  it("are refused if they are unknown and turned on", function()
+    local function embed(file, settings)
+      return lt.load(tasks.folder("gpt2", { ["modules.json"] = json.array(), [file] = settings })):embed("a")
+    end
+    embed("sentence_bert_config.json", { model_args = {}, whiten = false })
+    for _, case in ipairs({
+      { "sentence_bert_config.json", { whiten = true }, "'whiten'" },
+      { "sentence_bert_config.json", { processing_kwargs = { text = { stride = 2 } } }, "'stride'" },
+      {
+        "sentence_bert_config.json",
+        { modality_config = { text = { method_output_name = "pooler_output" } } },
+        "pooler",
+      },
+      { "config_sentence_transformers.json", { model_type = "SparseEncoder" }, "SparseEncoder" },
+    }) do
+      tensors.assert_raises(function()
+        embed(case[1], case[2])
+      end, case[1], case[3])
+    end
+  end)
+
+  it("of a CrossEncoder are saved while it has its head", function()
+    local contents = { ["config_sentence_transformers.json"] = { model_type = "CrossEncoder" } }
+    contents["modules.json"] = { { path = "", type = "sentence_transformers.models.Transformer" } }
+    local source, folder = tasks.folder("classifier", contents), scratch.path()
+    lt.load(source):save(folder)
+    assert.same(lt.load(source).files, lt.load(folder).files)
+    lt.load(source, { head = "base" }):save(folder)
+    assert.same({}, lt.load(folder).files)
+  end)
+end)
+
+describe("a value that is not finite", function()
+  for task, case in
+    tables.sorted_pairs({
+      answer = { "question_answering", "Who?", "the wizard" },
+      classify = { "sequence_classification", "the gate" },
+      embed = { "base", "the gate" },
+      fill_mask = { "masked_lm", "the [MASK]" },
+      rerank = { "sequence_classification", "Who?", { "the wizard" } },
+      tag = { "token_classification", "the gate" },
+    })
+  do
+    it("makes " .. task .. " raise", function()
+      for _, precision in ipairs({ "float32", "int8" }) do
+        local model = tasks.load("embedder", { head = case[1], precision = precision })
+        local backbone = model.bert or model
+        backbone.embeddings.LayerNorm.bias:slice(1, 1, 1):fill_(0 / 0)
+        tensors.assert_raises(function()
+          model[task](model, case[2], case[3])
+        end, task .. ": the model gave a NaN")
+      end
+    end)
+  end
 end)
 
 describe("classify", function()

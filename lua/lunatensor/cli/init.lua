@@ -24,8 +24,10 @@ local function new_parser()
   return parser
 end
 
+--- A message may quote a user's file, whose control characters a terminal would obey.
 local function complain(message)
-  io.stderr:write("lunatensor: ", (message:gsub("%s*\n%s*", " ")), "\n")
+  local line = message:gsub("%s*\n%s*", " "):gsub("[%z\1-\31\127]", "?"):gsub("\194[\128-\159]", "?")
+  io.stderr:write("lunatensor: ", line, "\n")
 end
 
 local function run(words)

@@ -1,5 +1,6 @@
 --- The files that go with a model's weights and tell the tasks how to use it.
 
+local embedders = require("lunatensor.tasks.embedder")
 local json = require("lunatensor.util.json")
 local options = require("lunatensor.generation.options")
 local tables = require("lunatensor.util.tables")
@@ -42,13 +43,15 @@ function task_files.sentence_files(source)
   return found
 end
 
---- The contents to save, by name. With a head a model is no longer a sentence embedder, and must not load as one.
+--- The contents to save, by name. With a head a model is no longer a sentence embedder, and must not load as one;
+--- without one it is no cross-encoder.
 ---@param model lt.Model
 ---@return table<string, string>
 function task_files.files(model)
   local generates = model.head == "causal_lm" or model.head == "seq2seq_lm"
   local generation = generates and json.document(model.generation_config) or nil
-  return tables.merge(model.head == "base" and model.files or nil, { [GENERATION] = generation })
+  local files_apply = (model.head ~= "base") == embedders.is_cross_encoder(model.files)
+  return tables.merge(files_apply and model.files or nil, { [GENERATION] = generation })
 end
 
 --- Whether a file of that name would mislead if it stayed behind from another model.

@@ -33,7 +33,18 @@ local tables = require("lunatensor.util.tables")
 
 local configs = {}
 
-local MOST_LAYERS, MOST_LABELS = 4096, 2 ^ 20
+-- Building a model loops over these in Lua, where no memory limit applies, so each has a bound far above any real one.
+local MOST_LAYERS, MOST_LABELS, MOST_WIDTH, MOST_HEAD_WIDTH, MOST_SINUSOIDS = 4096, 2 ^ 20, 2 ^ 18, 2 ^ 14, 2 ^ 24
+local BOUNDS = {
+  head_dim = MOST_HEAD_WIDTH,
+  hidden_size = MOST_WIDTH,
+  num_attention_heads = MOST_WIDTH,
+  relative_attention_max_distance = MOST_WIDTH,
+  rotary_dim = MOST_HEAD_WIDTH,
+}
+-- Each of the first counts layers, and each of the second the parts of one.
+local DEPTHS = { "num_hidden_layers", "num_decoder_layers", "num_hidden_groups" }
+local REPEATS = { "inner_group_num", "num_feedforward_networks" }
 
 --- A field that may be null, which is then not the same as leaving it out.
 ---@param kind lt.Kind
@@ -152,6 +163,29 @@ local function derive_heads(config, derived, label)
   end
 end
 
+local function check_bounds(config, schema, label)
+  local function value_of(name)
+    return schema.fields[(schema.aliases or {})[name] or name] ~= nil and config[name] or 1
+  end
+  local function bound(name, most)
+    if value_of(name) > most then
+      configs.refuse(label, (schema.aliases or {})[name] or name, config[name], ("up to %d"):format(math.floor(most)))
+    end
+  end
+  for name, most in tables.sorted_pairs(BOUNDS) do
+    bound(name, most)
+  end
+  for _, depth in ipairs(DEPTHS) do
+    bound(depth, MOST_LAYERS)
+    for _, name in ipairs(REPEATS) do
+      bound(name, MOST_LAYERS / value_of(depth))
+    end
+  end
+  if config.sinusoidal_embeddings or config.sinusoidal_pos_embds then
+    bound("max_position_embeddings", MOST_SINUSOIDS / config.hidden_size)
+  end
+end
+
 --- transformers ignores a field that the family doesn't have, even under a name that another family reads.
 local function set_aside(config, unread, fields, names)
   for name in pairs(names) do
@@ -209,15 +243,15 @@ function configs.read(given, schema, label)
     if not stays_nil then rawset(config, name, check.argument(label, name, value, kind)) end
   end
   if rawget(config, "num_labels") or config.id2label then configs.set_labels(config, label_names(config, label)) end
-  if config.num_hidden_layers > MOST_LAYERS then
-    configs.refuse(label, "the number of layers", config.num_hidden_layers)
-  end
   set_aside(config, unread, schema.fields, READ_BY_SHARED_CODE)
+  check_bounds(config, schema, label)
   for name, value in pairs(schema.derive and schema.derive(config, label) or {}) do
     derived[name] = value
   end
   set_aside(config, unread, schema.fields, derived)
   derive_heads(config, derived, label)
+  local looks_back = derived.is_causal or config.is_decoder == true or config.is_encoder_decoder
+  if looks_back then check_only(label, given, { is_causal = true }) end
   return config
 end
 

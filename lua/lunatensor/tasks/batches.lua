@@ -32,11 +32,11 @@ batches.OPTIONS = { max_length = check.positive_integer, batch_size = check.posi
 ---@param caller string
 ---@param model lt.Model
 ---@param rows lt.Row[]
----@param max_length? integer
+---@param settings lt.TensorizerOptions in place of the model's own
 ---@return lt.NumberizedRow[]
-function batches.numberize(caller, model, rows, max_length)
-  expect.length(caller, model, max_length)
-  local tensorizer = max_length and model.tensorizer:with({ max_length = max_length }) or model.tensorizer
+function batches.numberize(caller, model, rows, settings)
+  expect.length(caller, model, settings.max_length)
+  local tensorizer = next(settings) and model.tensorizer:with(settings) or model.tensorizer
   return tables.map(rows, function(row, i)
     local numberized = tensorizer:numberize(row)
     if #numberized.input_ids == 0 then errors.raise("%s: item %d has no tokens", caller, i) end
@@ -87,6 +87,15 @@ local function spans_of(rows)
   }
 end
 
+--- A NaN would lose every comparison, and so pass for a verdict.
+local function finite(caller, result, ...)
+  if result:isfinite():all():item() then return result, ... end
+  errors.raise(
+    "%s: the model gave a NaN or an infinity: its weights may have one, as after training that diverged",
+    caller
+  )
+end
+
 ---@class lt.BatchPlan
 ---@field forward function takes the model, the inputs and the spans, and then `argument`
 ---@field argument? any the same for all batches
@@ -107,7 +116,7 @@ function batches.run(caller, model, rows, plan, visit)
       return rows[i]
     end)
     local inputs = packed and model.tensorizer:pack(batch) or model.tensorizer:tensorize(batch, { buckets = {} })
-    visit(numbers, program(inputs, spans_of(batch), plan.argument))
+    visit(numbers, finite(caller, program(inputs, spans_of(batch), plan.argument)))
   end
 end
 

@@ -48,7 +48,8 @@ local function logits_of(caller, model, rows, options)
   local pool = models.assembly(caller, model).recipe.pool
   local by_first_token = pool == pooling.first or pool == pooling.pooler
   local plan = { forward = forward, packed = by_first_token, batch_size = options.batch_size }
-  return batches.collect(caller, model, batches.numberize(caller, model, rows, options.max_length), plan)
+  rows = batches.numberize(caller, model, rows, { max_length = options.max_length })
+  return batches.collect(caller, model, rows, plan)
 end
 
 local function usual_function(config)

@@ -2,12 +2,11 @@
 
 local batches = require("lunatensor.tasks.batches")
 local check = require("lunatensor.util.check")
-local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
+local embed_inputs = require("lunatensor.tasks.embed_inputs")
 local embedders = require("lunatensor.tasks.embedder")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
-local jobs = require("lunatensor.util.jobs")
 local join = require("lunatensor.tensor.ops.join")
 local memory = require("lunatensor.tensor.memory")
 local tables = require("lunatensor.util.tables")
@@ -36,9 +35,9 @@ local POOLINGS = {
     local sum, count = weighted_sum(hidden, spans)
     return sum / count:sqrt()
   end,
-  weightedmean = function(hidden, spans)
+  weightedmean = function(hidden, spans, skipped)
     return mean(weighted_sum(hidden, spans, function(places)
-      return places
+      return places + skipped
     end))
   end,
   lasttoken = function(hidden, spans)
@@ -53,30 +52,51 @@ local MODE = check.one_of(tables.sorted_keys(POOLINGS))
 ---@field normalize? boolean
 ---@field prompt? string goes before each text
 ---@field prompt_name? string one of the checkpoint's prompts
+---@field truncate_dim? integer keep only that many of a vector's first values, as Matryoshka embedders allow
 
-local OPTIONS = tables.merge(
-  batches.OPTIONS,
-  { pooling = MODE, normalize = check.boolean, prompt = check.string, prompt_name = check.string }
-)
+local OPTIONS = tables.merge(batches.OPTIONS, {
+  pooling = MODE,
+  normalize = check.boolean,
+  prompt = check.string,
+  prompt_name = check.string,
+  truncate_dim = check.positive_integer,
+})
 
-local function forward(model, inputs, spans, steps)
-  local hidden = model:run_backbone(inputs).last_hidden_state
-  local parts = tables.map(steps.modes, function(mode)
-    return POOLINGS[mode](hidden, spans)
-  end)
-  local vectors = #parts == 1 and parts[1] or join.cat(parts, 2)
-  for _, layer in ipairs(steps.layers) do
-    vectors = vectors:linear(layer.weight, layer.bias)
-    if layer.activation then vectors = vectors[layer.activation](vectors) end
-  end
-  if not steps.normalize then return vectors end
+local function normalized(vectors)
   return vectors / (vectors * vectors):sum(2, { keepdim = true }):sqrt():clamp(1e-12)
 end
 
-local function steps_of(checkpoint, options)
+local function dense(layer, x)
+  local y = x:linear(layer.weight, layer.bias)
+  if layer.activation then y = y[layer.activation](y) end
+  return layer.residual and y + (layer.residual == true and x or x:linear(layer.residual)) or y
+end
+
+local function forward(model, inputs, spans, steps)
+  local hidden, skipped = model:run_backbone(inputs).last_hidden_state, steps.skipped
+  if skipped > 0 then
+    spans = tables.merge(spans, { starts = spans.starts + skipped, lengths = spans.lengths - skipped })
+  end
+  local parts = tables.map(steps.modes, function(mode)
+    return POOLINGS[mode](hidden, spans, skipped)
+  end)
+  local vectors = #parts == 1 and parts[1] or join.cat(parts, 2)
+  for _, layer in ipairs(steps.layers) do
+    vectors = dense(layer, vectors)
+  end
+  if steps.normalize_whole then vectors = normalized(vectors) end
+  if steps.width < vectors:size(2) then vectors = vectors:slice(2, 1, steps.width):clone() end
+  return steps.normalize_kept and normalized(vectors) or vectors
+end
+
+--- As in sentence-transformers, the checkpoint's own normalisation comes before the truncation, and the caller's after.
+local function steps_of(model, checkpoint, options)
   local modes = check.argument("embed", "the checkpoint's pooling", checkpoint.modes, check.list_of(MODE))
   local steps = { modes = options.pooling and { options.pooling } or modes, layers = checkpoint.layers }
-  steps.normalize = options.normalize or (options.normalize == nil and checkpoint.normalize)
+  local last = steps.layers[#steps.layers]
+  local width = last and last.weight:size(1) or #steps.modes * model.config.hidden_size
+  steps.width = math.min(width, options.truncate_dim or checkpoint.truncate_dim or width)
+  steps.normalize_whole, steps.normalize_kept = options.normalize == nil and checkpoint.normalize, options.normalize
   return steps
 end
 
@@ -91,25 +111,7 @@ local function prompt_of(checkpoint, options)
       check.suggest(name, tables.sorted_keys(checkpoint.prompts))
     )
   end
-  if prompt ~= "" and checkpoint.skips_prompt then
-    errors.raise("embed: the checkpoint pools without its prompt (include_prompt is false), which is not supported")
-  end
   return prompt
-end
-
-local function stripped(text)
-  return text:match("^.*[^ \t-\r]", text:find("[^ \t-\r]") or #text + 1) or ""
-end
-
-local function prepared(row, prompt, checkpoint)
-  jobs.pause()
-  local text = type(row) == "string" and row or row.text
-  if type(text) ~= "string" or (type(row) == "table" and row.input_ids) then
-    return prompt == "" and row or errors.raise("embed: a prompt can only go before a text")
-  end
-  text = checkpoint.strips and stripped(prompt .. text) or prompt .. text
-  text = checkpoint.lowers and core.lowercase(text) or text
-  return type(row) == "string" and text or tables.merge(row, { text = text })
 end
 
 --- The parts' rows, which have those numbers, in the order of their numbers.
@@ -137,18 +139,12 @@ return function(model, input, options)
   expect.model("embed", model)
   options = check.options("embed", options, OPTIONS)
   local checkpoint, rows, is_single = embedders.of(model), expect.items("embed", input, expect.ROW)
-  local steps = steps_of(checkpoint, options)
-  if #rows == 0 then
-    local last = steps.layers[#steps.layers]
-    return create.zeros({ 0, last and last.weight:size(1) or #steps.modes * model.config.hidden_size })
-  end
-
-  local prompt, parts, order = prompt_of(checkpoint, options), {}, {}
-  rows = tables.map(rows, function(row)
-    return prepared(row, prompt, checkpoint)
-  end)
+  local steps, parts, order = steps_of(model, checkpoint, options), {}, {}
+  if #rows == 0 then return create.zeros({ 0, steps.width }) end
+  rows, steps.skipped =
+    embed_inputs.numberize(model, checkpoint, rows, prompt_of(checkpoint, options), options.max_length)
   local plan = { forward = forward, argument = steps, batch_size = options.batch_size }
-  batches.run("embed", model, batches.numberize("embed", model, rows, options.max_length), plan, function(numbers, part)
+  batches.run("embed", model, rows, plan, function(numbers, part)
     parts[#parts + 1] = part
     tables.extend(order, numbers)
   end)

@@ -62,7 +62,7 @@ return function(model, input, options)
   local tokenizer, texts, is_single =
     expect.tokenizer("fill_mask", model), expect.items("fill_mask", input, check.string)
   if not tokenizer.mask_token then errors.raise("fill_mask: the tokenizer has no mask token") end
-  local rows, results = batches.numberize("fill_mask", model, texts, options.max_length), {}
+  local rows, results = batches.numberize("fill_mask", model, texts, { max_length = options.max_length }), {}
   for number, row in ipairs(rows) do
     expect_one_mask(tokenizer, row, number)
   end

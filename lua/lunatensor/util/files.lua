@@ -67,7 +67,7 @@ end
 ---@return string?
 function files.stamp(path)
   local kind, size, modified = core.file_status(path, true)
-  return kind and ("%.0f %a"):format(size, modified or 0)
+  return kind and ("%.0f %a"):format(size, modified)
 end
 
 --- The absolute form of a path that exists, with links resolved.
@@ -161,15 +161,8 @@ function files.sync(path)
   end)
 end
 
---- Returns once the names in a folder are on the disk, on the systems that can be asked for that.
----@param path string
-function files.sync_folder(path)
-  pcall(function()
-    using(core.open_file(path, "read"), function(folder)
-      folder:sync()
-    end)
-  end)
-end
+--- `sync_folder(path)` returns once the names in a folder are on the disk.
+files.sync_folder = core.sync_folder
 
 --- Makes a folder and any that are missing above it.
 ---@param path string

@@ -8,10 +8,14 @@ local classify = { summary = "Print the label and score of each text.", configur
 
 function classify.run(given)
   local model = arguments.load(given)
-  streams.each_batch(given.text, function(texts)
-    for i, best in ipairs(model:classify(texts, { max_length = given.max_length })) do
-      streams.report(given, tables.merge(best, { text = texts[i] }), ("%s\t%.4f"):format(best.label, best.score))
-    end
+  streams.answer_each(given, model, function(texts)
+    return model:classify(texts, { max_length = given.max_length })
+  end, function(text, best)
+    streams.report(
+      given,
+      tables.merge(best, { text = text }),
+      ("%s\t%.4f"):format(streams.field(best.label), best.score)
+    )
   end)
 end
 

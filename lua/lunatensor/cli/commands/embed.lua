@@ -13,14 +13,14 @@ end
 
 function embed.run(given)
   local model = arguments.load(given)
-  streams.each_batch(given.text, function(texts)
-    for i, vector in ipairs(model:embed(texts, { max_length = given.max_length }):totable()) do
-      local words = tables.map(vector, digits)
-      local numbers = tables.map(words, function(word, position)
-        return tonumber(word) or vector[position]
-      end)
-      streams.report(given, { text = texts[i], embedding = numbers }, table.concat(words, " "))
-    end
+  streams.answer_each(given, model, function(texts)
+    return model:embed(texts, { max_length = given.max_length }):totable()
+  end, function(text, vector)
+    local words = tables.map(vector, digits)
+    local numbers = tables.map(words, function(word)
+      return tonumber(word)
+    end)
+    streams.report(given, { text = text, embedding = numbers }, table.concat(words, " "))
   end)
 end
 

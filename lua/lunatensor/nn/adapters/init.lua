@@ -4,7 +4,7 @@ local adaptable = require("lunatensor.nn.adaptable")
 local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
-local private = require("lunatensor.nn.private")
+local fields = require("lunatensor.nn.fields")
 local layers = require("lunatensor.nn.layers")
 local lora = require("lunatensor.nn.adapters.lora")
 local module = require("lunatensor.nn.module")
@@ -65,7 +65,7 @@ local CLASSIFIERS = { "classifier", "pre_classifier", "score", "qa_outputs", "se
 ---@param model lt.Module
 ---@return lt.AdapterRegistry?
 function adapters.registry(model)
-  return private(model).adapters
+  return fields.private(model).adapters
 end
 
 local function registry_of(caller, model)
@@ -160,7 +160,7 @@ function adapters.attach(caller, model, name, config, parts)
     if not (layer.adapter and layer.adapter.registry == registry) then layer.adapter = lora.Switch(registry) end
     layer.adapter.named[name], layer.adapter.training = part, layer.training
   end
-  private(model).adapters, registry.adapters[name] = registry, setmetatable(adapter, Adapter)
+  fields.private(model).adapters, registry.adapters[name] = registry, setmetatable(adapter, Adapter)
   scope.change(registry, "active_adapter", adapter)
 end
 

@@ -3,7 +3,7 @@
 local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
-local private = require("lunatensor.nn.private")
+local fields = require("lunatensor.nn.fields")
 local files = require("lunatensor.util.files")
 local folders = require("lunatensor.io.folder")
 local json = require("lunatensor.util.json")
@@ -52,7 +52,7 @@ end
 --- with the adapter, under the keys by which PEFT loads them into the base.
 local function with_fresh_layers(model, adapter)
   local tensors, own = tensors_of(adapter.parts), parameters.tensors(model)
-  for name in pairs(private(model).fresh_weights or {}) do
+  for name in pairs(fields.private(model).fresh_weights or {}) do
     local path, field = name:match("^(.*)%.([^.]*)$")
     local wrapped = adapter.parts[path] and getmetatable(adapter.parts[path]) ~= lora.Replacement
     local key = peft_reader.PREFIX .. (wrapped and path .. ".base_layer." .. field or name)
@@ -87,7 +87,7 @@ local function config_of(model, adapter)
     peft_type = "LORA",
     task_type = TASKS[model.head or false] or json.null,
     base_model_name_or_path = base_name(model) or json.null,
-    revision = private(model).revision,
+    revision = fields.private(model).revision,
     r = config.rank,
     lora_alpha = config.alpha,
     lora_dropout = config.dropout,
@@ -123,7 +123,7 @@ local function notes_of(model, beside_another)
     head = model.head,
     labels = classifies and model.labels or nil,
     problem_type = classifies and model.config.problem_type or nil,
-    subfolder = private(model).subfolder,
+    subfolder = fields.private(model).subfolder,
     beside_another = beside_another or nil,
   })
 end
@@ -143,7 +143,7 @@ end
 
 --- Compares a row of each weight. Quantized ones have been rounded, so those cannot tell.
 local function same_weights(reader, model)
-  local fresh, compared = private(model).fresh_weights or {}, false
+  local fresh, compared = fields.private(model).fresh_weights or {}, false
   for name, x in tables.sorted_pairs(parameters.tensors(model)) do
     local key = reader.entries[name] and name or name:match("%.(.*)")
     local exact = x:rank() == 1 or x:rank() > 1 and (model.precision or "float32") == "float32"

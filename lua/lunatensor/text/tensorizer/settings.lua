@@ -83,6 +83,11 @@ local function least(a, b)
   return a and b and math.min(a, b) or a or b
 end
 
+local function usable_positions(config, found)
+  local positions = check.positive_integer.accept(config.max_position_embeddings or config.n_positions)
+  return positions and math.max(positions - found.position_offset, 1)
+end
+
 local function set_languages(found, config, text_config)
   local languages = config.lang2id or text_config.lang2id
   if languages == nil or languages == json.null or config.use_lang_emb == false or config.n_langs == 1 then return end
@@ -112,8 +117,7 @@ function settings.of_checkpoint(tokenizer, config)
     position_offset = fairseq and (pad_id or known.pad_token_id or 1) + 1 or 0,
     token_types = config.type_vocab_size ~= 1,
   }
-  local positions = check.positive_integer.accept(config.max_position_embeddings or config.n_positions)
-  found.max_length = least(known.model_max_length, positions and math.max(positions - found.position_offset, 1))
+  found.max_length = least(known.model_max_length, usable_positions(config, found))
   set_languages(found, config, text_config)
   return found
 end
@@ -126,7 +130,8 @@ end
 function settings.read(source, tokenizer, config)
   local found = settings.of_checkpoint(tokenizer, config)
   local sentence_config = source:json("sentence_bert_config.json") or {}
-  found.max_length = least(found.max_length, check.positive_integer.accept(sentence_config.max_seq_length))
+  local sentence_length = check.positive_integer.accept(sentence_config.max_seq_length)
+  if sentence_length then found.max_length = least(sentence_length, usable_positions(config, found)) end
   local saved, label = source:json(settings.FILE), source:label(settings.FILE)
   if not saved then return found end
   if saved.version ~= VERSION then
