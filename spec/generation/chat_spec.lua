@@ -10,23 +10,28 @@ local function add_pirate(adapted)
   end
 end
 
+-- A reply without its usage, which tells how it came about.
+local function said(reply)
+  return { reply.text, reply.ids, reply.finish_reason, reply.logprobs }
+end
+
 describe("a chat", function()
   local SHORT = { max_new_tokens = 6, logprobs = true }
   local SYSTEM = { role = "system", content = "You guard the gate." }
-  local model, chat
+  local model, reference, chat
 
   lazy_setup(function()
-    model = tasks.load("qwen2")
+    model, reference = tasks.load("qwen2"), tasks.load("qwen2")
   end)
   before_each(function()
     chat = model:chat({ system = SYSTEM.content })
   end)
 
-  -- Takes a turn, which must be what the whole conversation gives without a cache.
+  -- Takes a turn, which must be what the whole conversation gives on a model that has read none of it.
   local function assert_says_afresh(text)
     local messages = tables.extend(chat:messages(), { { role = "user", content = text } })
     local reply = chat:say(text, SHORT)
-    tensors.assert_close(reply, model:generate({ messages = messages }, SHORT))
+    assert.same(said(reply), said(reference:generate({ messages = messages }, SHORT)))
     assert.same(tables.extend(messages, { { role = "assistant", content = reply.text } }), chat:messages())
   end
 
@@ -41,14 +46,8 @@ describe("a chat", function()
 
   it("reads only what is new", function()
     chat:say(("the old wizard "):rep(20), { choices = { "no" } })
-    local read = spy.on(getmetatable(chat.context), "read")
-    finally(function()
-      read:revert()
-    end)
-    chat:say("Hello", { max_new_tokens = 1 })
-    local whole = model.tokenizer:apply_chat_template(chat:messages())
-    assert.equal(1, #read.calls)
-    assert.is_true(#read.calls[1].vals[2][1] < #whole / 2)
+    local usage = chat:say("Hello", { max_new_tokens = 1 }).usage
+    assert.is_true(usage.cached_tokens > usage.prompt_tokens / 2)
   end)
 
   it("is restored from its messages, which are copies", function()
@@ -56,7 +55,7 @@ describe("a chat", function()
     local messages = chat:messages()
     local restored = model:chat({ messages = messages })
     messages[1].content, messages[2] = "changed", nil
-    tensors.assert_close(restored:say("Open", SHORT), chat:say("Open", SHORT))
+    assert.same(said(restored:say("Open", SHORT)), said(chat:say("Open", SHORT)))
     assert.same(SYSTEM, restored:messages()[1])
   end)
 
@@ -73,29 +72,32 @@ describe("a chat", function()
   end)
 
   it("notices that the weights have changed", function()
-    local shared = model
+    local shared = { model, reference }
     finally(function()
-      model = shared
+      model, reference = shared[1], shared[2]
     end)
-    model = tasks.load("qwen2")
+    model, reference = tasks.load("qwen2"), tasks.load("qwen2")
     chat = model:chat()
     assert_says_afresh("Hello")
-    model:parameters()["model.layers.0.self_attn.v_proj.bias"]:add_(1)
+    for _, each in ipairs({ model, reference }) do
+      each:parameters()["model.layers.0.self_attn.v_proj.bias"]:add_(1)
+    end
     assert_says_afresh("again")
     model:shard(2)
+    reference:shard(2)
     assert_says_afresh("and again")
   end)
 
   it("speaks with its own adapter, while other jobs use others (xarillian/GDLlama#51)", function()
     local adapted = tasks.load("qwen2")
-    local plain = adapted:chat():say("Hello", SHORT)
+    local plain = said(adapted:chat():say("Hello", SHORT))
     add_pirate(adapted)
-    local piratical = adapted:generate({ messages = { { role = "user", content = "Hello" } } }, SHORT)
+    local piratical = said(adapted:generate({ messages = { { role = "user", content = "Hello" } } }, SHORT))
     assert.is_truthy(tensors.difference(piratical, plain, 1e-3))
     adapted:use_adapter(false)
     local function greeting(adapter)
       return function()
-        return adapted:chat({ adapter = adapter }):say("Hello", SHORT)
+        return said(adapted:chat({ adapter = adapter }):say("Hello", SHORT))
       end
     end
     tensors.assert_close(tasks.interleave(greeting("pirate"), greeting(false), greeting()), { piratical, plain, plain })
@@ -109,7 +111,10 @@ describe("a chat", function()
     chat:say("Well?", SHORT)
     chat.adapter = "pirate"
     local fresh = adapted:chat({ messages = chat:messages(), adapter = "pirate" })
-    tensors.assert_close(chat:say("Open", SHORT), fresh:say("Open", SHORT))
+    local reply = chat:say("Open", SHORT)
+    assert.equal(0, reply.usage.cached_tokens)
+    chat:close()
+    assert.same(reply, fresh:say("Open", SHORT))
   end)
 
   it("stays as it was after a turn that fails", function()

@@ -42,7 +42,7 @@ describe("generate", function()
     assert.same({}, gpt:generate({}))
   end)
 
-  it("traces once for all lengths and options, and once more for batches", function()
+  it("traces once for all lengths and options, and for batches", function()
     local model = tasks.load("gpt2")
     for length = 1, 3 do
       model:generate(("gate "):rep(length), { max_new_tokens = length, temperature = length / 2, top_k = length })
@@ -53,7 +53,7 @@ describe("generate", function()
     assert.equal(1, programs.trace_count(model))
     model:generate({ "a", PROMPT }, { max_new_tokens = 2 })
     model:train():generate({ "a", "b", "c" }, { max_new_tokens = 2 })
-    assert.equal(2, programs.trace_count(model))
+    assert.equal(1, programs.trace_count(model))
   end)
 
   it("equals decoding without a cache, also after the cache has grown", function()
@@ -72,7 +72,7 @@ describe("generate", function()
     local replies = gpt:generate(prompts, { eos_token_id = {} })
     for i, prompt in ipairs(prompts) do
       assert.equal(64, #gpt.tokenizer:encode(prompt) + #replies[i].ids)
-      assert.same(gpt:generate(prompt, { eos_token_id = {} }), replies[i])
+      assert.same(gpt:generate(prompt, { eos_token_id = {} }).ids, replies[i].ids)
     end
     tensors.assert_raises(function()
       gpt:generate(("a "):rep(64))
@@ -86,12 +86,14 @@ describe("generate", function()
       generate({ eos_token_id = first, min_new_tokens = 2 }),
       generate({ eos_token_id = first, min_length = length + 2 })
     )
-    assert.same({ text = "", ids = {}, finish_reason = "length" }, generate({ max_new_tokens = 0 }))
+    local usage = { prompt_tokens = length, cached_tokens = 0, completion_tokens = 0 }
+    assert.same({ text = "", ids = {}, finish_reason = "length", usage = usage }, generate({ max_new_tokens = 0 }))
   end)
 
   it("keeps the end token in the ids and out of the text", function()
     local first = generate().ids[1]
-    assert.same({ text = "", ids = { first }, finish_reason = "eos" }, generate({ eos_token_id = first }))
+    local reply = generate({ eos_token_id = first })
+    assert.same({ "", { first }, "eos" }, { reply.text, reply.ids, reply.finish_reason })
   end)
 
   it("keeps the space that a SentencePiece token begins with", function()
@@ -270,8 +272,8 @@ describe("generate", function()
     end)
 
     it("refuses what would change the result and is not supported", function()
-      configure({ forced_bos_token_id = 0 })
-      tensors.assert_raises(generate, "sets forced_bos_token_id, which is not supported")
+      configure({ penalty_alpha = 0.5 })
+      tensors.assert_raises(generate, "sets penalty_alpha, which is not supported")
       configure({ typical_p = 0.5, num_beam_groups = 1, use_cache = false })
       assert.equal(8, #generate().ids)
       tensors.assert_raises(function()
@@ -342,10 +344,10 @@ describe("generate", function()
     end
     local results, rounds = tasks.interleave(work(all[1]), work(all[2]), work(all[3]), switch)
     assert.same(
-      tables.map(all, function(options)
+      ids_of(tables.map(all, function(options)
         return generate(options)
-      end),
-      tables.slice(results, 1, 3)
+      end)),
+      ids_of(tables.slice(results, 1, 3))
     )
     assert.is_true(rounds > 8)
   end)

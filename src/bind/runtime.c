@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define RUNTIME "lunatensor.runtime"
+#define EXPENDABLE "lunatensor.expendable"
 #define RUNTIME_CLASS "lunatensor.Runtime"
 
 enum { LEAST_GROWTH = 32 << 20, LARGE_ALLOCATION = 2048 };
@@ -40,6 +41,8 @@ const lt_cpu *lt_bind_cpu(lua_State *L) {
 bool lt_bind_reclaim(lua_State *L) {
   holder *self = holder_of(L);
   size_t before = self->runtime->heap->used;
+  lua_pushnil(L);
+  lua_setfield(L, LUA_REGISTRYINDEX, EXPENDABLE);
   if (lt_lua_may_collect(L)) lua_gc(L, LUA_GCCOLLECT, 0);
   lt_runtime_trim(self->runtime);
   self->low_water = self->runtime->heap->used;
@@ -131,6 +134,17 @@ static int reclaim(lua_State *L) {
   return 0;
 }
 
+/* expendable(make): a table that is dropped when memory is short, and that `make()` then gives anew. */
+static int expendable(lua_State *L) {
+  lua_getfield(L, LUA_REGISTRYINDEX, EXPENDABLE);
+  if (!lua_isnil(L, -1)) return 1;
+  lua_pushvalue(L, 1);
+  lua_call(L, 0, 1);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, LUA_REGISTRYINDEX, EXPENDABLE);
+  return 1;
+}
+
 /* Frees the working memory that is kept for the next run. */
 static int trim(lua_State *L) {
   lt_runtime_trim(lt_bind_runtime(L));
@@ -201,6 +215,7 @@ void lt_open_runtime(lua_State *L) {
                                        {"set_transport", set_transport},
                                        {"reclaim", reclaim},
                                        {"trim", trim},
+                                       {"expendable", expendable},
                                        {"merge_freed", merge_freed},
                                        {"collect_ahead", collect_ahead},
                                        {"expect_growth", expect_growth},

@@ -453,12 +453,13 @@ static lt_status count_positions(const lt_call *call, const lt_tensor *x, int64_
 
 static lt_status prepare_splice(lt_call *call, lt_error *error) {
   splice_plan *plan = (splice_plan *)call->plan;
-  LT_TRY(lt_expect_operands(call, 2, 1 << 1, 1, error));
+  LT_TRY(lt_expect_operands(call, call->input_count > 1 ? 2 : 1, 0, 1, error));
   LT_TRY(lt_expect_attributes(call, SPLICE_INTEGERS, 0, error));
   LT_TRY(read_format(call, &plan->format, error));
   int64_t layers = call->integers[LAYERS], first = call->integers[FIRST], count = call->integers[COUNT];
   LT_REQUIRE(layers > 0 && layers < MAX_SIZE, error);
-  const lt_tensor *operands[] = {call->inputs[0], call->inputs[1], call->outputs[0]};
+  const lt_tensor *operands[] = {call->inputs[0], call->input_count > 1 ? call->inputs[1] : NULL,
+                                 call->outputs[0]};
   for (size_t i = 0; i < LT_COUNT_OF(operands); i++)
     if (operands[i]) LT_TRY(count_positions(call, operands[i], &plan->positions[i], error));
   LT_REQUIRE(first >= 0 && count >= 0 && first <= plan->positions[0] - count, error);
@@ -506,7 +507,7 @@ static void run_splice(const lt_call *call, int phase, int64_t tile, void *scrat
     copy_positions(format, to, cursor_in(call->inputs[0], format, positions[0], slab, call->integers[FIRST]),
                    count);
     to.at = count;
-    if (call->inputs[1])
+    if (positions[1] > 0)
       copy_positions(format, to, cursor_in(call->inputs[1], format, positions[1], slab, 0), positions[1]);
   }
 }

@@ -7,6 +7,7 @@ const lt_op *const lt_transformer_ops[] = {
     &lt_recent_rows_op,
     &lt_splice_block_op,
     &lt_edit_logits_op,
+    &lt_adapt_rows_op,
     &lt_layer_norm_op,
     &lt_layer_norm_backward_op,
     &lt_rms_norm_op,

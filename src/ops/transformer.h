@@ -7,7 +7,7 @@
 extern const lt_op lt_attention_op, lt_attention_backward_op;
 extern const lt_op lt_layer_norm_op, lt_layer_norm_backward_op, lt_rms_norm_op, lt_rms_norm_backward_op;
 extern const lt_op lt_paged_attention_op, lt_recent_rows_op, lt_splice_block_op;
-extern const lt_op lt_rope_op, lt_edit_logits_op;
+extern const lt_op lt_rope_op, lt_edit_logits_op, lt_adapt_rows_op;
 extern const lt_op lt_summarize_logits_op, lt_merge_summaries_op, lt_cross_entropy_backward_op;
 extern const lt_op lt_adamw_op, lt_sum_of_squares_op;
 

@@ -42,6 +42,10 @@ function core.reclaim() end
 
 function core.trim() end
 
+---@param make fun(): table
+---@return table
+function core.expendable(make) end
+
 function core.merge_freed() end
 
 ---@param time number

@@ -35,6 +35,8 @@ local CLASSES = {
   { "reply", "lt.Reply" },
   { "stream", "lt.Stream" },
   { "chat", "lt.Chat" },
+  { "turn", "lt.Turn" },
+  { "usage", "lt.Usage" },
   { "classification", "lt.Classification" },
   { "ranked", "lt.RankedDocument" },
   { "filling", "lt.Filling" },

@@ -1,33 +1,27 @@
---- `model:chat`: a conversation with its own history, cache and adapter, on a model that it shares.
+--- `model:chat`: a conversation with its own history and adapter, on a model that it shares.
 ---
---- The history changes only when a turn is over. The cache may hold anything from an earlier attempt, since a turn
---- reuses only as much of it as agrees with its own prompt.
+--- The history changes only when a turn is over. The chat holds the sequence of its last turn, and so keeps those blocks
+--- of the KV cache alive. A turn doesn't use it directly: like any prompt, it looks for the longest prefix that is read.
 
+local Engine = require("lunatensor.generation.engine")
+local History = require("lunatensor.generation.history")
 local ReplyWriter = require("lunatensor.generation.reply_writer")
+local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
-local class = require("lunatensor.tensor.class")
 local conversation = require("lunatensor.text.tokenizer.conversation")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
 local generation = require("lunatensor.generation")
-local history = require("lunatensor.generation.history")
 local new_stream = require("lunatensor.generation.stream")
+local new_turn = require("lunatensor.generation.turn")
 local options = require("lunatensor.generation.options")
-local parameters = require("lunatensor.nn.parameters")
-local programs = require("lunatensor.models.programs")
 local prompts = require("lunatensor.generation.prompts")
-local readers = require("lunatensor.generation.reader")
+local replies = require("lunatensor.generation.replies")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
-local ADAPTER = check.either(
-  check.string,
-  check.kind("false", function(value)
-    return value == false
-  end)
-)
-
 ---@class lt.ChatOptions
----@field system? string
+---@field system? string the system message
 ---@field messages? lt.Message[] the history to go on from
 ---@field adapter? string|false by default the model's active one; false is none
 ---@field max_length? integer the most tokens in its context; by default the model's positions
@@ -37,61 +31,71 @@ local ADAPTER = check.either(
 local OPTIONS = {
   system = check.string,
   messages = conversation.MESSAGES,
-  adapter = ADAPTER,
+  adapter = options.ADAPTER,
   max_length = check.positive_integer,
   tools = check.either(check.list, check.string),
   variables = check.table,
 }
 
+---@class lt.TurnOptions: lt.GenerateOptions
+---@field context? string text that this turn sees before its message, and the history doesn't keep
+
 ---@class lt.Chat
----@field adapter? string|false
+---@field adapter? string|false the name of its adapter; false is none, and nil the model's active one
 ---@field package model lt.Model
 ---@field package settings lt.ChatOptions
----@field package history lt.Message[]
----@field package context? lt.DecodingContext
----@field package weights table what the context was computed with
----@field package turn? table the latest; an earlier one may not go on
+---@field package history lt.History
+---@field package sequences lt.Sequence[] the latest first
+---@field package streamed? lt.StreamOwner the stream that may still go on
+---@field package started? lt.Turn
 ---@field package worker { thread: any } the coroutine inside a turn. Weak, so that a job that is dropped lets go
 ---@field package closed? boolean
 local Chat = { __name = "chat" }
 Chat.__index = Chat
 
+local function is_busy(self)
+  return self.worker.thread or self.started and not self.started:done()
+end
+
 local function expect_idle(caller, self)
   check.self(caller, self, Chat)
-  if self.worker.thread then errors.raise("%s: the chat is busy with another turn", caller) end
+  if is_busy(self) then errors.raise("%s: the chat is busy with another turn", caller) end
+end
+
+local function expect_open(caller, self)
+  expect_idle(caller, self)
+  if self.closed then errors.raise("%s: the chat is closed", caller) end
 end
 
 local function exclusively(caller, self, body, ...)
-  expect_idle(caller, self)
-  if self.closed then errors.raise("%s: the chat is closed", caller) end
+  expect_open(caller, self)
   self.worker.thread = coroutine.running() or true
   return errors.finally(body, function()
     self.worker.thread = nil
   end, ...)
 end
 
---- Differs after any parameter was written, moved or replaced. Weak, so that it keeps none alive.
-local function weights_now(model, adapter)
-  local marks = setmetatable({ adapter = adapter }, { __mode = "k" })
-  for _, x in pairs(parameters.tensors(model)) do
-    marks[x] = class.revision(x)
-  end
-  return marks
+local function abandon_stream(self)
+  if self.streamed then self.streamed.task:close() end
+  self.streamed = nil
 end
 
-local function same_weights(now, before)
-  for key, mark in pairs(now) do
-    if before[key] ~= mark then return false end
+--- Makes a sequence its latest. Where layers keep only a window, the one before stays too: the latest may have passed
+--- the place from which the next prompt goes on, as after `undo`.
+local function hold(self, sequence)
+  if not sequence or sequence.length == 0 then return end
+  table.insert(self.sequences, 1, sequence)
+  while #self.sequences > (sequence.layout.forgets and 2 or 1) do
+    table.remove(self.sequences):close()
   end
-  return true
 end
 
-local function refresh_context(caller, self)
-  local adapter = programs.adapter(caller, self.model, self.adapter)
-  local weights = weights_now(self.model, adapter)
-  if self.context and same_weights(weights, self.weights) then return end
-  if self.context then self.context:close() end
-  self.context, self.weights = readers.new(self.model, adapter), weights
+--- Frees what was read with other weights or another adapter, before the same is read again.
+local function drop_outdated(self, adapter)
+  local prefixes = Engine.of(self.model).voices:current(adapter).prefixes
+  for i = #self.sequences, 1, -1 do
+    if self.sequences[i].prefixes ~= prefixes then table.remove(self.sequences, i):close() end
+  end
 end
 
 --- The tokens to keep free for the reply. Few replies reach a generous limit, so that must not push out the history.
@@ -106,115 +110,234 @@ local function room_for_reply(tokenizer, chosen, limit)
   return longest
 end
 
-local function begin_turn(caller, self, text, given)
-  local model, tokenizer = self.model, expect.tokenizer(caller, self.model)
-  local message = { role = "user", content = check.argument(caller, "the text", text, check.string) }
-  local chosen = generation.prepare(caller, model, given)
-  local limit = math.min(self.settings.max_length or expect.positions(model), given and given.max_length or math.huge)
-  local messages, ids = history.fit(
-    tables.extend(tables.slice(self.history, 1), { message }),
-    limit - math.max(room_for_reply(tokenizer, chosen, limit), 1),
-    function(kept)
-      return prompts.request(tokenizer, kept, self.settings)
-    end
-  )
-  if #ids >= limit then
-    errors.raise(
-      "%s: even without earlier turns the prompt has %d tokens, and the chat has room for %d",
-      caller,
-      #ids,
-      limit
-    )
+--- One turn, from its checked arguments to its place in the history.
+---@class lt.ChatTurn
+---@field chosen lt.Generation
+---@field added lt.Message[]
+---@field context? string
+---@field limit integer the most tokens of the prompt and the reply
+---@field history? lt.History with the added messages, once it is known which old ones leave
+
+---@return lt.ChatTurn
+local function check_turn(caller, self, input, given)
+  local added = History.messages_of(caller, input)
+  given = tables.merge(check.argument(caller, "the options", given, check.default(check.table, {})))
+  local context = given.context ~= nil and check.argument(caller, "option 'context'", given.context, check.string)
+  if context and type(added[1] and added[1].content) ~= "string" then
+    errors.raise("%s: option 'context' needs a message whose content is a text", caller)
   end
+  given.context = nil
+  local chosen = generation.prepare(caller, self.model, given, self.adapter)
+  local limit = math.min(self.settings.max_length or expect.positions(self.model), given.max_length or math.huge)
   chosen.max_length = nil
-  local prompt = prompts.of_ids(model, ids, chosen)
-  prompt.budget = math.min(prompt.budget, limit - #ids)
-  refresh_context(caller, self)
-  self.turn = { messages = messages, chosen = chosen, draft = ReplyWriter.new(model, prompt, chosen) }
-  return self.turn
+  return { chosen = chosen, added = added, context = context or nil, limit = limit }
 end
 
-local function commit(self, turn, reply)
-  self.history = tables.extend(turn.messages, { { role = "assistant", content = reply.text } })
+--- The messages as the model sees them in that turn.
+local function with_context(messages, turn)
+  return tables.map(messages, function(message)
+    if not (turn.context and message == turn.added[1]) then return message end
+    return tables.merge(message, { content = turn.context .. "\n\n" .. message.content })
+  end)
+end
+
+local function new_writer(self, turn)
+  local model, chosen, limit = self.model, turn.chosen, turn.limit
+  local tokenizer = expect.tokenizer(chosen.caller, model)
+  local room = limit - math.max(room_for_reply(tokenizer, chosen, limit), 1)
+  local fitted, ids = self.history:with(turn.added):fit(room, function(messages)
+    return prompts.request(tokenizer, with_context(messages, turn), self.settings, chosen)
+  end)
+  if #ids >= limit then
+    local message = "%s: even without earlier turns the prompt has %d tokens, and the chat has room for %d"
+    errors.raise(message, chosen.caller, #ids, limit)
+  end
+  local prompt = prompts.of_ids(model, ids, chosen)
+  prompt.budget, prompt.runs_on = math.min(prompt.budget, limit - #ids), chosen.continue_final_message
+  turn.history = fitted
+  abandon_stream(self)
+  drop_outdated(self, chosen.pinned)
+  return ReplyWriter.new(model, prompt, chosen)
+end
+
+local function commit(self, turn, reply, sequence)
+  local message = { role = "assistant", content = reply.text }
+  self.history = turn.history:answered(message, turn.chosen.continue_final_message)
+  hold(self, sequence)
 end
 
 --- Takes a turn, and gives the reply.
----@param text string
----@param given? lt.GenerateOptions
+---@param input string|lt.Message|lt.Message[] the user's text, or messages with any roles
+---@param given? lt.TurnOptions
 ---@return lt.Reply
-function Chat:say(text, given)
+function Chat:say(input, given)
   return exclusively("say", self, function()
-    local turn = begin_turn("say", self, text, given)
-    generation.complete(self.context, { turn.draft }, turn.chosen)
-    commit(self, turn, turn.draft.finished)
-    return turn.draft.finished
+    local turn = check_turn("say", self, input, given)
+    local writer = new_writer(self, turn)
+    local _, sequence = Engine.of(self.model):run(turn.chosen.pinned, function(task)
+      replies.write(task, writer, turn.chosen)
+    end)
+    commit(self, turn, writer.finished, sequence)
+    return writer.finished
   end)
 end
 
 --- Takes a turn, as an iterator over the reply's pieces. The turn counts once the iterator has given nil, and a new
 --- turn abandons it.
----@param text string
----@param given? lt.GenerateOptions
+---@param input string|lt.Message|lt.Message[] the user's text, or messages with any roles
+---@param given? lt.TurnOptions
 ---@return lt.Stream, nil, nil, lt.Stream
-function Chat:stream(text, given)
-  local turn = exclusively("stream", self, begin_turn, "stream", self, text, given)
-  local function while_current(body)
-    return function(...)
-      if self.turn ~= turn then errors.raise("stream: the chat has moved on from this turn") end
-      return exclusively("stream", self, body, ...)
+function Chat:stream(input, given)
+  return exclusively("stream", self, function()
+    local turn, owner = check_turn("stream", self, input, given), {}
+    function owner.around(...)
+      if self.streamed ~= owner then errors.raise("stream: the chat has moved on from this turn") end
+      return exclusively("stream", self, ...)
     end
+    function owner.conclude(reply, sequence)
+      self.streamed = nil
+      commit(self, turn, reply, sequence)
+    end
+    local writer = new_writer(self, turn)
+    self.streamed = owner
+    return new_stream(Engine.of(self.model), writer, turn.chosen, owner)
+  end)
+end
+
+--- Begins a turn, and returns at once. `model:advance` does the work, and the chat is busy until the turn is done.
+---@param input string|lt.Message|lt.Message[] the user's text, or messages with any roles
+---@param given? lt.TurnOptions
+---@return lt.Turn
+function Chat:start(input, given)
+  expect_open("start", self)
+  local turn, owner = check_turn("start", self, input, given), {}
+  function owner.prepare()
+    return new_writer(self, turn)
   end
-  return new_stream(turn.draft, {
-    step = while_current(generation.search(self.context, { turn.draft }, turn.chosen)),
-    commit = while_current(function(reply)
-      commit(self, turn, reply)
-    end),
-  })
+  function owner.conclude(reply, sequence)
+    commit(self, turn, reply, sequence)
+  end
+  expect_open("start", self) -- Drawing a seed may have paused.
+  abandon_stream(self)
+  self.started = new_turn(Engine.of(self.model), turn.chosen, owner)
+  return self.started
+end
+
+--- The ids with which the next prompt will begin, whatever the user says. Many templates need a user's message.
+local function certain_ids(self)
+  local tokenizer = expect.tokenizer("prefill", self.model)
+  local function asking(text)
+    return prompts.request(tokenizer, self.history:with({ { role = "user", content = text } }).messages, self.settings)
+  end
+  local one, other, count = asking("a"), asking("1"), 0
+  while count < #one and one[count + 1] == other[count + 1] do
+    count = count + 1
+  end
+  return tables.slice(one, 1, math.min(count, self.settings.max_length or expect.positions(self.model)))
+end
+
+--- Reads the history now, so that neither its next turn nor a chat that begins alike has to.
+---@return lt.Chat self
+function Chat:prefill()
+  return exclusively("prefill", self, function()
+    local adapter, ids = adapters.pin("prefill", self.model, self.adapter), certain_ids(self)
+    if #ids == 0 then return self end
+    drop_outdated(self, adapter)
+    local _, sequence = Engine.of(self.model):run(adapter, function(task)
+      task:read({ task:open(ids) }, 0)
+    end)
+    hold(self, sequence)
+    return self
+  end)
+end
+
+--- Adds a message, or a list of them, to the history without asking for a reply.
+---@param input string|lt.Message|lt.Message[] a text is the user's
+---@return lt.Chat self
+function Chat:append(input)
+  expect_open("append", self)
+  self.history = self.history:with(History.messages_of("append", input))
+  abandon_stream(self)
+  return self
+end
+
+--- Takes back the last turn, or what `append` last added. The system message at the start stays.
+---@return lt.Message[] # those that were taken back, which may be none
+function Chat:undo()
+  expect_open("undo", self)
+  local removed
+  self.history, removed = self.history:without_last()
+  abandon_stream(self)
+  return removed
+end
+
+local function new_chat(caller, model, settings, history)
+  expect.length(caller, model, settings.max_length)
+  conversation.template(expect.tokenizer(caller, model))
+  adapters.pin(caller, model, settings.adapter)
+  local self = { model = model, adapter = settings.adapter, history = history, sequences = {} }
+  self.settings =
+    History.copy({ max_length = settings.max_length, tools = settings.tools, variables = settings.variables })
+  self.worker = setmetatable({}, { __mode = "v" })
+  return setmetatable(self, Chat)
+end
+
+--- A history of the options' messages, or else `inherited`, whose system message an option replaces.
+local function first_history(caller, settings, inherited)
+  local first = settings.messages and settings.messages[1]
+  if settings.system and first and first.role == "system" then
+    errors.raise("%s: the messages begin with a system message, so 'system' cannot be given too", caller)
+  end
+  local history = not settings.messages and inherited or History.new(settings.messages or {})
+  return settings.system and history:under(settings.system) or history
+end
+
+--- A chat that goes on from the same history, and shares what has been read. An unfinished turn is no part of it.
+---@param given? lt.ChatOptions in place of this chat's
+---@return lt.Chat
+function Chat:fork(given)
+  check.self("fork", self, Chat)
+  given = check.options("fork", given, OPTIONS)
+  local settings = tables.merge(self.settings, { adapter = self.adapter }, given)
+  local twin = new_chat("fork", self.model, settings, first_history("fork", given, self.history))
+  twin.sequences = tables.map(self.sequences, function(sequence)
+    return sequence.prefixes:add(sequence:fork())
+  end)
+  return twin
 end
 
 --- A copy of its history.
 ---@return lt.Message[]
 function Chat:messages()
   check.self("messages", self, Chat)
-  return history.copy(self.history)
+  return History.copy(self.history.messages)
 end
 
 --- Lets go of its cache now. It takes no more turns, but still gives its messages.
 function Chat:close()
   expect_idle("close", self)
-  if self.context then self.context:close() end
-  self.closed, self.context, self.turn = true, nil, nil
+  abandon_stream(self)
+  while #self.sequences > 0 do
+    Engine.of(self.model).store:keep(table.remove(self.sequences))
+  end
+  self.closed, self.started = true, nil
 end
 
 Chat.__close = Chat.close
 
 function Chat:__tostring()
-  local state = self.closed and ", closed" or self.worker.thread and ", busy" or ""
-  return ("chat with %s (%d message%s%s)"):format(
-    self.model.name,
-    #self.history,
-    #self.history == 1 and "" or "s",
-    state
-  )
+  local count, state = #self.history.messages, self.closed and ", closed" or is_busy(self) and ", busy" or ""
+  return ("chat with %s (%d message%s%s)"):format(self.model.name, count, count == 1 and "" or "s", state)
 end
 
+stray_options.guard_all(Chat)
+
+--- A conversation with its own history and adapter.
 ---@param model lt.Model
 ---@param given? lt.ChatOptions
 ---@return lt.Chat
 return function(model, given)
   expect.model("chat", model, "causal_lm")
-  local settings = check.options("chat", given, OPTIONS)
-  expect.length("chat", model, settings.max_length)
-  conversation.template(expect.tokenizer("chat", model))
-  programs.adapter("chat", model, settings.adapter)
-  local messages = history.copy(settings.messages or {})
-  if settings.system and messages[1] and messages[1].role == "system" then
-    errors.raise("chat: the messages begin with a system message, so 'system' cannot be given too")
-  end
-  if settings.system then table.insert(messages, 1, { role = "system", content = settings.system }) end
-  local worker = setmetatable({}, { __mode = "v" })
-  return setmetatable(
-    { model = model, settings = settings, adapter = settings.adapter, history = messages, worker = worker },
-    Chat
-  )
+  given = check.options("chat", given, OPTIONS)
+  return new_chat("chat", model, given, first_history("chat", given))
 end

@@ -5,34 +5,47 @@ local errors = require("lunatensor.util.errors")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.GenerateOptions
----@field max_new_tokens? integer
----@field max_length? integer with the prompt; `max_new_tokens` wins
----@field min_new_tokens? integer
----@field min_length? integer with the prompt; `min_new_tokens` wins
----@field eos_token_id? integer|integer[]
----@field stop_strings? string|string[]
----@field do_sample? boolean
----@field temperature? number 0 is greedy
----@field top_k? integer
----@field top_p? number
----@field min_p? number
----@field seed? integer
----@field repetition_penalty? number
----@field no_repeat_ngram_size? integer
----@field suppress_tokens? integer[]
----@field bad_words_ids? integer[][]
----@field prefix_allowed_tokens_fn? fun(row: integer, ids: integer[], generated: integer[]): integer[]?
----@field num_beams? integer
----@field length_penalty? number
----@field early_stopping? boolean|"never"
----@field choices? string[]
----@field logprobs? boolean
----@field skip_special_tokens? boolean
----@field batch_size? integer how many prompts are continued together
+---@field max_new_tokens? integer the most new tokens; 256 by default
+---@field max_length? integer the most tokens with the prompt; `max_new_tokens` wins
+---@field min_new_tokens? integer no end token comes before that many new tokens
+---@field min_length? integer the same with the prompt; `min_new_tokens` wins
+---@field eos_token_id? integer|integer[] the end tokens; by default the checkpoint's
+---@field stop_strings? string|string[] the reply ends before the first of these
+---@field do_sample? boolean sample, in place of taking the likeliest token
+---@field temperature? number divides the logits; 0 is greedy
+---@field top_k? integer sample from that many likeliest tokens; 0 is all
+---@field top_p? number sample from the likeliest tokens that have that share of the probability
+---@field min_p? number sample from tokens that are at least that likely, as a share of the likeliest
+---@field seed? integer for sampling
+---@field repetition_penalty? number above 1, lowers the logits of tokens that the prompt or the reply has
+---@field presence_penalty? number is subtracted from the logit of each token that the reply has
+---@field frequency_penalty? number is subtracted once for each time that the reply has the token
+---@field logit_bias? table<integer, number> is added to the logits, by token id
+---@field no_repeat_ngram_size? integer no run of that many tokens comes twice
+---@field suppress_tokens? integer[] ids that never come
+---@field begin_suppress_tokens? integer[] ids that don't come first
+---@field bad_words_ids? integer[][] runs of ids that never come
+---@field forced_bos_token_id? integer the first new token, after a prompt of one token such as a decoder's start
+---@field forced_eos_token_id? integer|integer[] the last token, if the reply reaches its limit
+---@field prefix_allowed_tokens_fn? fun(row: integer, ids: integer[], generated: integer[]): integer[]? the ids that may come next
+---@field logits_processor? (fun(ids: integer[], logits: lt.Tensor): lt.Tensor)[] each changes the next token's logits
+---@field num_beams? integer above 1, beam search
+---@field length_penalty? number a beam's score is its total over its length to this power
+---@field early_stopping? boolean|"never" when beam search ends
+---@field num_return_sequences? integer how many samples or beams `generate` gives for each prompt
+---@field prompt_lookup_num_tokens? integer guess up to that many tokens from earlier text, and check them in one step
+---@field choices? string[] the reply is one of these
+---@field adapter? string|false the name of a LoRA adapter, or false for none; by default the chat's or the active one
+---@field continue_final_message? boolean go on with the last message, in place of starting a new one
+---@field logprobs? boolean fill in `reply.logprobs`
+---@field skip_special_tokens? boolean leave special tokens out of the text; true by default
+---@field batch_size? integer how many prompts of a list are continued together; 16 by default
 
 --- With the defaults filled in, and lists in place of single items.
 ---@class lt.Generation: lt.GenerateOptions
 ---@field caller string
+---@field pinned lt.Adapter|false the adapter that the reply has from start to end
+---@field forced_eos_token_id? integer[]
 ---@field eos_token_id integer[]
 ---@field stop_strings string[]
 
@@ -63,14 +76,40 @@ end
 
 local TEXT = not_empty(check.string, "a string that is not empty")
 
---- Those that generation_config.json may set too.
-local function stored_schema(vocabulary)
-  local id = {
+local FINITE = check.kind("a finite number", function(v)
+  return type(v) == "number" and v - v == 0
+end)
+
+--- The name of an adapter, or false for none.
+options.ADAPTER = check.either(
+  check.string,
+  check.kind("false", function(value)
+    return value == false
+  end)
+)
+
+local function token_id(vocabulary)
+  return {
     expected = "a token id from 0 to " .. vocabulary - 1,
     accept = function(value)
       return check.count.accept(value) and value < vocabulary and check.to_integer(value) or nil
     end,
   }
+end
+
+local function biases(vocabulary)
+  local id = token_id(vocabulary)
+  return check.kind("a table of numbers by token id, from 0 to " .. vocabulary - 1, function(value)
+    for key, bias in pairs(type(value) == "table" and value or {}) do
+      if not (id.accept(key) and (FINITE.accept(bias) or bias == -math.huge)) then return false end
+    end
+    return type(value) == "table"
+  end)
+end
+
+--- Those that generation_config.json may set too.
+local function stored_schema(vocabulary)
+  local id = token_id(vocabulary)
   return {
     max_new_tokens = check.count,
     max_length = check.positive_integer,
@@ -88,15 +127,23 @@ local function stored_schema(vocabulary)
     suppress_tokens = check.list_of(id),
     bad_words_ids = check.list_of(not_empty(check.list_of(id), "a list of one or more ids below " .. vocabulary)),
     num_beams = check.positive_integer,
-    length_penalty = check.kind("a finite number", function(v)
-      return type(v) == "number" and v - v == 0
-    end),
+    begin_suppress_tokens = check.list_of(id),
+    forced_bos_token_id = id,
+    forced_eos_token_id = one_or_list(id),
+    num_return_sequences = check.positive_integer,
+    prompt_lookup_num_tokens = check.count,
+    length_penalty = FINITE,
     early_stopping = check.either(check.boolean, check.one_of({ "never" })),
   }
 end
 
 local BY_CALL = {
   seed = check.integer,
+  adapter = options.ADAPTER,
+  presence_penalty = FINITE,
+  frequency_penalty = FINITE,
+  logits_processor = check.list_of(check.callable),
+  continue_final_message = check.boolean,
   prefix_allowed_tokens_fn = check.callable,
   choices = not_empty(check.list_of(TEXT), "a list of one or more strings, none of them empty"),
   logprobs = check.boolean,
@@ -114,7 +161,14 @@ local DEFAULTS = {
   min_p = 0,
   repetition_penalty = 1,
   no_repeat_ngram_size = 0,
+  presence_penalty = 0,
+  frequency_penalty = 0,
   suppress_tokens = {},
+  begin_suppress_tokens = {},
+  logits_processor = {},
+  num_return_sequences = 1,
+  prompt_lookup_num_tokens = 0,
+  continue_final_message = false,
   bad_words_ids = {},
   num_beams = 1,
   length_penalty = 1,
@@ -131,20 +185,16 @@ local PLACEHOLDER_MAX_LENGTH = 20
 
 -- Settings of transformers that would change the result, each with the value at which it does nothing.
 local UNSUPPORTED = {
-  begin_suppress_tokens = false,
   constraints = false,
   dola_layers = false,
   encoder_no_repeat_ngram_size = 0,
   encoder_repetition_penalty = 1,
   exponential_decay_length_penalty = false,
   force_words_ids = false,
-  forced_bos_token_id = false,
   forced_decoder_ids = false,
-  forced_eos_token_id = false,
   guidance_scale = 1,
   max_time = false,
   num_beam_groups = 1,
-  num_return_sequences = 1,
   penalty_alpha = 0,
   renormalize_logits = false,
   sequence_bias = false,
@@ -199,11 +249,19 @@ end
 
 local NOT_WITH_CHOICES = {
   "bad_words_ids",
+  "begin_suppress_tokens",
+  "forced_bos_token_id",
+  "forced_eos_token_id",
+  "frequency_penalty",
+  "logit_bias",
+  "logits_processor",
   "min_length",
   "min_new_tokens",
   "no_repeat_ngram_size",
   "num_beams",
   "prefix_allowed_tokens_fn",
+  "presence_penalty",
+  "prompt_lookup_num_tokens",
   "repetition_penalty",
   "stop_strings",
   "suppress_tokens",
@@ -215,6 +273,13 @@ local function refuse_conflicts(caller, given, chosen)
   end
   if chosen.do_sample and chosen.num_beams > 1 and not given.choices then
     errors.raise("%s: beam search does not sample: give num_beams = 1 or do_sample = false", caller)
+  end
+  if not chosen.do_sample and chosen.num_return_sequences > (given.choices and 1 or chosen.num_beams) then
+    local message = "%s: num_return_sequences is %d, which needs sampling or as many beams"
+    errors.raise(message, caller, chosen.num_return_sequences)
+  end
+  if (given.prompt_lookup_num_tokens or 0) > 0 and chosen.num_beams > 1 then
+    errors.raise("%s: option 'prompt_lookup_num_tokens' cannot go with beam search", caller)
   end
   if (given.min_new_tokens or 0) > (given.max_new_tokens or math.huge) then
     errors.raise(
@@ -232,7 +297,7 @@ end
 ---@return lt.Generation
 function options.resolve(caller, model, given)
   local schema = stored_schema(model.config.vocab_size)
-  given = check.options(caller, given, tables.merge(schema, BY_CALL))
+  given = check.options(caller, given, tables.merge(schema, BY_CALL, { logit_bias = biases(model.config.vocab_size) }))
   local chosen = tables.merge(DEFAULTS, of_checkpoint(caller, model.generation_config, schema), given)
   chosen.caller, chosen.do_sample = caller, samples(given, chosen)
   if given.max_length then chosen.max_new_tokens = given.max_new_tokens end

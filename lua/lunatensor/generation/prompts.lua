@@ -2,13 +2,15 @@
 
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
+local memory = require("lunatensor.tensor.memory")
 local models = require("lunatensor.models.model")
 local options = require("lunatensor.generation.options")
 
 ---@class lt.Prompt
 ---@field row integer its place in the caller's list
+---@field place integer its reply's among all of the call's, which chooses its random numbers
 ---@field ids integer[] what the decoder has before the new tokens
----@field source? integer[] an encoder's input
+---@field source? lt.EncoderInput
 ---@field budget integer the most new tokens
 ---@field runs_on boolean whether the reply continues the prompt's text, and is not a text of its own
 ---@field text? string the prompt, if it is a text that the reply continues
@@ -44,9 +46,11 @@ end
 ---@param tokenizer lt.Tokenizer
 ---@param messages table[]
 ---@param extras { tools?: table, variables?: table }
+---@param chosen? lt.Generation
 ---@return integer[]
-function prompts.request(tokenizer, messages, extras)
-  local how = { add_generation_prompt = true, split_special_tokens = true }
+function prompts.request(tokenizer, messages, extras, chosen)
+  local continues = chosen and chosen.continue_final_message or nil
+  local how = { add_generation_prompt = not continues, continue_final_message = continues, split_special_tokens = true }
   how.tools, how.variables = extras.tools, extras.variables
   return tokenizer:apply_chat_template(messages, how) --[[@as integer[] ]]
 end
@@ -57,10 +61,11 @@ end
 ---@param chosen lt.Generation
 ---@return lt.Prompt
 function prompts.of_ids(model, ids, chosen)
-  local prompt = { row = 1, ids = ids, runs_on = false }
+  local prompt = { row = 1, place = 1, ids = ids, runs_on = false }
   if models.is_encoder_decoder(model) then
     if #ids == 0 then errors.raise("%s: the prompt has no tokens", chosen.caller) end
-    prompt.source, prompt.ids = ids, { start_id(chosen.caller, model, "decoder_start_token_id") }
+    prompt.source = { inputs = { input_ids = memory.tensor({ ids }, "int64") }, length = #ids }
+    prompt.ids = { start_id(chosen.caller, model, "decoder_start_token_id") }
   elseif #ids == 0 then
     prompt.ids = { start_id(chosen.caller, model, "bos_token_id") }
   end
@@ -77,7 +82,13 @@ function prompts.of_row(model, given, chosen)
     errors.raise("%s: a conversation goes in a table such as { messages = ... }", chosen.caller)
   end
   if type(given) == "table" and given.messages and not given.input_ids then
-    return prompts.of_ids(model, prompts.request(expect.tokenizer(chosen.caller, model), given.messages, given), chosen)
+    local ids = prompts.request(expect.tokenizer(chosen.caller, model), given.messages, given, chosen)
+    local prompt = prompts.of_ids(model, ids, chosen)
+    prompt.runs_on = chosen.continue_final_message and not prompt.source
+    return prompt
+  end
+  if chosen.continue_final_message then
+    errors.raise("%s: option 'continue_final_message' needs a prompt of messages", chosen.caller)
   end
   local prompt = prompts.of_ids(model, model.tensorizer:numberize(given, UNCUT).input_ids, chosen)
   if not prompt.source then

@@ -6,12 +6,18 @@ local tables = require("lunatensor.util.tables")
 -- A token's text can depend on those before it, but not on more than these.
 local DECODING_CONTEXT = 8
 
+---@class lt.Usage
+---@field prompt_tokens integer in a chat, the whole history
+---@field cached_tokens integer those of them that had been read already
+---@field completion_tokens integer the reply's
+
 ---@class lt.Reply
 ---@field text? string nil if the model has no tokenizer
 ---@field ids integer[] with the end token, or the one that completed a stop string
 ---@field finish_reason "eos"|"stop"|"length"|"choice"
 ---@field logprobs? number[] one for each id
 ---@field score? number a beam's
+---@field usage lt.Usage counts of tokens
 ---@field scores? table<string, number> the log-probability of each choice
 local Reply = { __name = "reply" }
 
@@ -87,8 +93,8 @@ function ReplyWriter:write(piece)
 end
 
 ---@private
-function ReplyWriter:finish(reason)
-  if self.decoder and reason ~= "stop" then self.pieces[#self.pieces + 1] = self.held .. self.decoder:finish() end
+function ReplyWriter:finish(reason, at_stop_string)
+  if self.decoder and not at_stop_string then self.pieces[#self.pieces + 1] = self.held .. self.decoder:finish() end
   local text = self.decoder and table.concat(self.pieces)
   self.finished = setmetatable({ text = text, ids = self.ids, finish_reason = reason, logprobs = self.logprobs }, Reply)
 end
@@ -96,12 +102,19 @@ end
 --- Adds a token, which may end it.
 ---@param id integer
 ---@param logprob? number
-function ReplyWriter:push(id, logprob)
+---@param completes? boolean nothing may follow it
+function ReplyWriter:push(id, logprob, completes)
   self.ids[#self.ids + 1] = id
   if self.logprobs then self.logprobs[#self.ids] = logprob end
   if tables.find(self.chosen.eos_token_id, id) then return self:finish("eos") end
-  if self.decoder and self:write(self.decoder:push(id)) then return self:finish("stop") end
+  if self.decoder and self:write(self.decoder:push(id)) then return self:finish("stop", true) end
+  if completes then return self:finish("stop") end
   if #self.ids >= self.prompt.budget then return self:finish("length") end
+end
+
+--- Ends it where it stands.
+function ReplyWriter:stop()
+  self:finish("stop")
 end
 
 --- Whether it would be over if it held just these tokens.
@@ -126,11 +139,15 @@ function ReplyWriter:choose(text, ids, logprobs)
 end
 
 --- The text that has become certain since the last call.
+---@param one_piece? boolean no more than one token's, so that the pieces don't depend on when they are taken
 ---@return string
-function ReplyWriter:take()
+function ReplyWriter:take(one_piece)
   local first = self.taken + 1
-  self.taken = #self.pieces
-  return table.concat(self.pieces, "", first)
+  while self.taken < #self.pieces do
+    self.taken = self.taken + 1
+    if one_piece and self.pieces[self.taken] ~= "" then break end
+  end
+  return table.concat(self.pieces, "", first, self.taken)
 end
 
 return ReplyWriter

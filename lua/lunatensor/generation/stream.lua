@@ -2,49 +2,54 @@
 
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
+local replies = require("lunatensor.generation.replies")
 
 ---@class lt.Stream
 ---@field reply? lt.Reply once the iterator has given nil
----@field private draft lt.ReplyWriter
+---@field private writer lt.ReplyWriter
+---@field private task lt.Task active while the stream is being read
 ---@field private owner? lt.StreamOwner nil once it is over
----@field private running boolean
 ---@overload fun(): string?
 local Stream = { __name = "stream" }
 Stream.__index = Stream
 
 ---@class lt.StreamOwner
----@field step fun() works on the draft
----@field commit? fun(reply: lt.Reply) called when all of the reply has been given out
----@field release? fun() called when the stream is over, however that came about
+---@field conclude fun(reply: lt.Reply, sequence: lt.Sequence?) called when all of the reply has been given out
+---@field around? fun(read: function, ...: any): string? stands around each reading of a piece
+---@field task? lt.Task set by the stream: closing it frees what the stream holds
 
 local function next_piece(self, owner)
-  local piece = self.draft:take()
-  while piece == "" and not self.draft.finished do
-    owner.step()
-    piece = self.draft:take()
-  end
+  local task, piece = self.task, self.writer:take(true)
+  task.engine:drive(function()
+    piece = piece ~= "" and piece or self.writer:take(true)
+    return piece ~= "" or task:is_over()
+  end)
   if piece ~= "" then return piece end
-  if owner.commit then owner.commit(self.draft.finished) end
-  self.reply = self.draft.finished
+  task:result()
+  owner.conclude(self.writer.finished, task:detach())
+  self.reply = self.writer.finished
 end
 
 function Stream:__call()
-  if not self.owner then return nil end
-  if self.running then errors.raise("stream: it is already being read") end
-  self.running = true
-  return errors.finally(next_piece, function(succeeded)
-    self.running = false
+  local owner = self.owner
+  if not owner then return nil end
+  if self.task.active then errors.raise("stream: it is already being read") end
+  self.task.active = true
+  return errors.finally(function()
+    if owner.around then return owner.around(next_piece, self, owner) end
+    return next_piece(self, owner)
+  end, function(succeeded)
+    self.task.active = false
     if self.reply or not succeeded then self:close() end
-  end, self, self.owner)
+  end)
 end
 
 --- Abandons it, if it is not over.
 function Stream:close()
   check.self("close", self, Stream --[[@as table]])
-  if self.running then errors.raise("close: the stream is being read; cancel the job that reads it") end
-  local owner = self.owner
+  if self.task.active then errors.raise("close: the stream is being read; cancel the job that reads it") end
   self.owner = nil
-  if owner and owner.release then owner.release() end
+  self.task:close()
 end
 
 Stream.__close = Stream.close
@@ -52,15 +57,21 @@ Stream.__close = Stream.close
 function Stream:__tostring()
   return ("stream (%s, %d tokens)"):format(
     self.reply and "finished" or self.owner and "open" or "closed",
-    #self.draft.ids
+    #self.writer.ids
   )
 end
 
 --- What a `for` loop takes. In Lua 5.4 the last value makes the loop close the stream when it is left early.
----@param draft lt.ReplyWriter
+---@param engine lt.Engine
+---@param writer lt.ReplyWriter
+---@param chosen lt.Generation
 ---@param owner lt.StreamOwner
 ---@return lt.Stream, nil, nil, lt.Stream
-return function(draft, owner)
-  local self = setmetatable({ draft = draft, owner = owner, running = false }, Stream --[[@as table]])
+return function(engine, writer, chosen, owner)
+  local task = engine:spawn(chosen.pinned, function(own)
+    replies.write(own, writer, chosen)
+  end)
+  task.active, owner.task = false, task
+  local self = setmetatable({ writer = writer, task = task, owner = owner }, Stream --[[@as table]])
   return self, nil, nil, self
 end

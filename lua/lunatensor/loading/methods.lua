@@ -4,6 +4,7 @@ local Model = require("lunatensor.models.model").Model
 
 -- name = { module, field }; without a field, the module itself. It is a function that takes the model first.
 local METHODS = {
+  advance = { "generation", "advance" },
   answer = { "tasks.answer" },
   chat = { "generation.chat" },
   classify = { "tasks.classify", "classify" },
@@ -12,6 +13,7 @@ local METHODS = {
   generate = { "generation", "generate" },
   perplexity = { "tasks.perplexity" },
   rerank = { "tasks.classify", "rerank" },
+  start = { "generation", "start" },
   stream = { "generation", "stream" },
   tag = { "tasks.tag" },
   save = { "loading.save", "save" },

@@ -1,10 +1,11 @@
 --- `model:perplexity`: how surprised a causal language model is by a text of any length.
 
+local Engine = require("lunatensor.generation.engine")
+local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
-local programs = require("lunatensor.models.programs")
-local readers = require("lunatensor.generation.reader")
+local scoring = require("lunatensor.generation.search.scoring")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.PerplexityOptions
@@ -16,16 +17,17 @@ local OPTIONS = { max_length = check.positive_integer, stride = check.positive_i
 local LONGEST_USUAL_WINDOW = 2048
 
 --- Each token but the first is predicted once, by the first window that holds the token before it.
-local function log_likelihood(context, ids, length, stride)
+local function log_likelihood(task, ids, length, stride)
   local total, first, known = 0, 1, 1
   while known < #ids do
     local last = math.min(first + length, #ids)
-    context:open(tables.slice(ids, first, known - 1), last - first)
-    for _, logprob in ipairs(context:score(tables.slice(ids, known, last))) do
+    local window = task:open(tables.slice(ids, first, known))
+    for _, logprob in ipairs(scoring.append(task, window, tables.slice(ids, known + 1, last))) do
       total = total + logprob
     end
     first, known = first + stride, last
   end
+  task.sequence:close()
   return total
 end
 
@@ -43,18 +45,17 @@ return function(model, input, options)
     errors.raise("perplexity: a stride of %d would skip tokens, since a window has %d", options.stride, length)
   end
   local rows, is_single = expect.items("perplexity", input, expect.ROW)
-  local context = readers.new(model, programs.adapter("perplexity", model))
-  local results = errors.finally(
-    tables.map,
-    function()
-      context:close()
-    end,
-    rows,
-    function(row, number)
-      local ids = model.tensorizer:numberize(row, { truncation = false }).input_ids
-      if #ids < 2 then errors.raise("perplexity: needs 2 tokens or more, and text %d has %d", number, #ids) end
-      return math.exp(-log_likelihood(context, ids, length, options.stride or length) / (#ids - 1))
+  local adapter = adapters.pin("perplexity", model)
+  local results = tables.map(rows, function(row, number)
+    local ids = model.tensorizer:numberize(row, { truncation = false }).input_ids
+    if #ids < 2 then errors.raise("perplexity: needs 2 tokens or more, and text %d has %d", number, #ids) end
+    local total = Engine.of(model):run(adapter, function(task)
+      return log_likelihood(task, ids, length, options.stride or length)
+    end)
+    if total - total ~= 0 then
+      errors.raise("perplexity: the model gave values that are not finite for text %d", number)
     end
-  )
+    return math.exp(-total / (#ids - 1))
+  end)
   return is_single and results[1] or results
 end

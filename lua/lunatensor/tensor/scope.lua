@@ -13,6 +13,7 @@ local errors = require("lunatensor.util.errors")
 ---@field stream? lt.Tensor the random stream, if not the default one. ops/random; ops/random and graph/compile
 ---@field overrides? table<string, any> what `depend` gives for these keys, in every state. models/programs; `depend`
 ---@field pinned? table<table, table> by state: values that stand in for its own, and take the changes to them. train/objective; `depend`, `change`
+---@field adapt? lt.Adapting stands in for every layer's adapters. models/programs; nn/adaptable
 ---@field alone? string the call in which this process works without its MPI peers. sharding/groups; collectives and io/folder
 ---@field outer_call_gathers? boolean an enclosing call will gather sharded results. sharding/whole_results, both ways
 ---@field changes? integer this coroutine's share of `scope.changes`. `count_change`; graph/compile

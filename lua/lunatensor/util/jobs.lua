@@ -14,7 +14,8 @@ local LONGEST_SLICE = 0.05
 -- run over by more than is tolerated ends the next ones earlier. The first two are shares of a step.
 local TOLERATED, MOST_MARGIN, MARGIN_KEPT = 0.05, 0.5, 0.9
 
-local SECONDS = check.kind("a number, 0 or more", function(value)
+--- The kind of a time budget, for `check`.
+jobs.SECONDS = check.kind("a number, 0 or more", function(value)
   return type(value) == "number" and value >= 0
 end)
 
@@ -41,6 +42,13 @@ end
 --- The job that this code runs in, if any.
 ---@type fun(): lt.Job?
 jobs.running = current
+
+--- Whether a job has neither ended nor been cancelled.
+---@param job lt.Job
+---@return boolean
+function jobs.is_unfinished(job)
+  return job.status == "unfinished"
+end
 
 --- Whether a job is waiting for its next step.
 ---@param job lt.Job
@@ -140,14 +148,29 @@ function jobs.new(work, options)
   return job
 end
 
-local function run_slice(job, finish)
-  job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
-  job.last_slice = job.deadline == finish
-  core.collect_ahead(job.deadline + LONGEST_SLICE) -- At the start of a step there is time for it.
+local function resume(job)
   local ok, message = coroutine.resume(job.thread)
   if job.status == "cancelled" or coroutine.status(job.thread) ~= "dead" then return end
   job.outcome = job.outcome or { ok, message }
   job.status = job.outcome[1] and "finished" or "failed"
+end
+
+local function run_slice(job, finish)
+  job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
+  job.last_slice = job.deadline == finish
+  core.collect_ahead(job.deadline + LONGEST_SLICE) -- At the start of a step there is time for it.
+  resume(job)
+end
+
+--- Runs a paused job in the caller's own time: until it yields or ends, or the caller's next pause is due. Tells
+--- whether time is left.
+---@param job lt.Job
+---@return boolean
+function jobs.lend(job)
+  job.deadline, job.background = jobs.deadline()
+  job.last_slice = true
+  resume(job)
+  return core.clock() < job.deadline
 end
 
 --- No margin would make up for more than a whole step, as when the system has run something else.
@@ -161,7 +184,7 @@ end
 ---@return boolean
 function Job:step(seconds)
   check.self("step", self, Job)
-  check.argument("step", "the time in seconds", seconds, SECONDS)
+  check.argument("step", "the time in seconds", seconds, jobs.SECONDS)
   if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status ~= "unfinished" then return true end
   if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end

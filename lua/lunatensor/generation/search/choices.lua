@@ -4,6 +4,7 @@ local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
 local memory = require("lunatensor.tensor.memory")
 local sampling = require("lunatensor.generation.search.sampling")
+local scoring = require("lunatensor.generation.search.scoring")
 local tables = require("lunatensor.util.tables")
 
 local choices = {}
@@ -39,36 +40,38 @@ local function sum(list)
 end
 
 --- The log-probabilities of each choice's tokens. The prompt is read once.
-local function score_tokens(context, prompt, lists)
+local function score_tokens(task, prompt, lists)
   local first_ids = memory.tensor(
     tables.map(lists, function(ids)
       return ids[1]
     end),
     "int64"
   )
-  local firsts = context:begin({ prompt }):log_softmax(2):index_select(2, first_ids):totable()[1]
+  local after_prompt = task:read({ task:open(prompt.ids, prompt.source) }, 1)[1]
+  local firsts = after_prompt:log_softmax(2):index_select(2, first_ids):totable()[1]
+  after_prompt:close()
   return tables.map(lists, function(ids, i)
-    context:rewind(#prompt.ids)
-    return tables.extend({ firsts[i] }, context:score(ids))
+    local sequence = task:fork(task.sequence)
+    table.insert(sequence.ids, ids[1])
+    local later = scoring.append(task, sequence, tables.slice(ids, 2))
+    task:drop(sequence)
+    return tables.extend({ firsts[i] }, later)
   end)
 end
 
 ---@type lt.Search
-function choices.search(context, drafts, chosen)
-  local draft, texts = drafts[1], assert(chosen.choices)
+function choices.search(task, writer, chosen)
+  local texts = assert(chosen.choices)
   local lists = tables.map(texts, function(text)
-    return ids_of(chosen.caller, context.model, draft.prompt, text)
+    return ids_of(chosen.caller, task.engine.model, writer.prompt, text)
   end)
-  return function()
-    local logprobs = score_tokens(context, draft.prompt, lists)
-    local totals = tables.map(logprobs, sum)
-    local pick = sampling.picker(chosen, draft.prompt.row)
-    local best = pick(memory.tensor(totals):unsqueeze(1), {}):item() + 1
-    draft:choose(texts[best], lists[best], logprobs[best])
-    draft.finished.scores = {}
-    for i, text in ipairs(texts) do
-      draft.finished.scores[text] = totals[i]
-    end
+  local logprobs = score_tokens(task, writer.prompt, lists)
+  local totals = tables.map(logprobs, sum)
+  local best = sampling.picker(chosen, writer.prompt.place)(memory.tensor({ totals }), 0) + 1
+  writer:choose(texts[best], lists[best], logprobs[best])
+  writer.finished.scores = {}
+  for i, text in ipairs(texts) do
+    writer.finished.scores[text] = totals[i]
   end
 end
 

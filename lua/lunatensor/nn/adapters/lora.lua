@@ -136,6 +136,22 @@ function LowRankEmbedding:merged(layer)
   return { weight = underlying(self, layer, "weight"):to("float32") + change }
 end
 
+--- A layer's result under an adapter, from its input and its plain result.
+---@param adapter lt.Adapter|false
+---@param x lt.Tensor
+---@param y lt.Tensor
+---@param layer lt.Module
+---@return lt.Tensor
+local function apply(adapter, x, y, layer)
+  local part = adapter and adapter.part_of[layer]
+  if
+    not part or scope.depend(adapter --[[@as table]], "merged")
+  then
+    return y
+  end
+  return part(x, y, layer)
+end
+
 --- Runs the active adapter's part for its layer. It stays when its last adapter is removed, for work that pinned one.
 ---@class lt.AdapterSwitch: lt.Module
 ---@field registry lt.AdapterRegistry
@@ -148,11 +164,7 @@ function Switch:init(registry)
 end
 
 function Switch:forward(x, y, layer)
-  local adapter = scope.depend(self.registry, "active_adapter")
-  if type(adapter) == "string" then adapter = self.registry.adapters[adapter] end
-  local part = adapter and adapter.part_of[layer]
-  if not part or scope.depend(adapter, "merged") then return y end
-  return part(x, y, layer)
+  return apply(scope.depend(self.registry, "active_adapter"), x, y, layer)
 end
 
 --- Adapters are small, so every rank holds them whole, whatever the plan of their layer.
@@ -168,4 +180,4 @@ local function low_rank_for(layer)
   return Class == layers.Linear and LowRank or Class == layers.Embedding and LowRankEmbedding or nil
 end
 
-return { LowRank = LowRank, Replacement = Replacement, Switch = Switch, low_rank_for = low_rank_for }
+return { LowRank = LowRank, Replacement = Replacement, Switch = Switch, apply = apply, low_rank_for = low_rank_for }

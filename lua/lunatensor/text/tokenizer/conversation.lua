@@ -41,6 +41,21 @@ function conversation.template(tokenizer, tools)
   return compiled[name]
 end
 
+-- Marks the end of the last message while it is rendered, and keeps a template from trimming it.
+local END_OF_FINAL = "<the final message goes on>"
+
+--- The text up to the end of the last message's content.
+local function render_unfinished(template, variables)
+  local messages = variables.messages
+  local last = messages[#messages]
+  if variables.add_generation_prompt or type(last and last.content) ~= "string" then
+    errors.raise("continue_final_message needs a last message whose content is a text, and no generation prompt")
+  end
+  messages[#messages] = tables.merge(last, { content = last.content .. END_OF_FINAL })
+  return template:render(variables):match("^(.*)" .. END_OF_FINAL)
+    or errors.raise("continue_final_message: the chat template leaves out the last message")
+end
+
 --- The text, and where its `{% generation %}` blocks are.
 ---@param tokenizer lt.Tokenizer
 ---@param messages table[]
@@ -58,7 +73,9 @@ function conversation.render(tokenizer, messages, options)
     variables[role .. "_token"] = tokenizer[role .. "_token"]
   end
   variables = tables.merge(tokenizer.folder.extra_tokens, variables, options.variables)
-  return conversation.template(tokenizer, options.tools):render(variables)
+  local template = conversation.template(tokenizer, options.tools)
+  if options.continue_final_message then return render_unfinished(template, variables), {} end
+  return template:render(variables)
 end
 
 local function literal(text)

@@ -214,12 +214,14 @@ end
 ---@class lt.ChatTemplateOptions
 ---@field add_generation_prompt? boolean end with the start of the assistant's turn
 ---@field tokenize? boolean true by default; false gives the text
+---@field continue_final_message? boolean end inside the last message, for the model to go on with it
 ---@field split_special_tokens? boolean read special and control tokens inside the messages as plain text
 ---@field tools? table[]|string a list, or its JSON
 ---@field variables? table<string, any> more for the template, such as `enable_thinking`
 
 local CHAT_OPTIONS = {
   add_generation_prompt = OFF,
+  continue_final_message = OFF,
   tokenize = ON,
   split_special_tokens = OFF,
   tools = check.either(check.list, check.string),
