@@ -7,8 +7,10 @@ local errors = require("lunatensor.util.errors")
 local heads = require("lunatensor.models.heads")
 local keys = require("lunatensor.loading.keys")
 local load = require("lunatensor.loading.load")
+local models = require("lunatensor.models.model")
 local pack = require("lunatensor.tensor.ops.pack")
 local packing = require("lunatensor.tensor.packing")
+local paged = require("lunatensor.tensor.ops.paged")
 local parameters = require("lunatensor.nn.parameters")
 local progress = require("lunatensor.util.progress")
 local shapes = require("lunatensor.tensor.sizes.shapes")
@@ -24,7 +26,7 @@ local BYTES_A_WORD, BYTES_A_THREAD, LOGIT_ROWS = 160, 18 * 2 ^ 20, 8
 ---@field parameters integer how many numbers the weights hold
 ---@field weights integer the weights in native memory
 ---@field mapped integer weights that stay in their file, which the system reads as they are used; no part of the total
----@field cache integer the keys and values of one generation or chat; 0 if the model does not generate
+---@field cache integer the keys and values of a generation, or of all the chats; 0 if the model does not generate
 ---@field working integer an allowance for the tokenizer, activations, and loading
 ---@field total integer weights, cache and working: a memory limit under which the model loads and runs
 ---@field max_length integer the tokens that it is for
@@ -39,7 +41,13 @@ end
 
 ---@class lt.EstimateOptions: lt.LoadOptions
 ---@field max_length? integer tokens of a prompt and its reply; by default the model's positions, up to 2048
-local OPTIONS = tables.merge(load.OPTIONS, { max_length = check.positive_integer })
+---@field chats? integer how many chats or replies of that length there are at once; 1 by default
+---@field shared_length? integer how many tokens at their start are the same in all of them; 0 by default
+local OPTIONS = tables.merge(load.OPTIONS, {
+  max_length = check.positive_integer,
+  chats = check.default(check.positive_integer, 1),
+  shared_length = check.default(check.count, 0),
+})
 
 --- The layouts of the weights that the files give packed, by any name that the model may have for them.
 local function stored_layouts(opened)
@@ -75,17 +83,24 @@ local function count_weights(estimate, model, dtype, opened)
   return largest, widest
 end
 
-local function cache_bytes(model, length)
-  local config = model.config
-  if model.head ~= "causal_lm" and model.head ~= "seq2seq_lm" then return 0 end
-  local layers = (config.num_decoder_layers or config.num_hidden_layers) * (config.is_encoder_decoder and 2 or 1)
-  return layers * 2 * config.num_key_value_heads * length * config.head_dim * FLOAT
+--- The bytes of the keys and values; and of what is there only at times, or is unused in the last blocks.
+local function cache_bytes(model, length, options)
+  local generates = (model.head == "causal_lm" or model.head == "seq2seq_lm") and models.decodes(model)
+  if not generates then return 0, 0 end
+  local layout, chats = models.state_layout("estimate", model), options.chats
+  local shared = layout.forgets and 0 or math.min(options.shared_length, length)
+  -- A chat that drops its oldest turns has both its old and its new history until the turn is over.
+  local spare = layout:bytes(length - shared) + 2 * chats * layout:bytes(paged.BLOCK) + (options.prefix_cache or 0)
+  if layout.forgets then spare = spare + chats * layout:bytes(length, TOKENS_AT_ONCE) end
+  return layout:bytes(shared) + chats * layout:bytes(length - shared), spare
 end
 
-local function activation_bytes(model, length, widest)
+local function activation_bytes(model, length, widest, chats)
   local config = model.config
   local tokens = config.is_causal and TOKENS_AT_ONCE or math.max(length, TOKENS_AT_ONCE)
-  local logit_rows = model.head == "masked_lm" and tokens or heads[model.head].over_vocabulary and LOGIT_ROWS or 0
+  local logit_rows = model.head == "masked_lm" and tokens
+    or heads[model.head].over_vocabulary and LOGIT_ROWS + chats
+    or 0
   local scores = config.num_attention_heads * length -- Families with a position bias hold it whole.
   return (tokens * (8 * config.hidden_size + 2 * widest + scores) + logit_rows * config.vocab_size) * FLOAT
 end
@@ -114,12 +129,13 @@ return function(name, options)
   local named = config.dtype or config.torch_dtype
   local dtype = dtypes.is_float[named] and named or "float32"
   local length = options.max_length or math.min(config.max_position_embeddings or USUAL_LENGTH, USUAL_LENGTH)
-  local estimate = { parameters = 0, weights = 0, mapped = 0, cache = cache_bytes(model, length), max_length = length }
+  load.configure(model, opened.options)
+  local cache, spare_cache = cache_bytes(model, length, options)
+  local estimate = { parameters = 0, weights = 0, mapped = 0, cache = cache, max_length = length }
   local largest, widest = count_weights(estimate, model, dtype, opened)
-
-  -- A cache that grows is there twice for a moment, and may grow half as much again as it had to.
-  local growing = config.is_encoder_decoder and estimate.cache / 2 or estimate.cache
-  local transient = activation_bytes(model, length, widest) + 1.5 * growing + BYTES_A_THREAD * core.threads()
+  local transient = activation_bytes(model, length, widest, options.chats)
+    + spare_cache
+    + BYTES_A_THREAD * core.threads()
   if is_copied(name) or type(name) == "string" and not opened.options.mmap then
     estimate.weights, estimate.mapped = estimate.weights + estimate.mapped, 0
   end

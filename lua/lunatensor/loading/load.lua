@@ -15,6 +15,7 @@ local keys = require("lunatensor.loading.keys")
 local models = require("lunatensor.models.model")
 local private = require("lunatensor.nn.private")
 local packing = require("lunatensor.tensor.packing")
+local paged = require("lunatensor.tensor.ops.paged")
 local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.adapters.peft")
 local scope = require("lunatensor.tensor.scope")
@@ -35,10 +36,14 @@ local load = {}
 ---@field precision? lt.Precision of the linear layers' weights; by default as stored, which is float32 unless they are packed
 ---@field quantize_embeddings? boolean with int8 or int4, a table of words that is only looked up becomes int8 too
 ---@field shard? integer|lt.State as for `model:shard`
+---@field cache_precision? lt.CachePrecision of keys and values in generation; float32 if the weights are, and else float16
+---@field prefix_cache? integer the bytes to keep of what finished replies and closed chats have read; 0 by default
 local MODEL_OPTIONS = tables.merge(head_choice.OPTIONS, {
   precision = packing.PRECISION,
   quantize_embeddings = check.boolean,
   shard = shard.RANKS,
+  cache_precision = check.one_of(paged.PRECISIONS),
+  prefix_cache = check.count,
 })
 
 local function read_config(fields, label)
@@ -46,10 +51,20 @@ local function read_config(fields, label)
   return family, configs.read(fields, family.config, label)
 end
 
-local function finish(model, roles, stored, options)
+--- Gives a model its precisions, and the size of its prefix cache.
+---@param model lt.Model
+---@param options lt.LoadPlan
+function load.configure(model, options)
   model.precision = options.precision or options.stored_precision or "float32"
+  model.cache_precision = options.cache_precision or model.precision == "float32" and "float32" or "float16"
+  model.prefix_cache = options.prefix_cache or 0
+end
+
+local function finish(model, roles, stored, options)
+  load.configure(model, options)
   local function settings()
-    return ("the precision %s\n%s"):format(model.precision, json.document(configs.to_table(model.config)))
+    local text = "the precision %s\nthe cache's precision %s\n%s"
+    return text:format(model.precision, model.cache_precision, json.document(configs.to_table(model.config)))
   end
   shard.while_loading(model, options.shard or 1, settings, function(placements, split)
     weights.fill(model, { stored = stored, roles = roles, placements = placements, place = split }, options)

@@ -93,13 +93,15 @@ function layouts.block_shape(group, positions)
   return { group.heads, group.layers * positions * paged.position_bytes(group.format) }
 end
 
---- The bytes of the blocks that hold that many positions of every group.
+--- The bytes that a sequence of that many positions needs.
 ---@param positions integer
+---@param beyond_window? integer a windowed group has that many positions more than its window
 ---@return integer
-function Layout:bytes(positions)
+function Layout:bytes(positions, beyond_window)
   local bytes = 0
   for _, group in ipairs(self.groups) do
-    bytes = bytes + shapes.count(layouts.block_shape(group, math.ceil(positions / paged.BLOCK) * paged.BLOCK))
+    local kept = group.window and math.min(positions, group.window + (beyond_window or 0)) or positions
+    bytes = bytes + shapes.count(layouts.block_shape(group, kept))
   end
   return bytes --[[@as integer]]
 end
