@@ -46,7 +46,7 @@ local function shape_of(value)
 end
 
 local function is_by_token(value, store, position)
-  local is_list = type(value) == "table" and type(value[1]) ~= "table" and not class.is(value)
+  local is_list = type(value) == "table" and not class.is(value) and type(value[1]) ~= "table"
   return is_list and #value == store.lengths[position] + (store.truncated[position] or 0)
 end
 

@@ -32,7 +32,7 @@ local PADS_RIGHT = { causal_lm = true, question_answering = true }
 local function label_names(rows)
   local names = {}
   for _, row in ipairs(rows) do
-    local labels = type(row) == "table" and (type(row.labels) == "table" and row.labels or { row.label }) or {}
+    local labels = type(row) == "table" and (tables.is_list(row.labels) and row.labels or { row.label }) or {}
     for _, label in ipairs(labels) do
       if type(label) == "string" then names[label] = true end
     end

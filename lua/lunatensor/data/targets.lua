@@ -68,7 +68,7 @@ end
 
 function targets.sequence_classification(row, task)
   local label = label_of(row)
-  if type(label) == "table" then
+  if tables.is_list(label) then
     label = several_labels(label, task)
   elseif label ~= nil then
     label = (#task.labels == 1 and score or class_id)(label, task)
@@ -178,7 +178,7 @@ end
 function targets.base(row, task)
   local label, has_tokens = label_of(row), row.input_ids or row.messages or row.words
   has_tokens = has_tokens or row.text and task.tensorizer.tokenizer
-  local by_token = has_tokens and type(row.labels) == "table" and #row.labels == #(row.input_ids or row.words or {})
+  local by_token = has_tokens and tables.is_list(row.labels) and #row.labels == #(row.input_ids or row.words or {})
   if by_token then return targets.token_classification(row, task) end
   if type(label) == "string" then label = class_id(label, task) end
   return {
