@@ -71,7 +71,7 @@ function call.program(graph, inputs)
   for _, program in ipairs(programs) do
     if program:takes(inputs) then return program end
   end
-  local program = Program.new(callable_of(graph).graph, inputs)
+  local program = Program.new(callable_of(graph).graph, inputs, graph._bf16)
   table.insert(programs, 1, program)
   programs[MOST_PROGRAMS + 1] = nil
   return call.program(graph, inputs)

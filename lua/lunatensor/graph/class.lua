@@ -53,6 +53,7 @@ local jobs = require("lunatensor.util.jobs")
 ---@field _traced? lt.Graph on a graph that is fused or shows leaf modules: see `class.traced`
 ---@field _unchanged_at? integer `scope.changes` when graph/guards.lua last found it up to date
 ---@field _aliasing? { held: table, written: table } kept by graph/guards.lua
+---@field _bf16? boolean its programs multiply in bfloat16: see passes/bfloat16_products.lua
 ---@field _callable? lt.Callable kept by graph/call.lua
 local Graph = { __name = "graph", __opaque = true }
 Graph.__index = Graph

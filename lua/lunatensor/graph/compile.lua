@@ -79,8 +79,12 @@ local function new_entry(self, arguments, held)
   if traced and self.policy.guards_settings and not reason then
     reason = dependencies:polled_change() and "it changes a table in a module"
   end
+  if reason and self.policy.bf16 then
+    errors.raise("compile: bf16 needs a trace, and there can be none because %s", reason)
+  end
   if reason then return { eager_reason = reason, dependencies = dependencies } end
   if not traced then error(graph, 0) end
+  graph._bf16 = self.policy.bf16
   return { graph = graph, stream = scope.current().stream }
 end
 
@@ -162,7 +166,13 @@ local function run_eagerly(self, arguments)
 end
 
 function Compiled:__call(...)
-  if scope.current().overlay then return self.f(...) end
+  local current = scope.current()
+  if current.overlay then
+    if self.policy.bf16 and not (current.trace and current.trace.dependencies.policy.bf16) then
+      errors.raise("compile: bf16 is an option of the outermost compiled function, which takes the gradients too")
+    end
+    return self.f(...)
+  end
   local arguments = compat.pack(...)
   local graph, binding = find(self, arguments)
   if not graph then return run_eagerly(self, arguments) end
@@ -218,8 +228,13 @@ local function new(f, policy, cache_size)
   return setmetatable(self, Compiled)
 end
 
+local function policy_for(purpose, bf16)
+  return bf16 and tables.merge(POLICIES[purpose], { bf16 = true }) or POLICIES[purpose]
+end
+
 ---@class lt.CompileOptions
 ---@field cache_size? integer how many graphs it keeps; 8 by default
+---@field bf16? boolean do the products of linear layers, forward and backward, in bfloat16
 
 --- Makes a function or a module run as a fused program. Every axis is dynamic until the function reads it.
 ---@param f function|table
@@ -227,17 +242,22 @@ end
 ---@return lt.Compiled
 function compile.new(f, options)
   check.argument("compile", "its argument", f, check.callable)
-  options = check.options("compile", options, { cache_size = check.default(check.positive_integer, CACHE_SIZE) })
-  return new(f, POLICIES.compile, options.cache_size)
+  options = check.options(
+    "compile",
+    options,
+    { cache_size = check.default(check.positive_integer, CACHE_SIZE), bf16 = check.boolean }
+  )
+  return new(f, policy_for("compile", options.bf16), options.cache_size)
 end
 
 --- Compiles a function behind the user's back. It gives what eager code gives after any change to a module, by
 --- tracing again or by running eagerly.
 ---@param f function
 ---@param purpose "task"|"trainer"
+---@param bf16? boolean
 ---@return lt.Compiled
-function compile.hidden(f, purpose)
-  return new(f, POLICIES[purpose], CACHE_SIZE)
+function compile.hidden(f, purpose, bf16)
+  return new(f, policy_for(purpose, bf16), CACHE_SIZE)
 end
 
 return compile

@@ -16,6 +16,7 @@ local tables = require("lunatensor.util.tables")
 ---@field guards_settings? boolean settings are guarded, and a function that assigns to a module's field runs eagerly
 ---@field eager_for_hooks? boolean a function that meets a hook which is not marked `traceable` runs eagerly
 ---@field eager_for_code? boolean so does one that meets a `forward` set on an instance, or that reads a tensor's values
+---@field bf16? boolean its graphs multiply in bfloat16, so it cannot run eagerly
 
 --- What a trace read from one table.
 ---@class lt.Reading

@@ -1,6 +1,7 @@
 --- A graph made ready to run on its tensors as they are held now: sharded, cleaned, fused, planned and encoded.
 
 local Trace = require("lunatensor.graph.trace")
+local bfloat16_products = require("lunatensor.graph.passes.bfloat16_products")
 local class = require("lunatensor.tensor.class")
 local eager = require("lunatensor.tensor.eager")
 local encode = require("lunatensor.graph.encode")
@@ -105,8 +106,9 @@ end
 
 ---@param graph lt.Graph
 ---@param inputs lt.Layout[] how each input will be held
+---@param bf16? boolean
 ---@return lt.Program
-function Program.new(graph, inputs)
+function Program.new(graph, inputs, bf16)
   unpack_written(graph)
   local self = setmetatable({ inputs = tables.map(inputs, class.outline), whole = {} }, Program)
   local cleaned = Program.clean(graph)
@@ -123,7 +125,7 @@ function Program.new(graph, inputs)
     end
   end
   local sharded, forms = shard(cleaned, inputs)
-  self:assemble(passes.fuse(sharded), cleaned)
+  self:assemble(passes.fuse(bf16 and bfloat16_products(sharded) or sharded), cleaned)
   self.forms = forms
   for _, form in ipairs(forms) do
     self.gives_pieces = self.gives_pieces or form.placement ~= nil

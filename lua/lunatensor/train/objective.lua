@@ -116,9 +116,10 @@ end
 --- `f` as a compiled function, unless the options say otherwise.
 ---@param options lt.TrainerSettings
 ---@param f function
+---@param bf16? boolean
 ---@return function|lt.Compiled
-function objective.compiled(options, f)
-  return options.compile and compile.hidden(f, "trainer") or f
+function objective.compiled(options, f, bf16)
+  return options.compile and compile.hidden(f, "trainer", bf16) or f
 end
 
 --- The weight of a batch's loss among others.

@@ -31,6 +31,7 @@ local tables = require("lunatensor.util.tables")
 ---@field loss? fun(model: lt.Module, batch: table): (lt.Tensor|table), table? gives a batch's mean loss, and any scalars to log
 ---@field count_labels? fun(batch: table): number how much a batch weighs; by default its labels, or else its rows
 ---@field dropout? boolean false turns the model's dropout off while it is trained
+---@field bf16? boolean do the products of linear layers in bfloat16; weights and the optimizer stay float32
 ---@field compile? boolean false runs the loss eagerly, so that it can read tensors' elements
 ---@field freeze? string[] Lua patterns on the names of the parameters to leave alone
 ---@field gradient_checkpointing? boolean compute each block again for the backward, in place of keeping its values
@@ -137,6 +138,7 @@ options.SCHEMA = tables.merge(DECISIVE, states.OPTIONS, {
     return check.list_of(check.string).accept(names) and names[1]
   end),
   dropout = ON,
+  bf16 = OFF,
   optimizer = check.either(optimizers.kind, check.callable),
   predict_with_generate = OFF,
   generation_config = check.table,
@@ -211,6 +213,7 @@ local function check_unused(given, chosen)
       errors.raise("trainer: option '%s_steps' does not go with %s_strategy = '%s'", task, task, strategy)
     end
   end
+  if chosen.bf16 and not chosen.compile then errors.raise("trainer: option 'bf16' does not go with compile = false") end
   if chosen.warmup_steps > 0 and chosen.warmup_ratio > 0 then
     errors.raise("trainer: give warmup_steps or warmup_ratio, not both")
   end
@@ -326,6 +329,7 @@ function options.decisive(chosen)
   end
   values.lr_scheduler_kwargs = nil
   if not chosen.dropout then values.dropout = false end
+  values.bf16 = chosen.bf16 or nil
   if chosen.metric_for_best_model then
     values.eval_steps = chosen.eval_strategy == "steps" and chosen.eval_steps or "epoch"
   end

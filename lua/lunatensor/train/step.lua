@@ -62,7 +62,7 @@ function Step.new(options, state, data, optimizer, pins)
     return ops.zeros_like(x)
   end)
   self.programs = {
-    accumulate = objective.compiled(options, accumulator(self, tensors, pins)),
+    accumulate = objective.compiled(options, accumulator(self, tensors, pins), options.bf16),
     measure = objective.compiled(options, function(share)
       return measure(self, share)
     end),
