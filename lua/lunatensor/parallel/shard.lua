@@ -1,6 +1,7 @@
 --- The methods that shard a module in place. Only its parameters change: ops follow their placements.
 
 local automatic = require("lunatensor.parallel.automatic")
+local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
 local eager = require("lunatensor.tensor.eager")
@@ -87,26 +88,25 @@ local function agree(caller, group, parameters, placements, samples)
   groups.agree(caller, group, "the plan", table.concat(cuts, "\n"))
 end
 
-local function moved_copies(parameters, placements)
-  local copies = {}
+local function stage_move(caller, parameters, placements)
+  local change = changes.new(caller)
   for _, x in tables.sorted_pairs(parameters) do
     if not placement.same(x._placement, placements[x] or nil) then
-      copies[x] = packing.place(x, placements[x] or nil)
+      change:depend(x)
+      change:replace(x, packing.place(x, placements[x] or nil))
       memory.release_pages(x)
       jobs.pause()
     end
   end
-  return copies
+  return change
 end
 
 --- All or none, on every process: the module changes only once they all have their new pieces.
 local function move(caller, group, parameters, placements)
-  local made, copies = pcall(moved_copies, parameters, placements)
+  local made, change = pcall(stage_move, caller, parameters, placements)
   jobs.uncancellable(function()
-    groups.exchange(caller, group, nil, not made and copies or nil)
-    for x, copy in pairs(copies) do
-      class.rebind(x, copy)
-    end
+    groups.exchange(caller, group, nil, not made and change or nil)
+    change:commit()
   end)
 end
 
