@@ -49,6 +49,13 @@ describe("safetensors.load", function()
     )
   end)
 
+  it("converts float64, and integers of other widths", function()
+    local members =
+      { entry("a", "F64", "[2]", 0, 16), entry("b", "I16", "[1]", 16, 18), entry("c", "U16", "[]", 18, 20) }
+    local bytes = stored(table.concat(members, ","), string.pack("<ddi2I2", 0.25, -1e300, -300, 65535))
+    assert.same({ a = { 0.25, -math.huge }, b = { -300 }, c = 65535 }, load(bytes))
+  end)
+
   it("finds the data after a header of any length (safetensors/safetensors#231)", function()
     for padding = 0, 8 do
       assert.same({ x = { 1.5, -2 } }, load(stored(X .. (" "):rep(padding))))
@@ -88,7 +95,7 @@ describe("safetensors.load", function()
     ["two data_offsets, in order"] = stored(entry("x", "F32", "[2]", 8, 0)),
     ["all whole numbers"] = stored(entry("x", "F32", "[2.0]", 0, 8)),
     ["'x': a tensor has at most 8 axes"] = stored(entry("x", "F32", "[1,1,1,1,1,1,1,1,2]", 0, 8)),
-    ["'x' is stored as F64"] = stored(entry("x", "F64", "[1]", 0, 8)),
+    ["'x' is stored as C64"] = stored(entry("x", "C64", "[1]", 0, 8)),
     ["is not a JSON object"] = string.pack("<s8", "[]"),
     ["not valid JSON"] = stored('"\255":1'),
     ["does not start with a header's length"] = ("\255"):rep(64),

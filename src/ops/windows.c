@@ -88,29 +88,47 @@ static lt_status plan_patches(lt_call *call, const lt_tensor *image, const lt_te
   return LT_OK;
 }
 
+/* Two at a time: the runs are short, and the loop's own instructions cost as much as the moves. */
+static inline void copy_strided(float *to, int64_t to_step, const float *from, int64_t from_step,
+                                int64_t count) {
+  if (count % 2) to[(count - 1) * to_step] = from[(count - 1) * from_step];
+  for (int64_t i = 0; i + 1 < count; i += 2) {
+    to[i * to_step] = from[i * from_step];
+    to[(i + 1) * to_step] = from[(i + 1) * from_step];
+  }
+}
+
+static inline void add_strided(float *to, int64_t to_step, const float *from, int64_t from_step,
+                               int64_t count) {
+  if (count % 2) to[(count - 1) * to_step] += from[(count - 1) * from_step];
+  for (int64_t i = 0; i + 1 < count; i += 2) {
+    to[i * to_step] += from[i * from_step];
+    to[(i + 1) * to_step] += from[(i + 1) * from_step];
+  }
+}
+
 /* Moves elements between some channels of one image [channels, height, width] and some windows of one row of
    its patches [windows, channels, kernel height, kernel width]: into the patches, or added back to the image.
  */
-static inline void transfer(const window_plan *plan, float *image, float *patches, int64_t row, span windows,
-                            span channels, bool add_back) {
-  const window_axis *down = &plan->down, *across = &plan->across;
-  int64_t taps = down->kernel * across->kernel, width = plan->channels * taps, step = across->stride;
-  span rows = inside(down, position(down, row, 0), down->dilation, (span){0, down->kernel});
-  for (int64_t j = 0; j < across->kernel; j++) {
-    span valid = inside(across, position(across, 0, j), step, windows);
-    if (valid.first >= valid.end) continue;
-    for (int64_t c = channels.first; c < channels.end; c++)
-      for (int64_t i = rows.first; i < rows.end; i++) {
-        float *pixels = image + (c * down->length + position(down, row, i)) * across->length +
-                        position(across, valid.first, j);
-        float *column = patches + valid.first * width + c * taps + i * across->kernel + j;
-        for (int64_t w = 0; w < valid.end - valid.first; w++) {
-          if (add_back)
-            pixels[w * step] += column[w * width];
-          else
-            column[w * width] = pixels[w * step];
-        }
+static inline __attribute__((always_inline)) void transfer(const window_plan *plan, float *image,
+                                                           float *patches, int64_t row, span windows,
+                                                           span channels, bool add_back) {
+  const window_axis down = plan->down, across = plan->across;
+  int64_t taps = down.kernel * across.kernel, width = plan->channels * taps,
+          area = down.length * across.length;
+  span rows = inside(&down, position(&down, row, 0), down.dilation, (span){0, down.kernel});
+  for (int64_t j = 0; j < across.kernel; j++) {
+    span valid = inside(&across, position(&across, 0, j), across.stride, windows);
+    for (int64_t i = rows.first; i < rows.end && valid.first < valid.end; i++) {
+      float *pixels = image + position(&down, row, i) * across.length + position(&across, valid.first, j);
+      float *column = patches + valid.first * width + i * across.kernel + j;
+      for (int64_t c = channels.first; c < channels.end; c++) {
+        if (add_back)
+          add_strided(pixels + c * area, across.stride, column + c * taps, width, valid.end - valid.first);
+        else
+          copy_strided(column + c * taps, width, pixels + c * area, across.stride, valid.end - valid.first);
       }
+    }
   }
 }
 

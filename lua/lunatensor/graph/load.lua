@@ -46,7 +46,7 @@ local DIM = check.kind("a size", function(value)
 end)
 
 for kind, names in pairs({
-  [check.boolean] = "bias_gradient buffer causal interleaved inverse keepdim right smallest transposed",
+  [check.boolean] = "bias_gradient buffer causal full interleaved inverse keepdim right smallest transposed",
   [check.positive_integer] = "axis second window",
   [check.count] = "first first_head padding parameters vocabulary",
   [ANY_NUMBER] = "beta1 beta2 deviation dropout epsilon high low mean rate scale weight_decay",

@@ -13,6 +13,7 @@ local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
 local packing = require("lunatensor.tensor.packing")
 local scope = require("lunatensor.tensor.scope")
+local numbers = require("lunatensor.io.numbers")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local source = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
@@ -151,6 +152,8 @@ function Reader:tensor(name)
     errors.raise("%s: '%s' is stored as %s, a dtype that lunatensor lacks", file.label, name, entry.stored_as)
   end
   local shape = shapes.validate(("%s: '%s'"):format(file.label, name), entry.shape)
+  local foreign = header.CONVERTED[entry.stored_as]
+  if foreign then return numbers.convert(file:tensor(entry.offset, { entry.bytes }, "uint8"), foreign, shape) end
   return file:tensor(entry.offset, shape, entry.dtype)
 end
 

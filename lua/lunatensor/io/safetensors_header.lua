@@ -5,6 +5,7 @@ local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
+local numbers = require("lunatensor.io.numbers")
 local tables = require("lunatensor.util.tables")
 local wrong_files = require("lunatensor.io.wrong_files")
 
@@ -17,9 +18,15 @@ local METADATA = "__metadata__"
 header.STORED_AS =
   { float32 = "F32", float16 = "F16", bfloat16 = "BF16", int64 = "I64", int32 = "I32", uint8 = "U8", bool = "BOOL" }
 
+--- The types that are converted as they are read, by their names in io/numbers.lua.
+header.CONVERTED = { F64 = "f8", I8 = "i1", I16 = "i2", U16 = "u2", U32 = "u4", U64 = "u8" }
+
 local DTYPE_OF, BITS = {}, {}
 for dtype, stored_as in pairs(header.STORED_AS) do
   DTYPE_OF[stored_as] = dtype
+end
+for stored_as, name in pairs(header.CONVERTED) do
+  DTYPE_OF[stored_as] = numbers.DTYPES[name]
 end
 for bits, names in pairs({
   [4] = "F4",
@@ -37,7 +44,7 @@ end
 ---@class lt.StoredTensor
 ---@field name string
 ---@field stored_as string the format's name for its dtype
----@field dtype? string ours, if we have it
+---@field dtype? string the one that it is loaded as, if it can be
 ---@field shape integer[]
 ---@field offset integer of its first byte, from the start of the file
 ---@field bytes integer

@@ -114,5 +114,3 @@ ops.define({
     return operands.in_single_ranges(logits) and rule or nil
   end,
 })
-
-return { cross_entropy = require("lunatensor.tensor.functions.losses").cross_entropy }
