@@ -82,7 +82,7 @@ describe("an adapter", function()
       assert.same(before, base_bytes(model))
       assert.same(
         { precision, precision },
-        { model.precision, packing.of(model.model.layers[1].mlp.up_proj.weight).format }
+        { model.precision, packing.format(model.model.layers[1].mlp.up_proj.weight).precision }
       )
       tensors.assert_close(model:use_adapter("idle")(case.inputs).logits, logits)
     end)
