@@ -1,4 +1,4 @@
-/* lunatensor.terminal: Ctrl-C for the command, since the interpreter's own handler works only once.
+/* lunatensor.terminal: signals for the command, since the interpreter's own handler works only once.
    A signal belongs to the process, so this is no part of the core, and only the command loads it. */
 #include "bind/lua_api.h"
 
@@ -29,6 +29,26 @@ static int catch_interrupts(lua_State *L) {
   return 0;
 }
 
+static volatile sig_atomic_t terminating;
+
+static void note_termination(int number) {
+  (void)number;
+  terminating = 1;
+}
+
+/* From now on, SIGTERM only makes is_terminating() true. A second one ends the process. */
+static int catch_termination(lua_State *L) {
+  (void)L;
+  struct sigaction action = {.sa_handler = note_termination, .sa_flags = (int)SA_RESETHAND};
+  sigaction(SIGTERM, &action, NULL);
+  return 0;
+}
+
+static int is_terminating(lua_State *L) {
+  lua_pushboolean(L, terminating);
+  return 1;
+}
+
 /* await_input(): returns when standard input can be read, or at a signal. Tells which. */
 static int await_input(lua_State *L) {
   struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
@@ -43,10 +63,10 @@ static int is_interactive(lua_State *L) {
 }
 
 LT_EXPORT int luaopen_lunatensor_terminal(lua_State *L) {
-  static const luaL_Reg functions[] = {{"catch_interrupts", catch_interrupts},
-                                       {"await_input", await_input},
-                                       {"is_interactive", is_interactive},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"catch_interrupts", catch_interrupts}, {"catch_termination", catch_termination},
+      {"is_terminating", is_terminating},     {"await_input", await_input},
+      {"is_interactive", is_interactive},     {NULL, NULL}};
   lua_newtable(L);
   lt_lua_set_functions(L, functions);
   return 1;

@@ -1,6 +1,7 @@
 --- The arguments that several subcommands take.
 
 local check = require("lunatensor.util.check")
+local files = require("lunatensor.util.files")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
@@ -98,6 +99,9 @@ function arguments.add_generation(parser)
   arguments.add_number(parser, "--seed", check.integer, "For sampling (default: a new one each time).")
   parser:option("--stop", "End at this text. May be repeated."):argname("TEXT"):count("*")
   parser:option("--choice", "Reply with exactly one of these. Repeat it."):argname("TEXT"):count("*")
+  parser:option("--schema", "Reply with JSON that is valid under the schema in this file."):argname("FILE")
+  parser:option("--grammar", "Follow the grammar, in GBNF, in this file."):argname("FILE")
+  parser:option("--regex", "Match this regular expression."):argname("TEXT")
 end
 
 local GENERATION = { "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "num_beams" }
@@ -108,7 +112,9 @@ local GENERATION = { "max_new_tokens", "temperature", "top_k", "top_p", "repetit
 function arguments.begin_generation(given)
   lt.seed(given.seed or math.random(2 ^ 31 - 1))
   local lists = { stop_strings = given.stop[1] and given.stop, choices = given.choice[1] and given.choice }
-  return tables.merge(arguments.pick(given, GENERATION), lists)
+  local texts = { regex = given.regex }
+  texts.schema, texts.grammar = given.schema and files.read(given.schema), given.grammar and files.read(given.grammar)
+  return tables.merge(arguments.pick(given, GENERATION), lists, texts)
 end
 
 return arguments

@@ -18,6 +18,7 @@ local options = require("lunatensor.generation.options")
 local prompts = require("lunatensor.generation.prompts")
 local replies = require("lunatensor.generation.replies")
 local stray_options = require("lunatensor.util.stray_options")
+local structure = require("lunatensor.generation.structure")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.ChatOptions
@@ -25,7 +26,7 @@ local tables = require("lunatensor.util.tables")
 ---@field messages? lt.Message[] the history to go on from
 ---@field adapter? string|false by default the model's active one; false is none
 ---@field max_length? integer the most tokens in its context; by default the model's positions
----@field tools? table[]|string for the chat template
+---@field tools? table[]|string what the model may call, as transformers and OpenAI write them; or their JSON
 ---@field variables? table<string, any> for the chat template
 
 local OPTIONS = {
@@ -117,6 +118,7 @@ end
 ---@field context? string
 ---@field limit integer the most tokens of the prompt and the reply
 ---@field history? lt.History with the added messages, once it is known which old ones leave
+---@field prompt? lt.Prompt from then on
 
 ---@return lt.ChatTurn
 local function check_turn(caller, self, input, given)
@@ -154,14 +156,15 @@ local function new_writer(self, turn)
   end
   local prompt = prompts.of_ids(model, ids, chosen)
   prompt.budget, prompt.runs_on = math.min(prompt.budget, limit - #ids), chosen.continue_final_message
-  turn.history = fitted
+  prompt.conversation = { tools = self.settings.tools }
+  turn.history, turn.prompt = fitted, prompt
   abandon_stream(self)
   drop_outdated(self, chosen.pinned)
   return ReplyWriter.new(model, prompt, chosen)
 end
 
 local function commit(self, turn, reply, sequence)
-  local message = { role = "assistant", content = reply.text }
+  local message = structure.message(turn.prompt, reply)
   self.history = turn.history:answered(message, turn.chosen.continue_final_message)
   hold(self, sequence)
 end

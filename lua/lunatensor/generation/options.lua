@@ -35,6 +35,12 @@ local tables = require("lunatensor.util.tables")
 ---@field num_return_sequences? integer how many samples or beams `generate` gives for each prompt
 ---@field prompt_lookup_num_tokens? integer guess up to that many tokens from earlier text, and check them in one step
 ---@field choices? string[] the reply is one of these
+---@field schema? table|string|boolean a JSON Schema, or its text, under which the reply is valid; see `reply.value`
+---@field regex? string a regular expression that the whole reply matches
+---@field grammar? string a grammar in GBNF that the reply follows
+---@field tool_choice? "auto"|"none"|"required"|table whether to call a tool; `{ name = ... }` names the one to call
+---@field parallel_tool_calls? boolean false allows one call at most
+---@field separate_thinking? boolean leave the thinking out of the text; the five options above do so too
 ---@field adapter? string|false the name of a LoRA adapter, or false for none; by default the chat's or the active one
 ---@field continue_final_message? boolean go on with the last message, in place of starting a new one
 ---@field logprobs? boolean fill in `reply.logprobs`
@@ -146,6 +152,12 @@ local BY_CALL = {
   continue_final_message = check.boolean,
   prefix_allowed_tokens_fn = check.callable,
   choices = not_empty(check.list_of(TEXT), "a list of one or more strings, none of them empty"),
+  schema = check.either(check.table, check.either(check.string, check.boolean)),
+  regex = check.string,
+  grammar = check.string,
+  tool_choice = check.either(check.one_of({ "auto", "none", "required" }), check.table),
+  parallel_tool_calls = check.boolean,
+  separate_thinking = check.boolean,
   logprobs = check.boolean,
   skip_special_tokens = check.boolean,
   batch_size = check.positive_integer,
@@ -259,15 +271,32 @@ local NOT_WITH_CHOICES = {
   "min_new_tokens",
   "no_repeat_ngram_size",
   "num_beams",
+  "parallel_tool_calls",
   "prefix_allowed_tokens_fn",
   "presence_penalty",
   "prompt_lookup_num_tokens",
   "repetition_penalty",
   "stop_strings",
   "suppress_tokens",
+  "tool_choice",
 }
 
+-- Each of the first three says what the whole text is, and so where it ends.
+local NOT_TOGETHER = { "schema", "regex", "grammar", "choices", "stop_strings", "min_length", "min_new_tokens" }
+
+local function refuse_beside_grammar(caller, given, chosen)
+  for i = 1, 3 do
+    for _, other in ipairs(given[NOT_TOGETHER[i]] ~= nil and tables.slice(NOT_TOGETHER, i + 1) or {}) do
+      if given[other] ~= nil then
+        errors.raise("%s: option '%s' cannot go with '%s'", caller, other, NOT_TOGETHER[i])
+      end
+      chosen[other] = DEFAULTS[other] -- The checkpoint's is meant for free text.
+    end
+  end
+end
+
 local function refuse_conflicts(caller, given, chosen)
+  refuse_beside_grammar(caller, given, chosen)
   for _, name in ipairs(given.choices and NOT_WITH_CHOICES or {}) do
     if given[name] then errors.raise("%s: option '%s' cannot go with 'choices'", caller, name) end
   end
@@ -304,6 +333,9 @@ function options.resolve(caller, model, given)
   if given.min_length then chosen.min_new_tokens = given.min_new_tokens end
   if chosen.do_sample then refuse_unsupported(caller, model.generation_config, UNSUPPORTED_IN_SAMPLING) end
   refuse_conflicts(caller, given, chosen)
+  if given.schema ~= nil then
+    chosen.schema = require("lunatensor.text.grammar.schema").text(given.schema, caller .. ": the schema")
+  end
   return chosen
 end
 

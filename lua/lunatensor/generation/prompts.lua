@@ -5,6 +5,7 @@ local expect = require("lunatensor.models.expect")
 local memory = require("lunatensor.tensor.memory")
 local models = require("lunatensor.models.model")
 local options = require("lunatensor.generation.options")
+local structure = require("lunatensor.generation.structure")
 
 ---@class lt.Prompt
 ---@field row integer its place in the caller's list
@@ -14,6 +15,8 @@ local options = require("lunatensor.generation.options")
 ---@field budget integer the most new tokens
 ---@field runs_on boolean whether the reply continues the prompt's text, and is not a text of its own
 ---@field text? string the prompt, if it is a text that the reply continues
+---@field conversation? { tools?: table[]|string } if a chat template wrote it
+---@field structure? lt.Structure|false once it is known
 
 local prompts = {}
 
@@ -51,7 +54,11 @@ end
 function prompts.request(tokenizer, messages, extras, chosen)
   local continues = chosen and chosen.continue_final_message or nil
   local how = { add_generation_prompt = not continues, continue_final_message = continues, split_special_tokens = true }
-  how.tools, how.variables = extras.tools, extras.variables
+  how.variables = extras.variables
+  if extras.tools ~= nil then
+    local caller, insists = chosen and chosen.caller or "prefill", chosen ~= nil and structure.insists(chosen)
+    messages, how.tools = require("lunatensor.text.tools").show(caller, tokenizer, messages, extras.tools, insists)
+  end
   return tokenizer:apply_chat_template(messages, how) --[[@as integer[] ]]
 end
 
@@ -85,6 +92,7 @@ function prompts.of_row(model, given, chosen)
     local ids = prompts.request(expect.tokenizer(chosen.caller, model), given.messages, given, chosen)
     local prompt = prompts.of_ids(model, ids, chosen)
     prompt.runs_on = chosen.continue_final_message and not prompt.source
+    prompt.conversation = { tools = given.tools }
     return prompt
   end
   if chosen.continue_final_message then

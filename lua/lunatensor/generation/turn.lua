@@ -38,6 +38,13 @@ function Turn:read()
   return self.writer and not self.cancelled and self.writer:take() or ""
 end
 
+--- The same for the thinking of a model that thinks before it answers.
+---@return string
+function Turn:read_thinking()
+  check.self("read_thinking", self, Turn)
+  return self.writer and not self.cancelled and self.writer:take_thinking() or ""
+end
+
 --- The reply. Raises the turn's error, or if it is unfinished or was cancelled.
 ---@return lt.Reply
 function Turn:result()

@@ -31,16 +31,23 @@ local function patience(caller)
   errors.raise("%s: LUNATENSOR_MPI_TIMEOUT must be a positive integer of seconds, not '%s'", caller, text)
 end
 
+--- How many processes an MPI launcher says that it started, which is 1 without one; and the variable that says so.
+---@return number, string?
+function mpi.launched()
+  for _, name in ipairs(SIZE_VARIABLES) do
+    local started = tonumber(core.environment(name) or "")
+    if started and started > 1 then return started, name end
+  end
+  return 1
+end
+
 --- Under another MPI's launcher, each process believes that it is the only one.
 local function check_launcher(caller, world)
-  for _, name in ipairs(world.size == 1 and SIZE_VARIABLES or {}) do
-    local started = tonumber(core.environment(name) or "")
-    if started and started > 1 then
-      local message = "%s: the launcher started %s processes (%s), but MPI sees only this one: "
-        .. "use the mpiexec of the MPI that lunatensor.mpi was built with"
-      errors.raise(message, caller, started, name)
-    end
-  end
+  local started, name = mpi.launched()
+  if world.size > 1 or started == 1 then return end
+  local message = "%s: the launcher started %s processes (%s), but MPI sees only this one: "
+    .. "use the mpiexec of the MPI that lunatensor.mpi was built with"
+  errors.raise(message, caller, started, name)
 end
 
 --- Joins at the first call. The process stays in the job until it exits, and shares its machine's cores with the

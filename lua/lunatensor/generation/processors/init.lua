@@ -1,5 +1,6 @@
 --- The chain of processors that stands between a sequence's logits and the pick of its next token.
 
+local grammar = require("lunatensor.generation.processors.grammar")
 local penalties = require("lunatensor.generation.processors.penalties")
 local rules = require("lunatensor.generation.processors.rules")
 local tables = require("lunatensor.util.tables")
@@ -27,6 +28,7 @@ local MAKERS = {
   rules.forced_ends,
   rules.suppressed,
   rules.users_own,
+  grammar,
 }
 
 ---@class lt.ProcessorChain

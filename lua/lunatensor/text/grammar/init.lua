@@ -19,12 +19,14 @@ local HEALED_TOKENS = 4
 ---@field matcher lt.Matcher
 ---@field vocabulary lt.NativeVocabulary
 ---@field start lt.Expression
+---@field parts table what else its source built
 
 ---@class lt.GrammarStore
 ---@field vocabularies table<string, { native: lt.NativeVocabulary, ready: boolean }>
 ---@field recent lt.Grammar[] the last used first
 
----@type table<lt.Tokenizer, lt.GrammarStore>
+-- A tokenizer gets new parts when tokens are added.
+---@type table<lt.TokenizerParts, lt.GrammarStore>
 local stores = setmetatable({}, { __mode = "k" })
 
 -- Several jobs may take turns at building one vocabulary.
@@ -33,7 +35,7 @@ local function vocabulary_of(tokenizer, store, spelled)
   local entry = store.vocabularies[key] or { native = core.vocabulary() }
   while not entry.ready do
     store.vocabularies[key] = nil -- A step that runs out of memory leaves it half done.
-    entry.ready = entry.native:build(tokenizer.parts.native, spelled)
+    entry.ready = entry.native:build(tokenizer, spelled)
     store.vocabularies[key] = entry
     jobs.pause()
     entry = store.vocabularies[key] or { native = core.vocabulary() }
@@ -53,20 +55,21 @@ end
 ---@class lt.GrammarSource
 ---@field key string the same for equal grammars
 ---@field label string what messages start with
----@field build fun(matcher: lt.Matcher): lt.Expression
+---@field build fun(matcher: lt.Matcher): lt.Expression, table?
 ---@field spelled? integer[] special tokens that count as their text; the others are never allowed
 
 ---@param tokenizer lt.Tokenizer
 ---@param source lt.GrammarSource
 ---@return lt.Grammar
 function grammars.compile(tokenizer, source)
-  stores[tokenizer] = stores[tokenizer] or { vocabularies = {}, recent = {} }
-  local store = stores[tokenizer]
+  local store = stores[tokenizer.parts] or { vocabularies = {}, recent = {} }
+  stores[tokenizer.parts] = store
   local grammar = take_recent(store, source.key)
   if not grammar then
-    local vocabulary = vocabulary_of(tokenizer, store, source.spelled or {})
+    local vocabulary = vocabulary_of(tokenizer.parts.native, store, source.spelled or {})
     local matcher = core.matcher(vocabulary)
-    grammar = { key = source.key, vocabulary = vocabulary, matcher = matcher, start = source.build(matcher) }
+    grammar = { key = source.key, vocabulary = vocabulary, matcher = matcher }
+    grammar.start, grammar.parts = source.build(matcher)
     while not matcher:settle() do
       jobs.pause()
     end
