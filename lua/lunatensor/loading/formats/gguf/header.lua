@@ -84,6 +84,17 @@ function Cursor:string()
   return buffer:sub(first, first + length - 1)
 end
 
+--- The same, quicker where the string is short and in the buffer, as nearly all of a vocabulary's are.
+function Cursor:token()
+  local buffer, first = self.buffer, self.position - self.buffer_start + 9
+  local length = buffer:byte(first - 8)
+  if not length or first + length > #buffer or buffer:sub(first - 7, first - 1) ~= "\0\0\0\0\0\0\0" then
+    return self:string()
+  end
+  self.position = self.position + 8 + length
+  return buffer:sub(first, first + length - 1)
+end
+
 local function number(format, bytes)
   return function(cursor)
     return (unpack_bytes(format, cursor:take(bytes)))
@@ -102,7 +113,7 @@ local VALUE_READERS = {
   [7] = function(cursor)
     return unpack_bytes("B", cursor:take(1)) ~= 0
   end,
-  [8] = Cursor.string,
+  [8] = Cursor.token,
   [10] = number("<I8", 8),
   [11] = number("<i8", 8),
   [12] = number("<d", 8),

@@ -23,6 +23,13 @@ local ENDS_OF_TURNS = { "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>
 local SAMPLING = { temp = "temperature", top_k = "top_k", top_p = "top_p", min_p = "min_p" }
 SAMPLING.penalty_repeat = "repetition_penalty"
 
+--- A list in a file has one type, so its first item speaks for all.
+local function list_of(item)
+  return check.kind("a list, each item " .. item.expected, function(list)
+    return type(list) == "table" and (list[1] == nil or item.accept(list[1]) ~= nil)
+  end)
+end
+
 local function byte_level(use_regex)
   return { type = "ByteLevel", add_prefix_space = false, trim_offsets = false, use_regex = use_regex }
 end
@@ -72,7 +79,7 @@ function MODELS.gpt2(vocabulary)
   local name = vocabulary.key("pre", check.string)
   local pre = PRE_TOKENIZERS[name]
     or configs.refuse(vocabulary.label, PREFIX .. "pre", name, table.concat(tables.sorted_keys(PRE_TOKENIZERS), ", "))
-  local merges = vocabulary.key("merges", check.required(check.list_of(check.string)))
+  local merges = vocabulary.key("merges", check.required(list_of(check.string)))
   return {
     pre_tokenizer = { type = "Sequence", pretokenizers = assert(pre).steps },
     decoder = byte_level(true),
@@ -99,7 +106,7 @@ local function merges_by_score(vocabulary, scores)
 end
 
 function MODELS.llama(vocabulary)
-  local scores = vocabulary.key("scores", check.required(check.list_of(check.number)))
+  local scores = vocabulary.key("scores", check.required(list_of(check.number)))
   if #scores ~= #vocabulary.tokens then
     errors.raise("%s has %d scores for %d tokens", vocabulary.label, #scores, #vocabulary.tokens)
   end
@@ -188,8 +195,8 @@ local function read_vocabulary(label, metadata)
     if value == nil and kind.default == nil and not kind.required then return nil end
     return check.argument(label, PREFIX .. name, value, kind)
   end
-  local tokens, ids = key("tokens", check.required(check.list_of(check.string))), {}
-  local types = key("token_type", check.default(check.list_of(check.integer), {}))
+  local tokens, ids = key("tokens", check.required(list_of(check.string))), {}
+  local types = key("token_type", check.default(list_of(check.integer), {}))
   if #types ~= 0 and #types ~= #tokens then errors.raise("%s has %d types for %d tokens", label, #types, #tokens) end
   for i, token in jobs.ipairs(tokens) do
     if ids[token] then errors.raise("%s has the token %s twice", label, errors.describe(token)) end
