@@ -1,4 +1,4 @@
---- Convolution and pooling. A convolution is `linear` over the input's patches (im2col), and a signal is an image that
+--- Convolution and pooling. A convolution is one matrix product with the input's patches (im2col), and a signal is an image that
 --- is one row high.
 
 local check = require("lunatensor.util.check")
@@ -102,18 +102,24 @@ local function on_images(caller, x, rank, window, compute)
   return views.take_over(ops.view(y, { shape = batched and shape or tables.slice(shape, 2) }))
 end
 
---- From [rows, channels], with a row for each window of `patches`, to [batch, channels, height, width].
-local function channels_first(rows, patches)
-  return rows:view(shapes.replace(patches._shape, 4, rows._shape[2])):permute({ 1, 4, 2, 3 }):clone()
+--- The patches as a matrix with a column for each window, and a function that views a matrix with a row for each new
+--- channel as [batch, channels, height, width].
+local function columns_of(images, window)
+  local patches = ops.patches(images, window)
+  return patches:view({ patches._shape[1], shapes.count(patches._shape, 2) }),
+    function(channels)
+      return channels:view(shapes.replace(patches._shape, 1, channels._shape[1])):transpose(1, 2)
+    end
 end
 
---- Multiplies each group's columns of `rows` by that group's filters.
-local function grouped_product(rows, filters, groups)
-  local count, outputs, width = rows._shape[1], filters._shape[1], filters._shape[2]
-  local parts = rows:view({ count, groups, width })
-  if outputs == groups then return (parts * filters):sum(3) end -- Depthwise: the matrices would have one column.
-  local matrices = filters:view({ groups, dims.floor_div(outputs, groups), width }):transpose(2, 3)
-  return parts:transpose(1, 2):matmul(matrices):transpose(1, 2):reshape({ count, outputs })
+--- Multiplies each group's filters by that group's rows of the patches. The filters take the place of `linear`'s input,
+--- since its kernels are wide along the outputs, and there are far more windows than filters.
+local function apply_filters(filters, columns, groups)
+  if groups == 1 then return ops.linear(filters, columns, { transposed = true }) end
+  local outputs, width, count = filters._shape[1], filters._shape[2], columns._shape[2]
+  local parts = columns:view({ groups, width, count })
+  if outputs == groups then return (parts * filters:unsqueeze(3)):sum(2) end -- Depthwise: each matrix would be one row.
+  return filters:view({ groups, dims.floor_div(outputs, groups), width }):matmul(parts):view({ outputs, count })
 end
 
 local function convolve(caller, rank, x, weight, bias, given)
@@ -136,12 +142,10 @@ local function convolve(caller, rank, x, weight, bias, given)
         shapes.text(x._shape)
       )
     end
-    local patches = ops.patches(images, window)
-    local rows = patches:view({ shapes.count(patches._shape, 1, 3), patches._shape[4] })
+    local columns, as_images = columns_of(images, window)
     local filters = (weight._strides and weight:clone() or weight):view({ sizes[1], shapes.count(sizes, 2) })
-    if groups == 1 then return channels_first(ops.linear(rows, filters, bias), patches) end
-    local products = grouped_product(rows, filters, groups)
-    return channels_first(bias and products + bias or products, patches)
+    local y = as_images(apply_filters(filters, columns, groups))
+    return bias and y + bias:unsqueeze(2):unsqueeze(3) or y:clone()
   end)
 end
 
@@ -179,9 +183,8 @@ local function pool(caller, rank, x, kernel_size, given, compute)
 end
 
 local function average(images, window)
-  local patches = ops.patches(images, window)
-  local taps = patches:view({ shapes.count(patches._shape, 1, 3), images._shape[2], shapes.count(window.kernel) })
-  return channels_first(taps:mean(3), patches)
+  local columns, as_images = columns_of(images, window)
+  return as_images(columns:view({ images._shape[2], shapes.count(window.kernel), columns._shape[2] }):mean(2)):clone()
 end
 
 --- The largest element of each window along [batch, channels, length], in float32.

@@ -47,9 +47,12 @@ local function backward_shapes(d_hidden, weight)
   return { states[1] - 1, states[2], weight._shape[1] }, { states[2], states[3] }
 end
 
+--- This is `outer_sum`, but the sum is long and the result small, so BLIS would spend most of its time packing.
 local function weight_gradient(call, d_products)
-  local before = ops.slice(call.outputs[1], { axis = 1, offset = 0, count = d_products._shape[1] })
-  return call.needs[2] and ops.outer_sum(d_products, before)
+  if not call.needs[2] then return nil end
+  local steps, batch, gates = compat.unpack(d_products._shape)
+  local before = ops.slice(call.outputs[1], { axis = 1, offset = 0, count = steps }):permute({ 3, 1, 2 }):flatten(2)
+  return ops.linear(before, d_products:view({ steps * batch, gates }), { transposed = true }):transpose(1, 2)
 end
 
 local function flops(_, sequences, weight)

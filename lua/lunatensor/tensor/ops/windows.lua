@@ -28,7 +28,7 @@ end
 
 local function patches_shape(a, shape)
   local width = shape[2] * a.kernel[1] * a.kernel[2]
-  return shapes.validate("patches", { shape[1], count_windows(a, shape, 1), count_windows(a, shape, 2), width })
+  return shapes.validate("patches", { width, shape[1], count_windows(a, shape, 1), count_windows(a, shape, 2) })
 end
 
 local function lowering(name)
@@ -42,9 +42,9 @@ local function lowering(name)
   end
 end
 
-local IMAGES, PATCHES = { "batch", "channels" }, { "batch", false, false, "channels" }
+local IMAGES, PATCHES = { "batch", "channels" }, { "channels", "batch" }
 
--- Each window's elements as one row (im2col): [batch, windows down, windows across, channels * kernel size].
+-- Each window's elements as one column (im2col): [channels * kernel size, batch, windows down, windows across].
 ops.define({
   name = "patches",
   shape = function(a, x)
@@ -60,12 +60,12 @@ ops.define({
   linear = { true },
 })
 
--- The rows added back into images (col2im). The further attribute `image` is their height and width.
+-- The columns added back into images (col2im). The further attribute `image` is their height and width.
 ops.define({
   name = "patches_backward",
   shape = function(a, grad)
-    local channels = dims.floor_div(expect_images("patches_backward", grad)[4], a.kernel[1] * a.kernel[2])
-    local shape = { grad._shape[1], channels, a.image[1], a.image[2] }
+    local channels = dims.floor_div(expect_images("patches_backward", grad)[1], a.kernel[1] * a.kernel[2])
+    local shape = { grad._shape[2], channels, a.image[1], a.image[2] }
     operands.expect_shape("patches_backward", "the gradient", grad, patches_shape(a, shape))
     return shape, "float32"
   end,
