@@ -5,11 +5,9 @@ local lt = require("lunatensor")
 local gpt = lt.load("openai-community/gpt2")
 local graph = lt.trace(gpt, { "input_ids" })
 
--- A block's result is the last node that was made in it.
 local results = {}
-for _, node in ipairs(graph.nodes) do
-  local layer = node.module and node.module:match("^transformer%.h%.(%d+)$")
-  if layer then results[tonumber(layer) + 1] = node.name end
+for layer = 1, gpt.config.num_hidden_layers do
+  results[layer] = "transformer.h." .. layer - 1
 end
 
 local prompt = "The Eiffel Tower stands in the city of"

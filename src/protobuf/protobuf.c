@@ -13,7 +13,8 @@ enum { NAME = 1, FIELDS, BLOCKS };
 enum { DEEPEST = 16, SLOTS_A_LEVEL = 8 };
 
 static const ProtobufCMessageDescriptor *const messages[] = {
-    &onnx__model_proto__descriptor, &onnx__graph_proto__descriptor, &tensorboard__event__descriptor};
+    &onnx__model_proto__descriptor, &onnx__graph_proto__descriptor, &onnx__tensor_proto__descriptor,
+    &tensorboard__event__descriptor};
 
 static void *new_block(lua_State *L, size_t bytes) {
   void *block = lt_lua_new_block(L, bytes);

@@ -137,6 +137,15 @@ function Graph:save(folder)
   require("lunatensor.graph.save").write(expect("save", self), check.argument("save", "the folder", folder, check.path))
 end
 
+--- Writes it as an ONNX model, with its dynamic axes. Raises, naming the node, if it has one that ONNX cannot express.
+---@param path string
+function Graph:export_onnx(path)
+  require("lunatensor.graph.onnx")(
+    expect("export_onnx", self),
+    check.argument("export_onnx", "the path", path, check.path)
+  )
+end
+
 --- Lets go of its programs now, and of its tensors if `lt.load_graph` made it.
 function Graph:close()
   call.forget(graph_class.traced(expect("close", self)))

@@ -31,7 +31,7 @@ function decompositions.layer_norm(a, x, gain, bias)
 end
 
 function decompositions.gelu(_, x)
-  return x * 0.5 * ((x * math.sqrt(0.5)):erf() + 1)
+  return x * 0.5 * ((x / math.sqrt(2)):erf() + 1)
 end
 
 function decompositions.gelu_tanh(_, x)
