@@ -53,7 +53,7 @@ local function load_main(given, state)
     )
   end
   for _, adapter in ipairs(given.adapter) do
-    model:load_adapter(adapter.name, adapter.source, { local_files_only = given.offline, activate = false })
+    model:load_adapter(adapter.name, adapter.source, { local_files_only = given.offline })
   end
   return model, role
 end
@@ -66,7 +66,7 @@ local function new_service(given, model, role)
       options[other] = lt.load(given[other], { precision = given.precision, local_files_only = given.offline })
     end
   end
-  return lt.openai(options)
+  return require("lunatensor.serve").new(options)
 end
 
 function serve.run(given)
