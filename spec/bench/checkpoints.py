@@ -144,8 +144,20 @@ def quantize_onnx(path, source):
 
 def gguf_file(bench, model, kind):
     """`kind` is BF16, or one of llama.cpp's quantizations."""
-    stored = made(bench, model, "BF16.gguf", write_gguf, folder(model), config(model))
-    return stored if kind == "BF16" else made(bench, model, f"{kind}.gguf", quantize_gguf, stored, kind)
+    stored = made(bench, model, "bf16.gguf", write_gguf, folder(model), config(model))
+    return stored if kind == "BF16" else made(bench, model, f"{kind.lower()}.gguf", quantize_gguf, stored, kind)
+
+
+def add_tokenizer(writer, source):
+    """SmolLM2's."""
+    definition = json.loads((source / "tokenizer.json").read_text())
+    vocabulary, added = definition["model"]["vocab"], {token["content"] for token in definition["added_tokens"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([3 if token in added else 1 for token in tokens])
+    writer.add_token_merges(definition["model"]["merges"])
 
 
 def write_gguf(path, source, sizes):
@@ -155,7 +167,7 @@ def write_gguf(path, source, sizes):
 
     width = sizes["hidden_size"] // sizes["num_attention_heads"]
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
+    add_tokenizer(writer, source)
     writer.add_vocab_size(sizes["vocab_size"])
     writer.add_context_length(sizes["max_position_embeddings"])
     writer.add_embedding_length(sizes["hidden_size"])

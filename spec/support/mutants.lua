@@ -26,7 +26,7 @@ local function exercise(load, bytes)
   model:close()
 end
 
---- Loads and runs mutants for the seconds of processor time, and with the seed, that the command line gives.
+--- Loads and runs mutants for the seconds, and with the seed, that the command line gives.
 ---@param mutant fun(): string
 ---@param load fun(bytes: string): lt.Model
 function mutants.run(mutant, load)
@@ -34,7 +34,8 @@ function mutants.run(mutant, load)
   math.randomseed(seed)
   lt.set_threads(1)
   lt.set_memory_limit(2 ^ 28)
-  while os.clock() < seconds do
+  local finish = os.time() + seconds
+  while os.time() < finish do
     local ok, message = pcall(exercise, load, mutant())
     count, accepted = count + 1, accepted + (ok and 1 or 0)
     -- Lua's own errors name a line of the library, and C's checks are the last resort. Ours name the caller's line.

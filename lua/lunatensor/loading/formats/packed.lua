@@ -103,12 +103,13 @@ function Reader:close()
   self.file:close()
 end
 
---- At another precision than the file's, a weight that is not already in it comes as its values.
-local function new_reader(file, other_precision)
+--- A weight that is not in the precision asked for comes as its values. The file's own precision covers all that is
+--- quantized in it, since int4 leaves some weights in int8.
+local function new_reader(file, precision, own)
   local layouts, entries = read_layouts(file), tables.merge(file.entries)
   for name, layout in pairs(layouts) do
     local format = pack.FORMATS[layout.format]
-    local kept = not other_precision or other_precision == format.precision
+    local kept = not precision or precision == format.precision or precision == own and format.quantized
     entries[name] = { shape = layout.shape, dtype = format.dtype, layout = kept and layout or nil }
   end
   return setmetatable(
@@ -130,7 +131,7 @@ function packed.open(origin)
     local file = safetensors.open_checkpoint(origin)
     return errors.finally(new_reader, function(succeeded)
       if not succeeded then file:close() end
-    end, file, precision ~= own and precision or nil)
+    end, file, precision, own)
   end
   return {
     source = origin,
