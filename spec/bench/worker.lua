@@ -8,7 +8,7 @@ local lt = require("lunatensor")
 local state = lt.state.new({ backend = arg[1] or "threads" })
 
 local function from_main(f)
-  return groups.on_main("worker", state._world_group, f)
+  return groups.on_main("worker", groups.world, f)
 end
 
 local function read_line()
