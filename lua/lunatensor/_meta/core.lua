@@ -4,6 +4,13 @@
 ---@class lt.core
 local core = {}
 
+--- A list of that many times the value.
+---@generic T
+---@param value T
+---@param count integer
+---@return T[]
+function core.repeated(value, count) end
+
 ---@param path string
 function core.mark_library(path) end
 

@@ -78,11 +78,14 @@ local function check_ids(ids, limit)
   end
 end
 
-local function check_example(example, task)
+local function check_example(example, row, task)
   if not (task.takes_all or has_labels(example, task.head)) then errors.raise("it has no label") end
   if not (example.tokens or next(example.fields) or task.may_be_empty) then
     errors.raise("it has no numbers, and the model no tensorizer")
   end
+  local tokenizer = task.tensorizer.tokenizer
+  local has_own_ids = row.input_ids or row.words or example.fields.labels and task.predicts_tokens
+  if not has_own_ids and tokenizer and tokenizer.vocab_size <= (task.vocab_size or math.huge) then return end
   for _, tokens in ipairs(example.choices or { example.tokens }) do
     check_ids(tokens.input_ids, task.vocab_size)
     check_ids(task.predicts_tokens and (tokens.labels or example.fields.labels), task.vocab_size)
@@ -112,7 +115,7 @@ local function read_rows(rows, label, task, options)
   local function add(row, source)
     for _, example in ipairs(target(row, task)) do
       add_fields(example, source, task.takes_all)
-      check_example(example, task)
+      check_example(example, row, task)
       first, taught = first or example, taught or teaches(example, task.head)
       check_alike(example, first)
       store:add(example, index)

@@ -44,7 +44,7 @@ local function pack(numbers, tokens)
   local ids, labels, typed, at = tokens.input_ids, tokens.labels, has_second_type(tokens.token_type_ids), #numbers
   numbers[at + 1], numbers[at + 2], numbers[at + 3] = #ids, tokens.language or NO_LANGUAGE, typed and 1 or 0
   numbers[at + 4] = not labels and NO_LABELS or labels == ids and IDS_AS_LABELS or OWN_LABELS
-  tables.extend(numbers, ids)
+  table.move(ids, 1, #ids, at + 5, numbers)
   if typed then tables.extend(numbers, tokens.token_type_ids) end
   if labels and labels ~= ids then tables.extend(numbers, labels) end
 end
@@ -69,9 +69,11 @@ function Store:add(example, row)
   if #self.open >= BLOCK_SIZE then
     self.blocks[#self.blocks + 1], self.open = memory.tensor(self.open, "int64"), {}
   end
-  local position, open, sequences, length = self.count + 1, self.open, example.choices or { example.tokens }, 0
-  self.places[position], open[#open + 1] = #self.blocks + 1 + BLOCKS * #open, #sequences
-  for _, tokens in ipairs(sequences) do
+  local position, open, length = self.count + 1, self.open, 0
+  local count = example.choices and #example.choices or example.tokens and 1 or 0
+  self.places[position], open[#open + 1] = #self.blocks + 1 + BLOCKS * #open, count
+  for i = 1, count do
+    local tokens = example.choices and example.choices[i] or example.tokens
     pack(open, tokens)
     length = math.max(length, #tokens.input_ids)
   end

@@ -1,6 +1,7 @@
 --- Numberizing: cutting a row's sequences to its budget, and laying them out among the special tokens.
 
 local IGNORED = require("lunatensor.tensor.ignored_label")
+local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local post_processors = require("lunatensor.text.tokenizer.post_processor")
@@ -74,27 +75,24 @@ local function slice(part, first, count)
   return sliced
 end
 
-local function repeated(value, count)
-  local list = {}
-  for i = 1, count do
-    list[i] = value
-  end
-  return list
+local function cut(part, count, options)
+  return part and slice(part, options.truncation_side == "left" and length_of(part) - count + 1 or 1, count)
+end
+
+local function list_of(part, name, filler)
+  return part and (part[name] or core.repeated(filler, length_of(part)))
 end
 
 local function column(slots, parts, name, filler)
-  local lists = tables.map(parts, function(part)
-    return part[name] or repeated(filler, length_of(part))
-  end)
-  return post_processors.fill(slots, lists, filler)
+  return post_processors.fill(slots, { list_of(parts[1], name, filler), list_of(parts[2], name, filler) }, filler)
 end
 
 -- A field of each slot, once for each of its tokens.
-local function spread(slots, parts, name)
-  local list, count = {}, 0
+local function spread(slots, parts, name, length)
+  local list, count = core.repeated(0, length), 0
   for _, slot in ipairs(slots) do
     local value, width = slot[name] or 0, slot.id and 1 or length_of(parts[slot.sequence])
-    for i = count + 1, count + width do
+    for i = count + 1, value ~= 0 and count + width or 0 do
       list[i] = value
     end
     count = count + width
@@ -104,12 +102,16 @@ end
 
 local function lay_out(row, parts, options)
   local slots = row.slots
-  local result = { input_ids = column(slots, parts, "input_ids"), language = row.language }
-  result.token_type_ids = options.token_types and spread(slots, parts, "type_id") or repeated(0, #result.input_ids)
-  result.truncated = length_of(row.parts[1]) + length_of(row.parts[2]) - length_of(parts[1]) - length_of(parts[2])
+  local ids = column(slots, parts, "input_ids")
+  local result = {
+    input_ids = ids,
+    language = row.language,
+    token_type_ids = options.token_types and spread(slots, parts, "type_id", #ids) or core.repeated(0, #ids),
+    truncated = length_of(row.parts[1]) + length_of(row.parts[2]) - length_of(parts[1]) - length_of(parts[2]),
+  }
   if parts[1].labels then result.labels = column(slots, parts, "labels", IGNORED) end
   if options.offsets then
-    result.sequences = spread(slots, parts, "sequence")
+    result.sequences = spread(slots, parts, "sequence", #ids)
     for _, name in ipairs({ "words", "starts", "ends" }) do
       result[name] = column(slots, parts, name, 0)
     end
@@ -123,11 +125,13 @@ end
 ---@return lt.NumberizedRow
 function rows.numberize(tokenizer, given, options)
   local row = draft(tokenizer, given, options)
-  local kept = { kept_lengths(row, options) }
-  local parts = tables.map(row.parts, function(part, i)
-    return slice(part, options.truncation_side == "left" and length_of(part) - kept[i] + 1 or 1, kept[i])
-  end)
-  return lay_out(row, parts, options)
+  local first, second = kept_lengths(row, options)
+  local whole = first == length_of(row.parts[1]) and second == length_of(row.parts[2])
+  return lay_out(
+    row,
+    whole and row.parts or { cut(row.parts[1], first, options), cut(row.parts[2], second, options) },
+    options
+  )
 end
 
 --- Rows that between them hold all of the last text, and each all of any first one.

@@ -89,11 +89,21 @@ local function of_ids(row, options)
   return { input_ids = ids, labels = labels_for(row, #ids, "ids") }
 end
 
+local function of_field(tokenizer, row, name, options)
+  return sequences.of_text(
+    tokenizer,
+    check.argument("tensorizer", "a row's " .. name, row[name], check.string),
+    options
+  )
+end
+
+local MAIN_FIELDS = { "text", "words", "messages" }
+
 local function main_field(row)
   -- Ids win, since a data set that was tokenized beforehand often keeps its text.
   if row.input_ids ~= nil then return "input_ids" end
   local found
-  for _, name in ipairs({ "text", "words", "messages" }) do
+  for _, name in ipairs(MAIN_FIELDS) do
     if row[name] ~= nil and found then errors.raise("tensorizer: a row has both %s and %s: give one", found, name) end
     if row[name] ~= nil then found = name end
   end
@@ -113,15 +123,8 @@ function sequences.of_row(tokenizer, row, options)
   if not tokenizer then errors.raise("the model has no tokenizer files, so it takes input_ids and not %s", field) end
   ---@cast tokenizer lt.Tokenizer
   if field == "messages" then return { of_messages(tokenizer, row, options) }, true end
-  local function of_text(name)
-    return sequences.of_text(
-      tokenizer,
-      check.argument("tensorizer", "a row's " .. name, row[name], check.string),
-      options
-    )
-  end
-  local first = field == "words" and of_words(tokenizer, row, options) or of_text("text")
-  return { first, row.pair ~= nil and of_text("pair") or nil }, false
+  local first = field == "words" and of_words(tokenizer, row, options) or of_field(tokenizer, row, "text", options)
+  return { first, row.pair ~= nil and of_field(tokenizer, row, "pair", options) or nil }, false
 end
 
 return sequences

@@ -2,6 +2,7 @@
 
 local check = require("lunatensor.util.check")
 local component = require("lunatensor.text.tokenizer.component")
+local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 
 local field, OBJECT, ON = component.field, component.OBJECT, component.ON
@@ -114,10 +115,19 @@ end
 ---@return any[]
 function post_processors.fill(slots, lists, filler)
   if #slots == 1 and slots[1].sequence then return lists[slots[1].sequence] end
-  local filled = {}
+  local count = 0
   for _, slot in ipairs(slots) do
-    local list = lists[slot.sequence] or { filler or slot.id }
-    table.move(list, 1, #list, #filled + 1, filled)
+    count = count + (slot.id and 1 or #lists[slot.sequence])
+  end
+  local filled, done = core.repeated(0, count), 0
+  for _, slot in ipairs(slots) do
+    local list = lists[slot.sequence]
+    if list then
+      table.move(list, 1, #list, done + 1, filled)
+    else
+      filled[done + 1] = filler or slot.id
+    end
+    done = done + (list and #list or 1)
   end
   return filled
 end
