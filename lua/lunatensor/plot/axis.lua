@@ -50,7 +50,7 @@ local function log_ticks(least, most, parts)
   if decades < 1 then return linear_ticks(least, most, axis.round_step(most - least, parts)) end
   local stride = math.ceil(decades / parts)
   for power = math.floor(log10(least)), math.ceil(log10(most)) do
-    for _, factor in ipairs(power % stride ~= 0 and {} or 2.5 * decades <= parts + 2 and { 1, 2, 5 } or { 1 }) do
+    for _, factor in ipairs(power % stride ~= 0 and {} or 3 * decades <= parts + 2 and { 1, 2, 5 } or { 1 }) do
       local value = factor * 10 ^ power
       if value >= least * (1 - SLACK) and value <= most * (1 + SLACK) then
         ticks[#ticks + 1] = { value = value, text = axis.format("%g", value) }

@@ -196,7 +196,8 @@ end
 
 local function draw_grid(lines, figure)
   local rows, columns, scale = #figure.cells, #figure.cells[1], axes.new(figure.y, 5)
-  local size = { width = math.min(LARGEST_CELL, WIDTH / columns), height = math.min(LARGEST_CELL, WIDTH / rows) }
+  local size = { width = math.min(LARGEST_CELL, WIDTH / columns) }
+  size.height = math.min(math.max(size.width, LINE), WIDTH / rows)
   local label_width, stops =
     widest(figure.column_labels, LONGEST_CELL_LABEL),
     figure.y.least == -figure.y.most and figure.y.most > 0 and DIVERGING or RISING

@@ -1,0 +1,37 @@
+local lt = require("lunatensor")
+local mpi = require("spec.support.mpi")
+local tensors = require("spec.support.tensors")
+
+describe("all_reduce and broadcast", function()
+  it("give one process its own value, in new tensors", function()
+    local state, x = lt.state.new(), lt.tensor({ 1, 2 })
+    local reduced = state:all_reduce({ x = x, n = 3 }, { op = "mean" })
+    tensors.assert_close(reduced, { x = { 1, 2 }, n = 3 }, 0)
+    assert.is_false(rawequal(x, state:all_reduce(x)))
+    assert.equal(false, state:broadcast(false))
+    tensors.assert_raises(function()
+      state:all_reduce({ name = "a" })
+    end, "not 'a' at name")
+    tensors.assert_raises(function()
+      state:broadcast(1, { from = 1 })
+    end, "a rank from 0 to 0")
+  end)
+
+  it("combine the values of processes, compiled too, and raise on all of them if they differ in form", function()
+    local script = [[
+      local state = lt.state.new({ backend = "mpi" })
+      local r = state.rank
+      local value = { n = r + 1, x = lt.tensor({ r, -r }), ids = lt.tensor({ r }, "int64") }
+      local sum = state:all_reduce(value)
+      assert(sum.n == 6 and sum.x:equal(lt.tensor({ 3, -3 })) and sum.ids:item() == 3)
+      local most = state:all_reduce(value, { op = "max" })
+      assert(most.n == 3 and most.x:equal(lt.tensor({ 2, 0 })) and state:all_reduce(r, { op = "min" }) == 0)
+      local mean = lt.compile(function(x) return state:all_reduce(x, { op = "mean" }) end)
+      assert(mean(value.x):equal(lt.tensor({ 1, -1 })))
+      local sent = state:broadcast(r == 2 and { word = "hi", x = value.x } or nil, { from = 2 })
+      assert(sent.word == "hi" and sent.x:equal(lt.tensor({ 2, -2 })))
+      local _, message = pcall(state.all_reduce, state, lt.ones({ r + 1 }))
+      assert(message:find("disagree"), message)]]
+    assert.same({ "", true }, { mpi.run(3, script) })
+  end)
+end)
