@@ -142,3 +142,23 @@ describe("the table of functions", function()
     assert.equal(count, #tables.sorted_keys(values))
   end)
 end)
+
+describe("comparing whole tensors", function()
+  it("gives a boolean, by PyTorch's rules", function()
+    local x, odd = lt.tensor({ 1, 100 }), lt.tensor({ math.huge, 0 / 0 })
+    assert.same({ true, false, false }, { x:equal(x:to("int64")), x:equal(x + 1e-4), x:equal(x:unsqueeze(1)) })
+    assert.same(
+      { true, false, true },
+      { x:allclose(x * 1.000005), x:allclose(x + 1e-4), x:allclose(x + 1, { atol = 1 }) }
+    )
+    assert.same({ false, true }, { odd:allclose(odd), odd:allclose(odd, { equal_nan = true }) })
+    assert.is_false(x[1]:allclose(odd[1]))
+  end)
+end)
+
+describe("cdist", function()
+  it("gives the same distances where it takes a matrix product", function()
+    local a, b = lt.randn({ 130, 64 }), lt.randn({ 2, 70, 64 })
+    assert.is_true(a:cdist(b):allclose((a:unsqueeze(2) - b:unsqueeze(2)):norm(-1)))
+  end)
+end)

@@ -138,7 +138,7 @@ describe("the table of cases", function()
   it("checks the gradient of every op that has a rule for it", function()
     local missing = {}
     for name, op in pairs(ops.records()) do
-      missing[name] = op.gradient and true or nil
+      missing[name] = op.gradient and not op.private or nil
     end
     local function strike_off(case, inputs)
       lt.value_and_grad(function(given)

@@ -1,6 +1,7 @@
 --- `lt.npy`: NumPy's file of one array. It has a magic string, a version, the length of a header, that header as a
 --- Python dict literal, and then the elements.
 
+local binary_file = require("lunatensor.io.binary_file")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
 local compat = require("lunatensor.util.compat")
@@ -30,8 +31,8 @@ local function refuse(path, format, ...)
 end
 
 --- The header's text, and the offset of the elements.
-local function read_header(path, mapping, size)
-  local start = mapping:read_bytes(0, math.min(size, 512))
+local function read_header(file)
+  local path, size, start = file.label, file.size, file:read(0, 512)
   if start:sub(1, #MAGIC) ~= MAGIC then
     wrong_files.refuse(path, start)
     if start:find("^PK\3\4") then refuse(path, "it is a zip archive: unzip an .npz file to get its .npy files") end
@@ -44,7 +45,7 @@ local function read_header(path, mapping, size)
   end
   local length, position = compat.unpack_bytes(format, start, 9)
   if position - 1 + length > size then refuse(path, "it is cut short, inside its header") end
-  return mapping:read_bytes(position - 1, math.min(length, LONGEST_HEADER)), position - 1 + length
+  return file:read(position - 1, math.min(length, LONGEST_HEADER)), position - 1 + length
 end
 
 local function parse_shape(path, tuple)
@@ -88,14 +89,14 @@ local function reversed(list)
   end)
 end
 
-local function read(path, mapping, size)
-  local text, offset = read_header(path, mapping, size)
+local function read(file)
+  local path, size, text, offset = file.label, file.size, read_header(file)
   local header = parse_header(path, text)
   local shape = header.shape
   local count = shapes.count(shape) * tonumber(header.stored_as:sub(2)) --[[@as integer]]
   if size < offset + count then refuse(path, "it is cut short, at %d of %d bytes", size, offset + count) end
   if size > offset + count then refuse(path, "%d bytes follow its array", size - offset - count) end
-  local bytes = memory.from_mapping(mapping, offset, { count }, "uint8")
+  local bytes = file:tensor(offset, { count }, "uint8")
   local x =
     numbers.convert(bytes, header.stored_as, header.column_major and reversed(shape) or shape, header.big_endian)
   if not header.column_major then return x end
@@ -108,10 +109,10 @@ end
 ---@param path string
 ---@return lt.Tensor
 function npy.load(path)
-  local mapping, size = memory.map(check.argument("npy.load", "the path", path, check.path))
+  local file = binary_file.open(check.argument("npy.load", "the path", path, check.path), path)
   return errors.finally(scope.outside, function()
-    mapping:close()
-  end, read, path, mapping, size)
+    file:close()
+  end, read, file)
 end
 
 local function format_header(x)

@@ -47,6 +47,7 @@ function class.new(fields)
   return setmetatable(fields, Tensor)
 end
 
+--- Whether a value is a tensor.
 ---@param value any
 ---@return boolean
 function class.is(value)

@@ -163,12 +163,14 @@ function Size:eq(other)
   return dims.equal(operands("eq", self, other))
 end
 
+--- The smaller of two sizes, which stays dynamic under a trace.
 ---@param other lt.Size|integer
 ---@return lt.Size
 function Size:min(other)
   return size.wrap(dims.min(operands("min", self, other)))
 end
 
+--- The larger of two sizes, which stays dynamic under a trace.
 ---@param other lt.Size|integer
 ---@return lt.Size
 function Size:max(other)
