@@ -1,3 +1,4 @@
+local core = require("lunatensor.util.core")
 local environment = require("spec.support.environment")
 local fake_hub = require("spec.support.fake_hub")
 local files = require("lunatensor.util.files")
@@ -7,6 +8,7 @@ local scratch = require("spec.support.scratch")
 local server = require("spec.support.server")
 local source = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
+local tiny = require("spec.support.tiny")
 
 local WEIGHTS = ("0123456789abcde"):rep(70000)
 local FILES = { ["config.json"] = "{}\n", ["model.safetensors"] = WEIGHTS, ["pool/a b#.txt"] = "inner", empty = "" }
@@ -138,6 +140,35 @@ describe("the Hub client", function()
       files.remove(folder .. "/refs")
       files.write(folder .. "/refs", "in the way")
       assert.equal("{}\n", read("config.json"))
+    end)
+
+    it("works on a file system without locks", function()
+      local file = core.open_file(scratch.path(), "append")
+      local methods = debug.getmetatable(file).__index
+      local try_lock = methods.try_lock
+      finally(function()
+        methods.try_lock = try_lock
+        file:close()
+      end)
+      methods.try_lock = function() end
+      gets_weights()
+    end)
+
+    it("keeps weights mapped, and gives an adapter the base that it was trained on", function()
+      local contents, adapter = {}, scratch.path()
+      for name, bytes in pairs(tiny.buffers("chat")) do
+        contents["inner/" .. name] = bytes
+      end
+      hub.push(contents, "v1")
+      local model = run(function()
+        return lt.load("org/model", { revision = "v1", subfolder = "inner" })
+      end)
+      assert.is_true(model.model.embed_tokens.weight._native:is_mapped())
+      model:add_adapter("a"):save_adapter("a", adapter)
+      local opened = run(function()
+        return lt.load(adapter)
+      end)
+      assert.same({ "org/model", { "default" } }, { opened.name, (opened:list_adapters()) })
     end)
 
     it("gives the files of a subfolder", function()

@@ -75,6 +75,13 @@ describe("PEFT's form", function()
   end)
 end)
 
+describe("a model whose adapter is gone", function()
+  it("prints as it did", function()
+    local model = training.checkpoint("llama")
+    assert.equal(tostring(model), tostring(model:add_adapter("a"):merge_adapter()))
+  end)
+end)
+
 describe("an adapter's folder", function()
   local LABELS, TEXTS = { "friendly", "hostile", "bored" }, { "a fine film", "no" }
 

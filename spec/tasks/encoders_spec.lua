@@ -130,6 +130,13 @@ describe("sentence-transformers' settings", function()
     end
   end)
 
+  it("of a CrossEncoder give its prompt", function()
+    local general = { model_type = "CrossEncoder", prompts = { q = "the " }, default_prompt_name = "q" }
+    local contents = { ["modules.json"] = json.array(), ["config_sentence_transformers.json"] = general }
+    local prompted = lt.load(tasks.folder("reranker", contents))
+    assert.same(tasks.load("reranker"):rerank("the gate", { "a sword" }), prompted:rerank("gate", { "a sword" }))
+  end)
+
   it("of a CrossEncoder are saved while it has its head", function()
     local contents = { ["config_sentence_transformers.json"] = { model_type = "CrossEncoder" } }
     contents["modules.json"] = { { path = "", type = "sentence_transformers.models.Transformer" } }

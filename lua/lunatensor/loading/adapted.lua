@@ -45,7 +45,7 @@ local function labels_of(described, config)
   for _, name in ipairs(CLASSIFIERS) do
     local shape = described.shapes[name .. ".weight"]
     if shape and shape[1] then
-      return shape[1] ~= config.num_labels and configs.labels({ num_labels = shape[1] }) or nil
+      return shape[1] ~= config.num_labels and configs.labels({ num_labels = shape[1] } --[[@as any]]) or nil
     end
   end
 end

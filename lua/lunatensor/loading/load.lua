@@ -13,7 +13,7 @@ local heads = require("lunatensor.models.heads")
 local json = require("lunatensor.util.json")
 local keys = require("lunatensor.loading.keys")
 local models = require("lunatensor.models.model")
-local private = require("lunatensor.nn.private")
+local module_fields = require("lunatensor.nn.fields")
 local packing = require("lunatensor.tensor.packing")
 local paged = require("lunatensor.tensor.ops.paged")
 local parameters = require("lunatensor.nn.parameters")
@@ -117,7 +117,7 @@ local function load_weights(opened, small, reader)
   local source, family, config, options = opened.source, opened.family, opened.config, opened.options
   local model, roles, policy = load.outline(source, family, config, keys.finder(reader, family), options)
   local stored = checkpoint.match(model, reader, policy, options.vocabulary_grew and config.vocab_size or nil)
-  local own = private(model)
+  local own = module_fields.private(model)
   own.fresh_weights, own.revision, own.subfolder =
     fresh_weights(model, roles, stored), source.revision, source.subfolder
   model.name, model.files, model.generation_config = source.name, small.files, small.generation_config

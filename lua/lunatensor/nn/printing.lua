@@ -12,7 +12,7 @@ local function title(value)
   return Class.__name .. (Class.describe and "(" .. Class.describe(value) .. ")" or "")
 end
 
---- nil for a plain table with no module in it.
+--- nil for a plain table with no module in it, and for the place that a layer keeps for adapters while it has none.
 local function tree(value, open)
   if open[value] or not fields.is_container(value) then return nil end
   open[value] = true
@@ -26,6 +26,7 @@ local function tree(value, open)
     end
   end
   open[value] = nil
+  if #runs == 0 and title(value) == "Adapters" and next(open) then return nil end
   local lines = { title(value) }
   for _, run in ipairs(runs) do
     local label = run.first .. (run.last and "-" .. run.last or "") .. ":"

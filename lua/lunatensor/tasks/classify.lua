@@ -2,6 +2,7 @@
 
 local batches = require("lunatensor.tasks.batches")
 local check = require("lunatensor.util.check")
+local embedders = require("lunatensor.tasks.embedder")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
@@ -104,8 +105,9 @@ function classify.rerank(model, query, documents, options)
   documents = check.argument("rerank", "the documents", documents, check.list_of(check.string))
   options = check.options("rerank", options, RERANK_OPTIONS)
   if #model.labels > 2 then errors.raise("rerank: needs a model with one or two labels, not %d", #model.labels) end
+  local prompted = embedders.query_prompt(model.files) .. query
   local rows = tables.map(documents, function(document)
-    return { text = query, pair = document }
+    return { text = prompted, pair = document }
   end)
   local ranked = tables.map(logits_of("rerank", model, rows, options), function(logits, index)
     local score = logits[2] and logits[2] - logits[1] or logits[1]

@@ -216,6 +216,20 @@ function embedders.is_cross_encoder(files)
   return type(general) == "table" and general.model_type == "CrossEncoder"
 end
 
+--- What a CrossEncoder's files put before each query. Raises if they send pairs through a chat template.
+---@param files table<string, string>
+---@return string
+function embedders.query_prompt(files)
+  if not embedders.is_cross_encoder(files) then return "" end
+  local general = assert(read(files, GENERAL))
+  local transformer = check.argument("rerank", TRANSFORMER, read(files, TRANSFORMER), OBJECT)
+  if check.argument("rerank", "modality_config", transformer.modality_config, OBJECT).message then
+    errors.raise("rerank: %s has the modality 'message', which is not supported for pairs", TRANSFORMER)
+  end
+  local prompts, name = check.argument("rerank", "prompts", general.prompts, OBJECT), general.default_prompt_name
+  return name and check.argument("rerank", "the checkpoint's default prompt", prompts[name], check.string) or ""
+end
+
 --- Without the files, sentence-transformers takes the mean.
 local function read_all(files)
   if embedders.is_cross_encoder(files) then files = {} end

@@ -174,7 +174,8 @@ function Repository:ask(file)
   -- A busy Hub can still tell whether a file exists, so it is asked again for all that the cache doesn't know.
   if response.status and response.transient then
     self.commit = self.commit or fallback
-    return self:cached(file) == nil and self:ask(file) or nil
+    if self:cached(file) ~= nil then return nil end
+    return self:ask(file)
   end
   self:use_cache(self:explain(response))
 end

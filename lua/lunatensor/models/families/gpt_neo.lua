@@ -54,8 +54,9 @@ local function attention_of_layer(config, label)
   local kinds = {}
   for _, run in ipairs(config.attention_types) do
     local times = check.argument(label, "a count in attention_types", run[2], check.count)
-    for _ = 1, math.min(times, config.num_layers + 1) do
-      tables.extend(kinds, check.argument(label, "a run of attention_types", run[1], KINDS))
+    local repeated = check.argument(label, "a run of attention_types", run[1], KINDS)
+    for _ = 1, repeated[1] and math.min(times, config.num_layers + 1 - #kinds) or 0 do
+      tables.extend(kinds, repeated)
     end
   end
   kinds = config.attention_layers or kinds
