@@ -48,8 +48,11 @@ end
 local function messages_of(row, name)
   return tables.map(field(row, name, OBJECTS), function(message)
     if message.role == nil and message.from ~= nil then return from_sharegpt(message) end
-    if not json.is_array(message.content) then return message end
-    return json.ordered(tables.merge(message, { content = joined_parts(message.content) }), json.keys(message))
+    local own = json.ordered(tables.merge(message), json.keys(message))
+    if json.is_array(own.content) then own.content = joined_parts(own.content) end
+    -- Tables with columns write a null for each turn that calls no tool, which some templates would take for a call.
+    if own.tool_calls == json.null then own.tool_calls = nil end
+    return own
   end)
 end
 
@@ -73,8 +76,8 @@ local function from_completion(row)
     return replaced(row, { text = text, target = field(row, "completion", check.string) })
   end
   local context = tables.map(messages_of(row, "prompt"), function(message)
-    if message.role ~= "assistant" then return message end
-    return json.ordered(tables.merge(message, { weight = 0 }), json.keys(message))
+    if message.role == "assistant" then message.weight = 0 end
+    return message
   end)
   return replaced(row, { messages = tables.extend(context, messages_of(row, "completion")) })
 end
@@ -97,10 +100,16 @@ local function from_alpaca(row, task)
   return replaced(row, { text = task.head == "causal_lm" and request .. "\n\n" or request, target = output })
 end
 
+--- Some data sets have each example written out whole as `text`, beside its parts.
+local function is_written_out(row)
+  local answer = row.completion or row.output
+  return type(row.text) == "string" and type(answer) == "string" and row.text:find(answer, 1, true) ~= nil
+end
+
 local function for_generator(row, task)
   if row.input_ids ~= nil then return row end
   if row.messages ~= nil then return from_messages(row, "messages") end
-  if row.target ~= nil then return row end
+  if row.target ~= nil or task.head == "causal_lm" and is_written_out(row) then return row end
   if row.completion ~= nil then return from_completion(row) end
   if row.instruction ~= nil and row.output ~= nil then return from_alpaca(row, task) end
   if row.conversations ~= nil and row.text == nil then return from_messages(row, "conversations") end
@@ -122,6 +131,7 @@ local function squad_answer(answers, passage)
 end
 
 local function for_answers(row)
+  if row.start_positions then return row end
   local own = tables.merge({ text = row.question, pair = row.context, answer = row.answers }, row)
   if type(own.answer) == "table" then
     own.answer, own.answer_start = squad_answer(own.answer, field(own, "pair", check.string))
@@ -140,6 +150,21 @@ local function from_article(article)
   return rows
 end
 
+--- Only the role "assistant" is learnt, so a row that calls it something else would teach nothing.
+local function check_roles(messages)
+  local has_assistant, unknown = false, nil
+  for _, message in ipairs(messages) do
+    local role = tostring(message.role)
+    if role ~= "assistant" and role:lower():find("^%W*assistant%W*$") then
+      errors.raise("a message has the role %s, but only 'assistant' is learnt", errors.describe(role))
+    end
+    has_assistant, unknown = has_assistant or role == "assistant", SHAREGPT_ROLES[role] ~= role and role or unknown
+  end
+  if unknown and not has_assistant then
+    errors.raise("it has the role %s, and no 'assistant', whose turns are what is learnt", errors.describe(unknown))
+  end
+end
+
 --- Refuses what a language model's own loss would pass over.
 local function check_honoured(row, head)
   if row.input_ids ~= nil then return end
@@ -152,6 +177,7 @@ local function check_honoured(row, head)
   if head == "causal_lm" and row.messages and (row.target ~= nil or row.completion ~= nil and not row.prompt) then
     errors.raise("a row of messages cannot have a target or a completion: make that the assistant's last message")
   end
+  if head == "causal_lm" and row.messages then check_roles(row.messages) end
   if head ~= "seq2seq_lm" and not row.words and tables.is_list(row.labels) and check.to_integer(row.labels[1]) then
     errors.raise("its labels are ids, which need input_ids beside them")
   end
@@ -165,7 +191,7 @@ function layouts.rows(row, task)
   local head = task.head
   if head == "question_answering" then return row.paragraphs and from_article(row) or { for_answers(row) } end
   if head == "token_classification" and row.tokens and not (row.words or row.input_ids) then
-    return { tables.merge(row, { words = row.tokens, labels = row.labels or row.ner_tags or row.tags }) }
+    return { replaced(row, { words = row.tokens, labels = row.labels or row.ner_tags or row.tags }) }
   end
   -- A loss of the user's own may read `target` as a number.
   if task.takes_all and row.target ~= nil and type(row.target) ~= "string" and head == "causal_lm" then

@@ -80,9 +80,13 @@ end
 ---@return lt.Pins
 function objective.pin_adapters(model)
   local pins = {}
-  for _, each in pairs(module.Module.modules(model)) do
+  local function pin(each)
     local registry = adapters.registry(each)
-    if registry then pins[registry] = adapters.pin("trainer", each) end
+    if registry and pins[registry] == nil then pins[registry] = adapters.pin("trainer", each) end
+  end
+  pin(model) -- Before the walk, at which a job may pause.
+  for _, each in pairs(module.Module.modules(model)) do
+    pin(each)
   end
   return pins
 end

@@ -11,7 +11,6 @@ local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local groups = require("lunatensor.tensor.sharding.groups")
 local jobs = require("lunatensor.util.jobs")
-local objective = require("lunatensor.train.objective")
 local optimizers = require("lunatensor.train.optim")
 local output = require("lunatensor.train.checkpoints.output_dir")
 local progresses = require("lunatensor.train.progress")
@@ -54,13 +53,13 @@ local function own_optimizer(options)
   return check.argument("trainer", "what 'optimizer' returns", given(options.model), optimizers.kind)
 end
 
----@param parts { options: lt.TrainerSettings, state: lt.State, data: lt.Data, eval: lt.EvalSets?, notify: function }
+---@param parts { options: lt.TrainerSettings, state: lt.State, data: lt.Data, eval: lt.EvalSets?, pins: lt.Pins, notify: function }
 ---@return lt.TrainingRun
 function Run.new(parts)
   local self, options = tables.merge(parts), parts.options
   self.order = Order.new(self.data.lengths, options, self.state.seed)
   self.progress, self.saved_step = progresses.new(self.order.max_steps, self.data.truncated), 0
-  self.pins, self.own_optimizer = objective.pin_adapters(options.model), own_optimizer(options)
+  self.own_optimizer = own_optimizer(options)
   self.parameters = self.own_optimizer and weights.named(options.model, optimizers.tensors(self.own_optimizer))
     or weights.trainable(options.model, options.freeze, self.pins)
   return setmetatable(self, Run)

@@ -73,7 +73,7 @@ local function expect(caller, self)
   return self.options
 end
 
-local function next_run(self, resume)
+local function next_run(self, resume, pins)
   local in_memory = resume == true and not self.options.output_dir and self.run
   if in_memory then return in_memory end
   return Run.new({
@@ -81,6 +81,7 @@ local function next_run(self, resume)
     state = self.state,
     data = self.data,
     eval = self.eval,
+    pins = pins,
     notify = self.notify,
   })
 end
@@ -101,10 +102,11 @@ function Trainer:train(options)
   local mark = { trainer = self }
   in_training[model] = mark
   errors.finally(function()
+    local pins = objective.pin_adapters(model)
     place_model(model, self.state)
     module.Module.eval(model)
     describe_model(model, self.data)
-    self.run = next_run(self, resume)
+    self.run = next_run(self, resume, pins)
     self.progress = self.run.progress
     self.run:work(resume)
   end, function()

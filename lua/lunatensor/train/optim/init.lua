@@ -152,8 +152,8 @@ end
 function optimizers.follow_parameters(self)
   for i, parameter in ipairs(self.parameters) do
     local where = parameter.tensor._placement
-    for name, slot in tables.sorted_pairs(self.slots[i]) do
-      if slot._placement ~= where then self.slots[i][name] = sharding.place(sharding.replicate(slot), where) end
+    for _, slot in tables.sorted_pairs(self.slots[i]) do
+      if not placement.same(slot._placement, where) then class.rebind(slot, sharding.place(slot, where)) end
     end
   end
 end
