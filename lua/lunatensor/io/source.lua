@@ -46,19 +46,23 @@ local function folder_store(folder)
     errors.raise(files.exists(folder) and "'%s' is a file: give its folder" or "there is no folder '%s'", folder)
   end
   local store, stamps = {}, {}
-  function store:has(file)
-    return staging.locate(folder, file) ~= nil
+  local function stamp_of(file)
+    local path = staging.locate(folder, file)
+    return path and files.stamp(path) or false, path
   end
   -- A load that is spread over a job's steps, or races another process, must not take its files from two saves.
   function store:fetch(file)
-    local path = staging.locate(folder, file)
-    stamps[file] = stamps[file] or path and files.stamp(path)
-    for name, stamp in pairs(stamps) do
-      if files.stamp(staging.locate(folder, name) or "") ~= stamp then
+    local stamp, path = stamp_of(file)
+    if stamps[file] == nil then stamps[file] = stamp end
+    for name, seen in pairs(stamps) do
+      if stamp_of(name) ~= seen then
         errors.raise("%s changed while its folder was being read: try again", files.join(folder, name))
       end
     end
     return path
+  end
+  function store:has(file)
+    return self:fetch(file) ~= nil
   end
   return store
 end

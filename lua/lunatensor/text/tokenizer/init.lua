@@ -283,14 +283,21 @@ function tokenizers.owns_file(name)
 end
 
 --- Whether a file that a save finds in its folder is an older tokenizer's, and could change how text is read. A
---- vocab.txt may well be the user's own, and is never read beside a tokenizer that doesn't need it.
+--- vocab.txt is never read beside a tokenizer that doesn't need it, and may well be the user's own. So may a whole
+--- tokenizer beside a model that has none, unless it was saved with an older model.
 ---@param name string
 ---@param path string the folder
 ---@param contents table<string, any> the files being saved
 ---@return boolean
 function tokenizers.is_stale(name, path, contents)
-  if not tables.find(VOCABULARIES, name) then return name == "tokenizer_config.json" or tokenizers.owns_file(name) end
-  return not contents["tokenizer_config.json"] and files.is_file(files.join(path, "tokenizer_config.json"))
+  local function has(file)
+    return files.is_file(files.join(path, file))
+  end
+  local is_vocabulary = tables.find(VOCABULARIES, name)
+  if contents["tokenizer_config.json"] then return tokenizers.owns_file(name) and not is_vocabulary end
+  if not (has("config.json") and has("tensorizer.json")) then return false end
+  if is_vocabulary then return not has("tokenizer.json") end
+  return name == "tokenizer_config.json" or tokenizers.owns_file(name)
 end
 
 --- Writes all of the files or none, and removes those of any other tokenizer.
