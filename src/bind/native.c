@@ -1,4 +1,5 @@
 /* Native tensors: a reference to a storage, and a view that is checked to lie inside it. */
+#include "base/crc32c.h"
 #include "base/half.h"
 #include "bind/objects.h"
 #include "tensor/list.h"
@@ -211,6 +212,17 @@ static int write_bytes(lua_State *L) {
   return 0;
 }
 
+/* checksum(string or native, before, offset, count): the CRC-32C goes on over that part, without a copy. */
+static int checksum(lua_State *L) {
+  size_t length = 0, offset = (size_t)luaL_checkinteger(L, 3), count = (size_t)luaL_checkinteger(L, 4);
+  const lt_tensor *tensor = lua_type(L, 1) == LUA_TSTRING ? NULL : &check_dense(L)->tensor;
+  const unsigned char *bytes = tensor ? tensor->data : (const void *)lua_tolstring(L, 1, &length);
+  if (tensor) length = byte_count(tensor);
+  luaL_argcheck(L, offset <= length && count <= length - offset, 4, "out of range");
+  lua_pushinteger(L, (lua_Integer)lt_crc32c((uint32_t)luaL_checkinteger(L, 2), bytes + offset, count));
+  return 1;
+}
+
 static int release_pages(lua_State *L) {
   const lt_native *native = lt_bind_native(L, 1);
   lt_storage_release_pages(native->storage, &native->tensor);
@@ -241,8 +253,11 @@ void lt_open_native(lua_State *L) {
                                      {"release_pages", release_pages},
                                      {"is_mapped", is_mapped},
                                      {NULL, NULL}};
-  static const luaL_Reg functions[] = {
-      {"new_tensor", new_tensor}, {"new_list", new_list}, {"map_file", map_file}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"new_tensor", new_tensor},
+                                       {"new_list", new_list},
+                                       {"checksum", checksum},
+                                       {"map_file", map_file},
+                                       {NULL, NULL}};
   lt_lua_define_class(L, NATIVE, methods, close_native);
   lt_lua_set_functions(L, functions);
 }

@@ -62,6 +62,7 @@ typedef struct {
   lt_slab_format format;
   float scale; /* of the scores */
   const char *slabs[LT_SEGMENT_BLOCKS];
+  const char *next; /* optional: the slab after them, to fetch ahead */
   const lt_paged_query *queries;
   int64_t count;
 } lt_segment;

@@ -262,7 +262,9 @@ static const float *bias_of(const segment_view *view, int64_t token, int64_t hea
    `results`. Returns the token after them. */
 static int64_t attend_run(const segment_view *view, int64_t first, float *results, const workspace *work) {
   const attention_plan *plan = view->plan;
-  lt_segment segment = {plan->slabs.format, (float)view->call->reals[0], {NULL}, work->queries, 0};
+  lt_segment segment = {plan->slabs.format, (float)view->call->reals[0], {NULL}, NULL, work->queries, 0};
+  if (view->places[first].end > view->start + LT_SEGMENT_KEYS)
+    segment.next = slab_at(&plan->slabs, view->places[first], view->head, view->start + LT_SEGMENT_KEYS);
   int64_t token = first;
   do {
     lt_span keys = keys_seen(view, token);
@@ -335,7 +337,7 @@ static float *shared_softmaxes(const segment_view *view, int64_t token) {
 static void attend_split(const lt_call *call, int64_t tile, const workspace *work) {
   const attention_plan *plan = (const attention_plan *)call->plan;
   int64_t first = tile % plan->tokens, slab = tile / plan->tokens;
-  segment_view view = view_of(call, slab % plan->slabs.heads, slab / plan->slabs.heads);
+  segment_view view = view_of(call, slab / plan->segments, slab % plan->segments);
   if (!are_queries_listed(call, tokens_beside(plan, first))) return;
   if (length_of(keys_seen(&view, first)) <= 0 || joins_previous(&view, first)) return;
   int64_t end = attend_run(&view, first, shared_softmaxes(&view, first), work);

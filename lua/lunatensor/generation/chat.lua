@@ -12,11 +12,13 @@ local conversation = require("lunatensor.text.tokenizer.conversation")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
 local generation = require("lunatensor.generation")
+local json = require("lunatensor.util.json")
 local new_stream = require("lunatensor.generation.stream")
 local new_turn = require("lunatensor.generation.turn")
 local options = require("lunatensor.generation.options")
 local prompts = require("lunatensor.generation.prompts")
 local replies = require("lunatensor.generation.replies")
+local saved_chat = require("lunatensor.generation.saved_chat")
 local stray_options = require("lunatensor.util.stray_options")
 local structure = require("lunatensor.generation.structure")
 local tables = require("lunatensor.util.tables")
@@ -28,6 +30,7 @@ local tables = require("lunatensor.util.tables")
 ---@field max_length? integer the most tokens in its context; by default the model's positions
 ---@field tools? table[]|string what the model may call, as transformers and OpenAI write them; or their JSON
 ---@field variables? table<string, any> for the chat template
+---@field state? string for `model:chat`: what `chat:save` gave. Other options take the place of the saved ones
 
 local OPTIONS = {
   system = check.string,
@@ -84,7 +87,8 @@ end
 --- Makes a sequence its latest. Where layers keep only a window, the one before stays too: the latest may have passed
 --- the place from which the next prompt goes on, as after `undo`.
 local function hold(self, sequence)
-  if not sequence or sequence.length == 0 then return end
+  if not sequence then return end
+  if sequence.length == 0 then return sequence:close() end
   table.insert(self.sequences, 1, sequence)
   while #self.sequences > (sequence.layout.forgets and 2 or 1) do
     table.remove(self.sequences):close()
@@ -309,6 +313,52 @@ function Chat:fork(given)
   return twin
 end
 
+---@class lt.SaveChatOptions
+---@field cache? boolean store the keys and values, so that the history need not be read again; true by default
+---@field without? lt.Chat leave out the keys and values that this chat has too
+
+local SAVE_OPTIONS = {
+  cache = check.default(check.boolean, true),
+  without = check.kind("a chat", function(value)
+    return getmetatable(value) == Chat
+  end),
+}
+
+--- The voice that its next turn would have; nil if its adapter is gone.
+local function next_voice(self)
+  local found, adapter = pcall(adapters.pin, "save", self.model, self.adapter)
+  return found and Engine.of(self.model).voices:current(adapter) or nil
+end
+
+--- The chat as a string, which `model:chat({ state = ... })` takes. An unfinished turn is no part of it.
+---@param given? lt.SaveChatOptions
+---@return string
+function Chat:save(given)
+  check.self("save", self, Chat)
+  given = check.options("save", given, SAVE_OPTIONS)
+  local voice, latest, pieces = given.cache and next_voice(self), self.sequences[1], nil
+  local header = {
+    messages = json.array(tables.slice(self.history.messages, 1)),
+    additions = json.array(tables.slice(self.history.additions, 1)),
+    options = tables.merge(self.settings, { adapter = self.adapter }),
+  }
+  if voice and latest and latest.prefixes == voice.prefixes then
+    local other = given.without and given.without.sequences[1]
+    header.cache, pieces = saved_chat.export(Engine.of(self.model), voice, voice.prefixes:add(latest:fork()), other)
+  end
+  return saved_chat.encode(header, pieces)
+end
+
+local function restore(model, given)
+  if given.messages then errors.raise("chat: a saved chat has its messages, so 'messages' cannot be given too") end
+  local header, offset = saved_chat.decode(given.state)
+  local settings = tables.merge(check.options("chat: the saved chat", header.options, OPTIONS), given)
+  local history = first_history("chat", given, History.new(header.messages, header.additions))
+  local self = new_chat("chat", model, settings, history)
+  hold(self, header.cache and saved_chat.import(Engine.of(model), next_voice(self), header.cache, given.state, offset))
+  return self
+end
+
 --- A copy of its history.
 ---@return lt.Message[]
 function Chat:messages()
@@ -341,6 +391,7 @@ stray_options.guard_all(Chat)
 ---@return lt.Chat
 return function(model, given)
   expect.model("chat", model, "causal_lm")
-  given = check.options("chat", given, OPTIONS)
+  given = check.options("chat", given, tables.merge(OPTIONS, { state = check.string }))
+  if given.state then return restore(model, given) end
   return new_chat("chat", model, given, first_history("chat", given))
 end

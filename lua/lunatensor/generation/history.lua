@@ -19,12 +19,14 @@ local AFTER_DROPPING = 0.75
 --- A deep copy.
 ---@generic T
 ---@param value T
+---@param convert? fun(text: string): string for each string that is no key
 ---@return T
-function History.copy(value)
-  if type(value) ~= "table" or getmetatable(value) or json.has_order(value) then return value end
-  local copy = {}
+function History.copy(value, convert)
+  if type(value) == "string" and convert then return convert(value) end
+  if type(value) ~= "table" or (getmetatable(value) and not json.is_array(value)) then return value end
+  local copy = json.has_order(value) and json.ordered({}, json.keys(value)) or setmetatable({}, getmetatable(value))
   for key, item in pairs(value) do
-    copy[key] = History.copy(item)
+    copy[key] = History.copy(item, convert)
   end
   return json.keep_floats(copy, value)
 end
@@ -37,7 +39,7 @@ end
 ---@param additions? integer[]
 ---@return lt.History
 function History.new(messages, additions)
-  return of(tables.map(messages, History.copy), additions or {})
+  return of(History.copy(tables.slice(messages, 1)), additions or {})
 end
 
 --- A user's text, a message or a list of them, as a new list of messages.
@@ -47,7 +49,7 @@ end
 function History.messages_of(caller, input)
   if type(input) == "string" then return { { role = "user", content = input } } end
   local messages = type(input) == "table" and conversation.MESSAGES.accept(input.role and { input } or input)
-  if messages then return tables.map(messages, History.copy) end
+  if messages then return History.copy(messages) end
   local message = "%s: the text must be a string, a message with a role, or a list of messages, not %s"
   return errors.raise(message, caller, errors.describe(input))
 end

@@ -13,6 +13,7 @@ local METHODS = {
   generate = { "generation", "generate" },
   perplexity = { "tasks.perplexity" },
   rerank = { "tasks.classify", "rerank" },
+  resize_token_embeddings = { "loading.resize" },
   start = { "generation", "start" },
   stream = { "generation", "stream" },
   tag = { "tasks.tag" },

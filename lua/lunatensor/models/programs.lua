@@ -1,6 +1,5 @@
 --- The compiled functions that tasks run, kept for as long as their model lives.
 
-local adapters = require("lunatensor.nn.adapters")
 local compile = require("lunatensor.graph.compile")
 local fields = require("lunatensor.nn.fields")
 local lora = require("lunatensor.nn.adapters.lora")
@@ -22,9 +21,6 @@ end
 function programs.private(model)
   return fields.unshared(model)
 end
-
---- The adapter that a piece of work uses from start to end.
-programs.adapter = adapters.pin
 
 --- All of a model's programs, each with its revision when that was last asked for.
 ---@return table<lt.Compiled, integer>

@@ -1,6 +1,7 @@
 --- Running a model over many rows without padding: end to end in one row where the family can keep them apart, and
 --- otherwise in batches of one length. Padding would cost work, and it changes what MobileBERT and XLNet give.
 
+local adapters = require("lunatensor.nn.adapters")
 local check = require("lunatensor.util.check")
 local create = require("lunatensor.tensor.ops.create")
 local errors = require("lunatensor.util.errors")
@@ -109,7 +110,7 @@ end
 ---@param plan lt.BatchPlan
 ---@param visit fun(numbers: integer[], ...: lt.Tensor)
 function batches.run(caller, model, rows, plan, visit)
-  local program = programs.of(model, plan.forward, programs.adapter(caller, model))
+  local program = programs.of(model, plan.forward, adapters.pin(caller, model))
   local packed = model.accepts_segments and plan.packed ~= false
   for _, numbers in ipairs(group(rows, packed, plan.batch_size)) do
     local batch = tables.map(numbers, function(i)

@@ -31,7 +31,7 @@ def long_prompt(length):
 class LlamaCpp:
     """llama.cpp through its C interface, which leaves out the Python binding's own work."""
 
-    def __init__(self, threads, path, flash_attention):
+    def __init__(self, threads, path, flash_attention, sequences=1):
         import llama_cpp
 
         logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
@@ -43,10 +43,12 @@ class LlamaCpp:
         if not model:
             raise RuntimeError(f"llama.cpp could not load {path}")
         settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx = settings.n_batch = settings.n_ubatch = WINDOW
+        settings.n_batch = settings.n_ubatch = WINDOW
+        settings.n_ctx, settings.n_seq_max = sequences * WINDOW, sequences
         settings.n_threads = settings.n_threads_batch = threads
         settings.flash_attn_type = int(flash_attention)
         self.api, self.context = llama_cpp, llama_cpp.llama_init_from_model(model, settings)
+        self.batch = llama_cpp.llama_batch_init(WINDOW, 0, 1)
         self.classes = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
 
     def forget(self):
@@ -61,6 +63,17 @@ class LlamaCpp:
         if self.api.llama_decode(self.context, batch) != 0:
             raise RuntimeError("llama_decode failed")
         return np.ctypeslib.as_array(self.api.llama_get_logits(self.context), (rows, self.classes))
+
+    def batch_logits(self, tokens):
+        """Feeds (token, position, sequence) triples, and gives the logits of each."""
+        batch = self.batch
+        batch.n_tokens = len(tokens)
+        for i, (token, position, sequence) in enumerate(tokens):
+            batch.token[i], batch.pos[i], batch.n_seq_id[i], batch.logits[i] = token, position, 1, 1
+            batch.seq_id[i][0] = sequence
+        if self.api.llama_decode(self.context, batch) != 0:
+            raise RuntimeError("llama_decode failed")
+        return np.ctypeslib.as_array(self.api.llama_get_logits(self.context), (len(tokens), self.classes))
 
 
 def llama_generate(threads, path, flash_attention, ids, count):

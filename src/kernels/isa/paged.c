@@ -9,8 +9,6 @@
 #define SEGMENT ((int64_t)LT_SEGMENT_KEYS)
 #define LARGEST_FLOAT16 65504.0F
 
-enum { CACHE_LINE = 64 };
-
 /* Storing. */
 
 /* An outlier saturates rather than become infinite. NaN stays. */
@@ -80,18 +78,25 @@ static void multiply_stored(panel_product product, lt_cache_precision precision)
     multiply_panel_of(product, PANEL_INT8);
 }
 
-static void prefetch(const char *from, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + at, 0, 2);
+/* Blocks lie far apart, so the processor cannot see the next one coming. A segment reads its blocks' keys and
+   then their values, and each product fetches the part that the next one reads. */
+static const char *keys_after(const lt_segment *segment, int64_t block, lt_span keys, lt_slab_offsets at) {
+  if ((block + 1) * BLOCK < keys.end) return segment->slabs[block + 1] + at.keys;
+  return segment->slabs[keys.first / BLOCK] + at.values;
 }
 
-/* scores[query, SEGMENT] = q[query, padded] * keys. Meanwhile the values are on their way from memory. */
+static const char *values_after(const lt_segment *segment, int64_t block, lt_span keys, lt_slab_offsets at) {
+  if ((block + 1) * BLOCK < keys.end) return segment->slabs[block + 1] + at.values;
+  return segment->next ? segment->next + at.keys : NULL;
+}
+
+/* scores[query, SEGMENT] = q[query, padded] * keys. */
 static void score_keys(float *scores, const float *q, int64_t padded, const lt_segment *segment,
                        lt_span keys) {
   lt_slab_offsets at = lt_slab_offsets_of(segment->format, BLOCK);
-  int64_t panel_bytes = PANEL * segment->format.width * at.element;
   for (int64_t key = keys.first / PANEL * PANEL; key < keys.end; key += PANEL) {
     const char *slab = segment->slabs[key / BLOCK];
-    prefetch(slab + at.values + key % BLOCK / PANEL * panel_bytes, panel_bytes);
+    const char *ahead = keys_after(segment, key / BLOCK, keys, at) + key % BLOCK * at.element;
     multiply_stored((panel_product){.a = q,
                                     .a_row = padded,
                                     .a_step = 1,
@@ -100,7 +105,8 @@ static void score_keys(float *scores, const float *q, int64_t padded, const lt_s
                                     .c = scores + key,
                                     .c_row = SEGMENT,
                                     .rows = segment->count,
-                                    .depth = segment->format.width},
+                                    .depth = segment->format.width,
+                                    .ahead = ahead},
                     segment->format.precision);
   }
 }
@@ -145,6 +151,7 @@ static void add_values(float *sums, const float *weights, int64_t padded, const 
   int64_t width = segment->format.width;
   for (int64_t key = keys.first, end = 0; key < keys.end; key = end) {
     const char *values = segment->slabs[key / BLOCK] + at.values + key % BLOCK * width * at.element;
+    const char *ahead = values_after(segment, key / BLOCK, keys, at);
     end = lt_min(lt_round_up(key + 1, BLOCK), keys.end);
     for (int64_t column = 0; column < padded; column += PANEL)
       multiply_stored((panel_product){.a = weights + key,
@@ -156,7 +163,8 @@ static void add_values(float *sums, const float *weights, int64_t padded, const 
                                       .c_row = padded,
                                       .rows = segment->count,
                                       .depth = end - key,
-                                      .accumulate = key > keys.first},
+                                      .accumulate = key > keys.first,
+                                      .ahead = ahead ? ahead + column * at.element : NULL},
                       segment->format.precision);
   }
 }

@@ -16,6 +16,8 @@ enum { PANEL_VECTORS = 2, PANEL_ROWS = 6 };
 #endif
 #define PANEL ((int64_t)PANEL_VECTORS * LT_LANES)
 
+enum { CACHE_LINE_BYTES = 64 };
+
 /* Visits a panel's vectors: `part` counts them, and `part * LT_LANES` is the first lane of each. */
 #define EACH_PART(part) LT_UNROLLED for (int64_t part = 0; (part) < PANEL_VECTORS; (part)++)
 
@@ -29,6 +31,7 @@ typedef struct {
   int64_t rows, depth;
   bool accumulate;
   const float *decay; /* optional, when accumulating: c's columns are first multiplied by these */
+  const void *ahead;  /* optional: memory like b's that will be needed next, and is fetched meanwhile */
 } panel_product;
 
 /* How the elements of `b` are stored. The value is the bytes of one. */
@@ -55,6 +58,7 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
   float *c = product->c + first * product->c_row;
   const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step * elements;
   const int64_t c_row = product->c_row;
+  const char *ahead = first == 0 ? product->ahead : NULL;
   vec sums[8][PANEL_VECTORS];
   LT_UNROLLED
   for (int row = 0; row < count; row++) EACH_PART(part) {
@@ -63,6 +67,12 @@ LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const 
     }
 #pragma GCC unroll 2
   for (int64_t left = product->depth; left > 0; left--, a += a_step, b += b_step) {
+    if (ahead) {
+      LT_UNROLLED
+      for (int64_t at = 0; at < PANEL * elements; at += CACHE_LINE_BYTES)
+        __builtin_prefetch(ahead + at, 0, 2);
+      ahead += b_step;
+    }
     vec columns[PANEL_VECTORS];
     EACH_PART(part) columns[part] = load_widened(b + part * LT_LANES * elements, elements);
     LT_UNROLLED

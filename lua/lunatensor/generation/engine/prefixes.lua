@@ -1,5 +1,7 @@
 --- The sequences that have been read under one state of the weights and one adapter, and so may share blocks.
 
+local groups = require("lunatensor.tensor.sharding.groups")
+
 ---@class lt.Prefixes
 ---@field private sequences table<lt.Sequence, true> weak: it keeps none alive
 local Prefixes = { __name = "prefixes" }
@@ -17,11 +19,7 @@ function Prefixes:add(sequence)
   return sequence
 end
 
---- The sequence that has read the most of the start of this one, and how many tokens that is, up to `most`.
----@param sequence lt.Sequence
----@param most integer
----@return lt.Sequence?, integer
-function Prefixes:longest(sequence, most)
+local function longest_here(self, sequence, most)
   local best, longest = nil, 0
   for other in pairs(self.sequences) do
     if other.length > longest and other ~= sequence and other.layout == sequence.layout then
@@ -32,6 +30,24 @@ function Prefixes:longest(sequence, most)
     end
   end
   return best, longest
+end
+
+--- The sequence that has read the most of the start of this one, and how many tokens that is, up to `most`. Processes
+--- may hold different sequences, since their collectors run at different times, so they settle on a length that all have.
+---@param sequence lt.Sequence
+---@param most integer
+---@return lt.Sequence?, integer
+function Prefixes:longest(sequence, most)
+  local ranks = sequence.layout.ranks
+  while true do
+    local other, length = longest_here(self, sequence, most)
+    local least, greatest = length, length
+    for _, theirs in ipairs(ranks and groups.exchange("generate", ranks, length) or {}) do
+      least, greatest = math.min(least, theirs), math.max(greatest, theirs)
+    end
+    if least == greatest then return other, length end
+    most = least
+  end
 end
 
 return Prefixes

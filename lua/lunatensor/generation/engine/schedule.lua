@@ -1,6 +1,5 @@
 --- What the next step holds: the new tokens of all who are speaking, and a bounded piece of the prompts that wait.
 
-local groups = require("lunatensor.tensor.sharding.groups")
 local paged = require("lunatensor.tensor.ops.paged")
 
 -- The tokens of prompts in one step. More are read faster, but take more memory, and hold up those who are speaking.
@@ -26,24 +25,9 @@ local function most_shared(read)
   return #read.sequence.ids - read.keep
 end
 
---- Processes may hold different sequences, since their collectors run at different times. They settle on a length
---- that all of them have.
-local function agreed_prefix(read, ranks)
-  local most = most_shared(read)
-  while true do
-    local other, length = read.task.voice.prefixes:longest(read.sequence, most)
-    local least, greatest = length, length
-    for _, theirs in ipairs(ranks and groups.exchange("generate", ranks, length) or {}) do
-      least, greatest = math.min(least, theirs), math.max(greatest, theirs)
-    end
-    if least == greatest then return other, length end
-    most = least
-  end
-end
-
 local function take_prefix(read)
   local sequence = read.sequence
-  local other, length = agreed_prefix(read, sequence.layout.ranks)
+  local other, length = read.task.voice.prefixes:longest(sequence, most_shared(read))
   if length <= sequence.length then return end
   sequence:share(other, length)
   read.task.cached = length

@@ -6,6 +6,7 @@ local by_row = require("lunatensor.nn.adapters.by_row")
 local memory = require("lunatensor.tensor.memory")
 local models = require("lunatensor.models.model")
 local programs = require("lunatensor.models.programs")
+local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
 
 --- One adapter, or none, with the weights as they were at some time. A task keeps its voice to its end.
@@ -13,15 +14,17 @@ local tables = require("lunatensor.util.tables")
 ---@field adapter lt.Adapter|false
 ---@field prefixes lt.Prefixes
 ---@field weights lt.WeightsWatch of the adapter
----@field is_plain? boolean its adapter is plain LoRA
+---@field is_plain boolean its adapter can be an operand
 ---@field factors? lt.AdapterFactors once a step has taken them as operands
 ---@field program? lt.Compiled its own, if its adapter cannot be an operand
 ---@field fingerprint? string of the weights, once a saved chat has needed it
 
 ---@class lt.Voices
 ---@field weights lt.WeightsWatch
+---@field checksum? integer of the weights, once a saved chat has needed it
+---@field checksum_version? integer
 ---@field private model lt.Model
----@field private known table<lt.Adapter|false, { weights: lt.WeightsWatch, version: string?, voice: lt.Voice? }>
+---@field private known table<lt.Adapter|false, table> each one's latest voice, and what that depends on
 ---@field private shared table<string, lt.Compiled> by the layers that they adapt
 ---@field private operand? lt.AdapterOperand the last step's
 local Voices = {}
@@ -43,9 +46,15 @@ function Voices:current(adapter)
     end
   end
   local known = self.known[adapter] or { weights = Watch.new(adapter and adapter.parts or {}) }
-  local version = table.concat({ self.weights:check(), known.weights:check(), programs.revision(self.model) }, " ")
+  if known.changes ~= scope.changes then
+    known.changes, known.signature = scope.changes, adapter and by_row.signature(adapter) or ""
+  end
+  local version =
+    table.concat({ self.weights:check(), known.weights:check(), programs.revision(self.model), known.signature }, " ")
   if known.version ~= version then
-    known.version, known.voice = version, { adapter = adapter, prefixes = Prefixes.new(), weights = known.weights }
+    known.version = version
+    known.voice =
+      { adapter = adapter, prefixes = Prefixes.new(), weights = known.weights, is_plain = known.signature ~= "" }
   end
   self.known[adapter] = known
   return known.voice
@@ -67,7 +76,6 @@ end
 ---@return boolean
 function Voices.mixes(voice, layout)
   if not adapter_of(voice) then return true end
-  if voice.is_plain == nil then voice.is_plain = by_row.takes(voice.adapter) end
   return voice.is_plain and not layout.ranks and not layout:find("source")
 end
 

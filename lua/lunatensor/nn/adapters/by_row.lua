@@ -2,10 +2,12 @@
 --- trace, whatever their ranks.
 
 local class = require("lunatensor.tensor.class")
+local fields = require("lunatensor.nn.fields")
 local list = require("lunatensor.tensor.list")
 local lora = require("lunatensor.nn.adapters.lora")
 local memory = require("lunatensor.tensor.memory")
 local ops = require("lunatensor.tensor.ops")
+local protocol = require("lunatensor.tensor.protocol")
 local tables = require("lunatensor.util.tables")
 
 --- An adapter's matrices as the op reads them.
@@ -43,19 +45,34 @@ ops.define({
   private = true,
 })
 
+local function is_customized(module)
+  local own = fields.watched(module)
+  return own[protocol.HOOKS] or own.forward
+end
+
 --- Whether an adapter is plain LoRA on layers that see every token, which are those of the numbered blocks.
----@param adapter lt.Adapter
----@return boolean
-function by_row.takes(adapter)
+local function takes(adapter)
   for path, part in pairs(adapter.parts) do
     local is_plain = getmetatable(part) == lora.LowRank
       and not (part.base_layer or part.lora_magnitude_vector or part.lora_B.bias)
+      and not (is_customized(part) or is_customized(part.lora_A) or is_customized(part.dropout))
     if not (is_plain and path:find("%.%d+%.")) then return false end
   end
   return true
 end
 
----@param adapter lt.Adapter one that `takes` accepts
+--- All that the op takes from an adapter besides its tensors, as a text; "" if it cannot be an operand.
+---@param adapter lt.Adapter
+---@return string
+function by_row.signature(adapter)
+  local scales = {}
+  for _, part in tables.sorted_pairs(takes(adapter) and adapter.parts or {}) do
+    scales[#scales + 1] = ("%.17g"):format(part.scale)
+  end
+  return table.concat(scales, " ")
+end
+
+---@param adapter lt.Adapter one that has a signature
 ---@return lt.AdapterFactors
 function by_row.factors(adapter)
   local items = {}

@@ -19,6 +19,7 @@ local tables = require("lunatensor.util.tables")
 ---@field dropout? number of its input
 ---@field use_rslora? boolean scale by alpha / sqrt(rank)
 ---@field target_modules? string[] the ends of linear layers' or embeddings' paths; by default all linear layers but the head's
+---@field activate? boolean make it the active one; true by default
 ---@field modules_to_save? string[] likewise, the modules to train whole; by default a classifier
 
 --- With what only PEFT's files can ask for.
@@ -56,6 +57,7 @@ local OPTIONS = {
   dropout = check.default(check.fraction, 0),
   use_rslora = check.default(check.boolean, false),
   target_modules = check.list_of(check.string),
+  activate = check.default(check.boolean, true),
   modules_to_save = check.list_of(check.string),
 }
 
@@ -141,13 +143,14 @@ function adapters.expect_room(caller, model, name)
   end
 end
 
---- Puts parts into their layers as an adapter, which becomes the active one. All that may pause comes first.
+--- Puts parts into their layers as an adapter. All that may pause comes first.
 ---@param caller string
 ---@param model lt.Module
 ---@param name string
 ---@param config lt.AdapterConfig
 ---@param parts table<string, lt.AdapterPart>
-function adapters.attach(caller, model, name, config, parts)
+---@param activate boolean
+function adapters.attach(caller, model, name, config, parts, activate)
   local all = adapters.layers(model)
   local adapter = { name = name, config = config, parts = parts, layers = {}, part_of = {} }
   adapter.removed, adapter.merged = false, false
@@ -161,7 +164,7 @@ function adapters.attach(caller, model, name, config, parts)
     layer.adapter.named[name], layer.adapter.training = part, layer.training
   end
   fields.private(model).adapters, registry.adapters[name] = registry, setmetatable(adapter, Adapter)
-  scope.change(registry, "active_adapter", adapter)
+  if activate then scope.change(registry, "active_adapter", adapter) end
 end
 
 local function is_linear(layer)
@@ -221,7 +224,7 @@ local function new_parts(model, config)
   return parts
 end
 
---- Adds an adapter, which changes nothing until it is trained. It is now active, and all that a trainer trains.
+--- Adds an adapter, which changes nothing until it is trained. The active one is all that a trainer trains.
 ---@param model lt.Module
 ---@param name string
 ---@param options? lt.AdapterOptions
@@ -230,7 +233,7 @@ function adapters.add_adapter(model, name, options)
   adapters.expect_room("add_adapter", model, name)
   local config = check.options("add_adapter", options, OPTIONS)
   config.alpha, config.modules_to_save = config.alpha or config.rank, config.modules_to_save or classifiers(model)
-  adapters.attach("add_adapter", model, name, config, scope.outside(new_parts, model, config))
+  adapters.attach("add_adapter", model, name, config, scope.outside(new_parts, model, config), config.activate)
   return model
 end
 

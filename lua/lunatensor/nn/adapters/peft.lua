@@ -30,6 +30,8 @@ local TASKS = {
   token_classification = "TOKEN_CLS",
 }
 
+local PRECISION = check.one_of({ "float32", "float16", "bfloat16" })
+
 local function tensors_of(parts)
   local tensors = {}
   for path, part in pairs(parts) do
@@ -170,14 +172,27 @@ local function holds_another(folder, model)
   )
 end
 
+---@class lt.SaveAdapterOptions
+---@field precision? "float32"|"float16"|"bfloat16" of the thin matrices of linear layers; by default as they are held
+
+local function convert_matrices(tensors, dtype)
+  for key, x in tables.sorted_pairs(tensors) do
+    if key:find("%.lora_[AB]%.weight$") then tensors[key] = x:to(dtype) end
+  end
+end
+
 --- Writes an adapter in PEFT's format, or raises and leaves the folder as it was.
 ---@param model lt.Module
 ---@param name string
 ---@param folder string
-function peft.save_adapter(model, name, folder)
+---@param options? lt.SaveAdapterOptions
+function peft.save_adapter(model, name, folder, options)
   local adapter = adapters.expect("save_adapter", model, name)
   check.argument("save_adapter", "the folder", folder, check.path)
-  folders.write("save_adapter", folder, peft.files(model, adapter, holds_another(folder, model)))
+  options = check.options("save_adapter", options, { precision = PRECISION })
+  local contents = peft.files(model, adapter, holds_another(folder, model))
+  if options.precision then convert_matrices(contents[peft.WEIGHTS].tensors, options.precision) end
+  folders.write("save_adapter", folder, contents)
 end
 
 local function with_weights(source, body)
@@ -235,20 +250,29 @@ function peft.describe(source)
   return notes
 end
 
---- Adds a stored adapter under a name, and makes it the active one.
+---@class lt.LoadAdapterOptions: lt.SourceOptions
+---@field activate? boolean make it the active one; true by default
+---@field precision? "float32"|"float16"|"bfloat16" in which it holds the thin matrices of linear layers; float32 by default
+
+local LOAD_OPTIONS = { activate = check.default(check.boolean, true), precision = check.default(PRECISION, "float32") }
+
+--- Adds a stored adapter under a name.
 ---@param model lt.Module
 ---@param name string
 ---@param origin string|table<string, string>|lt.Source a folder or a Hub name, as for `lt.load`
----@param options? lt.SourceOptions
+---@param options? lt.LoadAdapterOptions
 ---@return lt.Module model
 function peft.load_adapter(model, name, origin, options)
   adapters.expect_room("load_adapter", model, name)
+  options = check.options("load_adapter", options, tables.merge(sources.OPTIONS, LOAD_OPTIONS))
+  local activate, precision = options.activate, options.precision
+  options.activate, options.precision = nil, nil
   local source = sources.open(origin, options)
   local config = peft_reader.config(stored_config(source))
   local parts = with_weights(source, function(reader)
-    return peft_reader.parts(model, reader, config)
+    return peft_reader.parts(model, reader, config, precision)
   end)
-  adapters.attach("load_adapter", model, name, config, parts)
+  adapters.attach("load_adapter", model, name, config, parts, activate)
   return model
 end
 

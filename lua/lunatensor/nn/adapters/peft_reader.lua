@@ -28,6 +28,10 @@ local UNSUPPORTED = {
 -- Other ways to start an adapter change the base model too.
 local KEEPS_BASE = { [true] = true, [false] = true, gaussian = true, eva = true, orthogonal = true }
 
+local FINITE = check.kind("a finite number", function(value)
+  return type(value) == "number" and value - value == 0
+end)
+
 local function check_supported(stored, label)
   local function refuse(name)
     errors.raise("%s: only LoRA and DoRA are supported, not %s = %s", label, name, json.encode(stored[name]))
@@ -56,7 +60,7 @@ function peft_reader.config(stored, label)
   check_supported(stored, label)
   return {
     rank = field("r", check.positive_integer, 8),
-    alpha = field("lora_alpha", check.number, 8),
+    alpha = field("lora_alpha", FINITE, 8),
     dropout = field("lora_dropout", check.fraction, 0),
     use_rslora = field("use_rslora", check.boolean, false),
     modules_to_save = field("modules_to_save", check.list_of(check.string), {}),
@@ -64,7 +68,7 @@ function peft_reader.config(stored, label)
     lora_bias = field("lora_bias", check.boolean, false) or nil,
     bias = field("bias", check.one_of({ "none", "all", "lora_only" }), "none"),
     rank_pattern = by_pattern("rank_pattern", check.positive_integer),
-    alpha_pattern = by_pattern("alpha_pattern", check.number),
+    alpha_pattern = by_pattern("alpha_pattern", FINITE),
   }
 end
 
@@ -124,7 +128,7 @@ local function outline(layer, keys, settings, reader)
   return part
 end
 
-local function fill(part, path, keys, reader)
+local function fill(part, path, keys, reader, dtype)
   local tensors = {}
   for name, x in pairs(parameters.tensors(part)) do
     tensors[name:gsub("^base_layer%.", "")] = x
@@ -139,7 +143,7 @@ local function fill(part, path, keys, reader)
     if not dtypes.is_float[stored._dtype] then
       errors.raise("%s: '%s' must hold floats, not %s", reader.label, key, stored._dtype)
     end
-    class.rebind(x, stored:to("float32"))
+    class.rebind(x, stored:to(name:find("^lora_[AB]%.weight$") and dtype or "float32"))
     stored:close()
   end
 end
@@ -148,8 +152,9 @@ end
 ---@param model lt.Module
 ---@param reader lt.TensorReader
 ---@param config lt.AdapterConfig
+---@param dtype lt.Dtype of the thin matrices of linear layers
 ---@return table<string, lt.AdapterPart>
-function peft_reader.parts(model, reader, config)
+function peft_reader.parts(model, reader, config, dtype)
   local layers, parts = adapters.layers(model), {}
   for path, keys in tables.sorted_pairs(keys_by_layer(model, layers, reader)) do
     local settings = tables.merge(config, {
@@ -157,7 +162,7 @@ function peft_reader.parts(model, reader, config)
       alpha = matching(config.alpha_pattern, path, reader.label),
     })
     parts[path] = parameters.deferred(outline, layers[path], keys, settings, reader)
-    fill(parts[path], path, keys, reader)
+    fill(parts[path], path, keys, reader, dtype)
   end
   return parts
 end

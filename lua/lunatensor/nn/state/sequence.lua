@@ -195,6 +195,14 @@ function sequences.put(blocks, number, tensor)
   blocks[number], blocks.last = { tensor = tensor, holders = 1 }, number
 end
 
+--- Lets go of all of a group's blocks, and has it go on with that number.
+---@param blocks lt.BlockTable
+---@param number integer
+function sequences.begin_at(blocks, number)
+  release_after(blocks, 0)
+  blocks.first, blocks.last = number, number - 1
+end
+
 local function reserve_in(group, blocks, filled, needed)
   while blocks.first < sequences.first_needed(group, filled - REWIND) do
     release(blocks, blocks.first)
