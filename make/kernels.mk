@@ -6,7 +6,7 @@ EMULATION_PACKAGES = libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qe
 AARCH64_CC ?= $(filter ccache,$(CC)) aarch64-linux-gnu-gcc
 
 KERNEL_CASES = $(wildcard spec/kernels/*.c)
-KERNEL_SOURCES = $(OS_SOURCE) $(wildcard $(patsubst %,src/%/*.c,base kernels tensor ops))
+KERNEL_SOURCES = $(filter src/os/% src/base/% src/kernels/% src/tensor/% src/ops/%,$(CORE_SOURCES))
 KERNEL_CFLAGS = $(REQUIRED_CFLAGS) -O1 -ffunction-sections -fdata-sections
 # $(call kernel_objects,folder,instruction sets)
 kernel_objects = $(KERNEL_SOURCES:%.c=$(1)/%.o) $(foreach isa,$(2),$(ISA_SOURCES:%.c=$(1)/%.$(isa).o))

@@ -51,8 +51,8 @@ lint-clang-tidy: $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 tidy/src/kernels/isa/%.c:
 	@$(foreach isa,$(ISAS),$(call tidy,src/kernels/isa/$*.c,$(ISA_FLAGS_$(isa))) &&) true
 
-tidy/src/os/windows.c:
-	@$(call tidy,src/os/windows.c,--target=x86_64-w64-mingw32 -Wno-unused-command-line-argument)
+tidy/src/os/window%.c:
+	@$(call tidy,src/os/window$*.c,--target=x86_64-w64-mingw32 -Wno-unused-command-line-argument)
 
 tidy/%.c:
 	@$(call tidy,$*.c)

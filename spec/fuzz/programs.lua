@@ -8,7 +8,7 @@ local scratch = require("spec.support.scratch")
 local seconds, first, most = tonumber(arg[1]), tonumber(arg[2]), tonumber(arg[3]) or math.huge
 local folder, start, programs, comparisons = scratch.folder(), os.time(), 0, 0
 lt.set_threads(1)
-collectgarbage("incremental", 400)
+if _VERSION == "Lua 5.4" then collectgarbage("incremental", 400) end
 while os.time() - start < seconds and programs < most do
   comparisons = comparisons + differential(first + programs, folder)
   programs = programs + 1

@@ -1,6 +1,7 @@
 local host = require("spec.support.host")
 
 local PRELUDE = [[
+  require("spec.support.lua54")
   local SIX = string.pack("ffffff", 1, 2, 3, 4, 5, 6)
   local function text(x) return require("lunatensor.util.json").encode(lt.is_tensor(x) and x:to("int64"):totable() or x) end
   local function expect(wanted, x) assert(text(x) == wanted, text(x)) end
@@ -79,7 +80,7 @@ describe("a tensor from a host", function()
         ["code 2, 64 bits"] = { shape = { 2 }, bits = 64 },
         ["must be kDLCPU"] = { shape = { 2 }, device = 2 },
         ["0 to 8 axes"] = { shape = { 1, 1, 1, 1, 1, 1, 1, 1, 1 } },
-        ["cannot have more than"] = { shape = { 1 << 40, 1 << 40 } },
+        ["cannot have more than"] = { shape = { 2 ^ 40, 2 ^ 40 } },
       }) do
         local message = refusal(host.lend, SIX, layout)
         assert(message:find(reason), message)
@@ -111,6 +112,40 @@ describe("a tensor from a host", function()
         assert(offset == 1 or used < copied - model.config.vocab_size * model.config.hidden_size * 4)
       end
     ]=])
+  end)
+end)
+
+describe("a tensor from a pointer", function()
+  it("loads a model without a copy, and holds the memory's owner until nothing uses it", function()
+    run([[
+      local files = require("spec.support.tiny").buffers("chat")
+      local expected, weights = lt.load(files):generate("a", { max_new_tokens = 4 }).text, files["model.safetensors"]
+      local function collect() for _ = 1, 4 do collectgarbage() end end
+      local model = (function()
+        local owner, address = host.lend(weights, { shape = { #weights }, code = 1, bits = 8 })
+        files["model.safetensors"] = lt.from_pointer(address, #weights, owner)
+        return lt.load(files)
+      end)()
+      files = nil
+      collect()
+      assert(host.loans() == 1 and model:generate("a", { max_new_tokens = 4 }).text == expected)
+      model = nil
+      collect()
+      assert(host.loans() == 0)
+    ]])
+  end)
+
+  it("shares the memory, takes LuaJIT's pointers too, and refuses what is no pointer", function()
+    run([[
+      local owner, address = host.lend(SIX, { shape = { 6 } })
+      local bytes = lt.from_pointer(jit and require("ffi").cast("char *", address) or address, 4, owner)
+      host.float_at(address, 0, 2)
+      expect("[0,0,0,64]", bytes)
+      assert(refusal(lt.from_pointer, 4096, 4):find("must be a light userdata or an FFI pointer, not 4096"))
+      assert(refusal(lt.from_pointer, io.stdout, 4):find("must be a light userdata"))
+      assert(refusal(lt.from_pointer, address, -1):find("0 or more"))
+      assert(not jit or refusal(lt.from_pointer, require("ffi").new("void *"), 1):find("NULL"))
+    ]])
   end)
 end)
 

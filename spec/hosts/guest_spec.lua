@@ -61,6 +61,21 @@ describe("as a guest, the library", function()
     ]])
   end)
 
+  it("takes settings in place of the environment's", function()
+    local output = host.run(
+      [[
+      local settings = require("lunatensor.io.hub.settings")
+      lt.configure({ cache_dir = "/srv/models", offline = false, token = "secret" })
+      lt.configure({ disable_progress_bars = true })
+      local now = settings.read()
+      print(now.cache, now.offline, now.token(), now.bars, now.endpoint)
+      print(pcall(lt.configure, { cache = "/srv" }))
+    ]],
+      "HF_HUB_CACHE=/other TRANSFORMERS_OFFLINE=1 HF_HUB_DISABLE_IMPLICIT_TOKEN=1 HF_ENDPOINT=http://127.0.0.1:1"
+    )
+    assert.matches("^/srv/models\tfalse\tsecret\tfalse\thttp://127.0.0.1:1\nfalse.*did you mean 'cache_dir'", output)
+  end)
+
   it("gives the same results and files under a locale with a decimal comma", function()
     local code = [[
       assert(os.setlocale(%q) and tostring(0.5) == %q)
@@ -82,10 +97,11 @@ describe("as a guest, the library", function()
     assert.equal(run("C", "0.5"), run("comma", "0,5"))
   end)
 
+  local TAGS = { incremental = "", generational = " #needs_generational_collector" }
   for _, mode in ipairs({ "incremental", "generational" }) do
-    it("frees dropped tensors unasked under the " .. mode .. " collector", function()
+    it("frees dropped tensors unasked under the " .. mode .. " collector" .. TAGS[mode], function()
       host.run(([[
-        collectgarbage(%q)
+        if not jit then collectgarbage(%q) end
         for _ = 1, 40 do
           local x = require("lunatensor.tensor.eager"):allocate({ 2 ^ 21 }, "float32")
           collectgarbage("step")

@@ -61,7 +61,7 @@ describe("a job", function()
     end, "ones: ")
   end)
 
-  it("closes its function's variables when it is cancelled", function()
+  it("closes its function's variables when it is cancelled #needs_close", function()
     local closed = false
     local work = load("local _ <close>, pause = ...; pause()")
     local job = lt.job(function()

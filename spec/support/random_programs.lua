@@ -72,7 +72,7 @@ end
 function Writer:condition()
   local x, axis = self:with_axis()
   return self
-    :pick({ "%s:axis(%d) > 2", "%s:axis(%d):eq(1)", "%s:size(%d) == 3", "(%s:axis(%d) %% 2):eq(0)" })
+    :pick({ "%s:axis(%d):gt(2)", "%s:axis(%d):eq(1)", "%s:size(%d) == 3", "(%s:axis(%d) %% 2):eq(0)" })
     :format(x.name, axis)
 end
 

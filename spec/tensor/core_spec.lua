@@ -103,11 +103,11 @@ describe("a tensor", function()
     end, "closed")
   end)
 
-  for _, mode in ipairs({ "incremental", "generational" }) do
-    it("drives the " .. mode .. " collector with its bytes", function()
-      local before = collectgarbage(mode)
+  for mode, tag in pairs({ incremental = "", generational = " #needs_generational_collector" }) do
+    it("drives the " .. mode .. " collector with its bytes" .. tag, function()
+      local before = _VERSION ~= "Lua 5.1" and collectgarbage(mode)
       finally(function()
-        collectgarbage(before)
+        if before then collectgarbage(before) end
       end)
       local start, most, kept = lt.memory().used, 0, {}
       for i = 1, 100 do

@@ -6,7 +6,7 @@ local function ints(values)
 end
 
 describe("arithmetic", function()
-  it("divides and takes remainders as Lua does", function()
+  it("divides and takes remainders as Lua does #needs_integers", function()
     local compute = assert(load("local a, b = ... return { a // b, a % b, a * b }"))
     local cases = {
       int64 = { 7, -7, 2, -2, 1, -1, math.maxinteger, math.mininteger },
@@ -53,7 +53,7 @@ describe("arithmetic", function()
     assert.same({ true, false }, ints({ 256, 0 }):to("bool"):totable())
   end)
 
-  it("gives the first size for #", function()
+  it("gives the first size as its length #needs_metamethods", function()
     assert.equal(2, #lt.ones({ 2, 3 }))
   end)
 
@@ -89,7 +89,7 @@ describe("a misused method", function()
       return x:gelu("tanh")
     end,
     ["cannot compare tensors: use x:lt(y)"] = function()
-      return x < 1
+      return x < x
     end,
     ["sub: expected numbers, not bool"] = function()
       return x:gt(0) - x:gt(1)

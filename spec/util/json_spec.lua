@@ -1,12 +1,13 @@
 local json = require("lunatensor.util.json")
 local lt = require("lunatensor")
+local tables = require("lunatensor.util.tables")
 
 local function refusal(text, options)
   return select(2, pcall(json.decode, text, "a.json", options))
 end
 
 describe("json.decode", function()
-  it("keeps integers and floats apart", function()
+  it("keeps integers and floats apart #needs_integers", function()
     local list = json.decode("[3, 3.0, 1e2, 9007199254740993, 1000000000000000019884624838656]")
     assert.same({ 3, 3.0, 100.0, 9007199254740993, 1e30 }, list)
     for i, kind in ipairs({ "integer", "float", "float", "integer", "float" }) do
@@ -74,7 +75,7 @@ describe("json.encode", function()
   end)
 
   it("writes floats as Python does", function()
-    local floats = { 1.0, 0.1, 1e-5, 1e16, 100.0, -0.0, 5e-324, 1 / 3, math.huge }
+    local floats = tables.map({ 1, 0.1, 1e-5, 1e16, 100, -0.0, 5e-324, 1 / 3, math.huge }, json.float)
     assert.equal("[1.0,0.1,1e-05,1e+16,100.0,-0.0,5e-324,0.3333333333333333,Infinity]", json.encode(floats))
   end)
 
@@ -83,9 +84,17 @@ describe("json.encode", function()
     for _ = 1, 500 do
       local float = (math.random() - 0.5) * 10 ^ math.random(-30, 30)
       local text = utf8.char(math.random(0, 127), math.random(0, 0xd7ff), math.random(0xe000, 0x10ffff))
-      local back = json.decode(json.encode({ float, text }))
-      assert.same({ float, text, "float" }, { back[1], back[2], math.type(back[1]) })
+      local back = json.decode(json.encode({ json.float(float), text }))
+      assert.same({ float, text }, back)
+      assert.matches("[.e]", json.encode(json.field(back, 1)))
     end
+  end)
+
+  it("writes the floats that it read as floats, from a merged copy too", function()
+    local text = '{"a":1.0,"b":1,"c":[2,2.0,{"d":-0.0}]}'
+    local value = json.decode(text)
+    assert.same({ text, text }, { json.encode(value), json.encode(tables.merge({ a = 5 }, value)) })
+    assert.equal('{"a":5}', json.encode(tables.merge(json.decode('{"a":1.0}'), { a = 5 })))
   end)
 
   it("refuses what JSON cannot hold", function()

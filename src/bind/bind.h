@@ -27,6 +27,7 @@ void lt_open_compat(lua_State *L);
 void lt_open_errors(lua_State *L);
 void lt_open_runtime(lua_State *L);
 void lt_open_native(lua_State *L);
+void lt_open_pointer(lua_State *L);
 void lt_open_run(lua_State *L);
 void lt_open_program(lua_State *L);
 void lt_open_files(lua_State *L);

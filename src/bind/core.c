@@ -8,6 +8,7 @@ LT_EXPORT int luaopen_lunatensor_core(lua_State *L) {
   lt_open_errors(L);
   lt_open_runtime(L);
   lt_open_native(L);
+  lt_open_pointer(L);
   lt_open_run(L);
   lt_open_program(L);
   lt_open_files(L);

@@ -1,26 +1,25 @@
 /* Bytes in any encoding to UTF-8, their checksum, and the order and changes of case that ignore the locale.
  */
 #include <errno.h>
-#include <iconv.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #include "base/crc32c.h"
 #include "bind/bind.h"
+#include "os/text.h"
 
 #define CONVERTER "lunatensor.converter"
 
 enum { PIECE_BYTES = 16384, LONGEST_CHARACTER = 4 };
 
 typedef struct {
-  iconv_t handle;
-  bool open;
+  lt_os_decoder *decoder; /* NULL once closed */
 } converter;
 
 static int converter_close(lua_State *L) {
   converter *self = luaL_checkudata(L, 1, CONVERTER);
-  if (self->open) iconv_close(self->handle);
-  self->open = false;
+  if (self->decoder) lt_os_close_decoder(self->decoder);
+  self->decoder = NULL;
   return 0;
 }
 
@@ -31,7 +30,7 @@ static int converter_convert(lua_State *L) {
   size_t length = 0;
   const char *bytes = luaL_checklstring(L, 2, &length);
   size_t offset = (size_t)luaL_checkinteger(L, 3);
-  luaL_argcheck(L, self->open, 1, "closed");
+  luaL_argcheck(L, self->decoder, 1, "closed");
   luaL_argcheck(L, offset <= length, 3, "out of range");
 
   char piece[PIECE_BYTES];
@@ -40,9 +39,9 @@ static int converter_convert(lua_State *L) {
   size_t offered = length - offset < PIECE_BYTES / 4 ? length - offset : PIECE_BYTES / 4;
   size_t unread = offered, room = sizeof piece;
   bool last = offset + offered == length;
-  int failure = iconv(self->handle, &input, &unread, &output, &room) == (size_t)-1 ? errno : 0;
+  int failure = lt_os_decode(self->decoder, &input, &unread, &output, &room);
   /* Some encodings hold a letter back, in case an accent follows. */
-  if (last && !failure) iconv(self->handle, NULL, NULL, &output, &room);
+  if (last && !failure) lt_os_decode(self->decoder, NULL, NULL, &output, &room);
 
   lua_pushlstring(L, piece, sizeof piece - room);
   lua_pushinteger(L, input - bytes);
@@ -50,13 +49,12 @@ static int converter_convert(lua_State *L) {
   return 3;
 }
 
-/* converter(encoding) -> a converter to UTF-8, or nil if iconv has no such encoding. */
+/* converter(encoding) -> a converter to UTF-8, or nil if the system has no such encoding. */
 static int new_converter(lua_State *L) {
   const char *encoding = luaL_checkstring(L, 1);
   converter *self = lt_lua_new_object(L, CONVERTER, sizeof *self);
-  self->handle = iconv_open("UTF-8", encoding);
-  self->open = (intptr_t)self->handle != -1;
-  if (!self->open) lua_pushnil(L);
+  self->decoder = lt_os_open_decoder(encoding);
+  if (!self->decoder) lua_pushnil(L);
   return 1;
 }
 

@@ -15,6 +15,8 @@ enum {
   LONGEST_SIDE = 1 << 10 /* the most that one call covers along any axis, so that byte offsets fit */
 };
 
+const bool lt_gemm_uses_blis = true;
+
 lt_status lt_blis_check(lt_error *error) {
   const char *forced = getenv("BLIS_ARCH_TYPE");
   if (!forced) return LT_OK;

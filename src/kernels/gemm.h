@@ -1,4 +1,5 @@
-/* Products of plain float32 matrices, by BLIS on the calling thread. */
+/* Products of plain float32 matrices, on the calling thread: by BLIS (gemm.c), or in a build without it by
+   our own kernels (gemm_panels.c). */
 #ifndef LT_KERNELS_GEMM_H
 #define LT_KERNELS_GEMM_H
 
@@ -26,10 +27,12 @@ int64_t lt_gemm_scratch(lt_matrix a, lt_matrix b);
    each other or a factor. */
 void lt_gemm(const lt_cpu *cpu, lt_matrix a, lt_matrix b, lt_matrix c, bool accumulate, float *scratch);
 
+extern const bool lt_gemm_uses_blis;
+
 /* Fails if BLIS would abort as it starts. Call it before lt_gemm. */
 lt_status lt_blis_check(lt_error *error);
 
-/* The name of the BLIS configuration that large products use. */
+/* The name of the BLIS configuration that large products use, or "none". */
 const char *lt_blis_kernel_name(const lt_cpu *cpu);
 
 #endif

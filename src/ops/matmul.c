@@ -74,7 +74,7 @@ static lt_status prepare(lt_call *call, lt_error *error) {
         lt_divide_up(plan->batch_count, plan->batches) * plan->row_tiles * plan->column_tiles;
   call->scratch_bytes = lt_gemm_scratch(a, b) * sizeof(float);
   call->flops = 2.0 * (double)lt_tensor_count(c) * (double)a.columns;
-  call->uses_blis = true;
+  call->uses_blis = lt_gemm_uses_blis;
   return LT_OK;
 }
 

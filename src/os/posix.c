@@ -1,9 +1,11 @@
 /* os.h for Linux, macOS and their like. */
 #include "os/os.h"
+#include "os/text.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
@@ -184,6 +186,10 @@ bool lt_os_has_room(size_t bytes) {
   return room != MAP_FAILED && munmap(room, bytes) == 0;
 }
 
+const void *lt_os_find_bytes(const void *bytes, size_t count, const void *wanted, size_t wanted_count) {
+  return memmem(bytes, count, wanted, wanted_count);
+}
+
 void lt_os_prefer_huge_pages(void *start, size_t bytes) {
 #ifdef MADV_HUGEPAGE
   madvise(start, bytes, MADV_HUGEPAGE);
@@ -324,4 +330,17 @@ const char *lt_os_next_name(lt_os_listing *listing) {
   errno = 0;
   const struct dirent *entry = readdir((DIR *)listing);
   return entry ? entry->d_name : NULL;
+}
+
+lt_os_decoder *lt_os_open_decoder(const char *encoding) {
+  iconv_t decoder = iconv_open("UTF-8", encoding);
+  return (intptr_t)decoder == -1 ? NULL : (lt_os_decoder *)decoder;
+}
+
+void lt_os_close_decoder(lt_os_decoder *decoder) {
+  iconv_close((iconv_t)decoder);
+}
+
+int lt_os_decode(lt_os_decoder *decoder, char **input, size_t *unread, char **output, size_t *room) {
+  return iconv((iconv_t)decoder, input, unread, output, room) == (size_t)-1 ? errno : 0;
 }

@@ -1,4 +1,5 @@
 #include "text/pattern.h"
+#include "os/text.h"
 
 #include "base/sizes.h"
 #include "text/unicode.h"
@@ -101,7 +102,8 @@ static lt_status next_regex(const lt_pattern *pattern, lt_piece piece, lt_match 
 }
 
 static lt_match next_string(lt_piece wanted, lt_piece piece, size_t from) {
-  const uint8_t *found = memmem(piece.bytes + from, piece.length - from, wanted.bytes, wanted.length);
+  const uint8_t *found =
+      lt_os_find_bytes(piece.bytes + from, piece.length - from, wanted.bytes, wanted.length);
   if (!found || wanted.length == 0) return (lt_match){0};
   size_t start = (size_t)(found - piece.bytes);
   return (lt_match){true, start, start + wanted.length};

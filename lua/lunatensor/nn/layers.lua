@@ -178,8 +178,9 @@ function Sequential:__len()
 end
 
 function Sequential:forward(x)
-  for _, step in ipairs(self) do
-    x = step(x)
+  local position = 1
+  while self[position] ~= nil do -- LuaJIT's ipairs does not see a module's fields.
+    x, position = self[position](x), position + 1
   end
   return x
 end

@@ -1,6 +1,9 @@
---- Tensors whose memory is shared with a host: the Lua half of src/bind/dlpack.c.
+--- Tensors whose memory is shared with a host: the Lua half of src/bind/dlpack.c and pointer.c.
 
+local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor")
+local compat = require("lunatensor.util.compat")
+local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
@@ -65,6 +68,45 @@ function exchange.adopt(native, dtype, shape, strides)
   return errors.finally(scope.outside, function()
     native:close()
   end, as_view, native, dtype, shape, strides)
+end
+
+-- The owners of memory that `from_pointer` has wrapped, each by a reference of ours to that memory. Views and paused
+-- runs hold it in C, where the collector cannot see them, so an owner is let go once ours is the last reference.
+---@type table<lt.Native, any>
+local owners = {}
+
+local function release_owners_after_collection()
+  compat.finalizer(function()
+    for native in pairs(owners) do
+      if core.is_last_reference(native) then
+        owners[native] = nil
+        native:close()
+      end
+    end
+    if next(owners) then release_owners_after_collection() end
+  end)
+end
+
+local POINTER = check.kind("a light userdata or an FFI pointer", function(value)
+  return type(value) == "cdata" or core.is_light_userdata(value)
+end)
+
+--- A `uint8` tensor over a host's memory, without a copy: for instance a file's contents, to give to `lt.load`. The
+--- memory must stay valid and writable for as long as anything made from the tensor is in use.
+---@param pointer any a light userdata, or a pointer of LuaJIT's FFI
+---@param bytes integer how many there are at that address
+---@param owner? any an object that keeps the memory valid, such as LÖVE's `Data`; it is held for that long
+---@return lt.Tensor
+function exchange.from_pointer(pointer, bytes, owner)
+  check.argument("from_pointer", "the pointer", pointer, POINTER)
+  bytes = check.argument("from_pointer", "the number of bytes", bytes, check.count)
+  local address = type(pointer) == "cdata" and tonumber(require("ffi").cast("uintptr_t", pointer)) or pointer
+  local native = core.wrap_pointer(address, bytes)
+  if owner ~= nil then
+    if not next(owners) then release_owners_after_collection() end
+    owners[native:view("uint8", { 0 }, nil, 0)] = owner
+  end
+  return exchange.adopt(native, "uint8", { bytes }, { 1 })
 end
 
 --- The memory that holds the elements of `x`, for a host.

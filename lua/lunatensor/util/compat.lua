@@ -34,6 +34,11 @@ else
   end
 end
 
+--- The keys of each table whose numbers are floats although they are whole. Only LuaJIT needs telling. JSON's reader
+--- notes them, `tables.merge` passes them on, and JSON's writer and chat templates honour them.
+---@type table<table, table<any, true>>
+compat.whole_floats = setmetatable({}, { __mode = "k" })
+
 --- `tostring`, which writes every digit of an integer. LuaJIT's stops at 14.
 ---@param value any
 ---@return string

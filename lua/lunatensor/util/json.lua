@@ -23,11 +23,8 @@ local Array = { __name = "list" }
 ---@type table<table, string[]>
 local key_orders = setmetatable({}, { __mode = "k" })
 
--- LuaJIT cannot tell 3.0 from 3. There, `decode` notes which keys of each table held such a float, and `float` boxes one.
-local Float = { __name = "number" }
-
----@type table<table, table<any, true>>
-local whole_floats = setmetatable({}, { __mode = "k" })
+-- LuaJIT cannot tell 3.0 from 3. There, such a float is either boxed, or noted beside the table that holds it.
+local Float, whole_floats = { __name = "number" }, compat.whole_floats
 
 --- A number that is written as a float even if it is whole. Only `encode` and chat templates understand the result.
 ---@param number number
@@ -53,12 +50,23 @@ function json.field(container, key)
   return floats and floats[key] and type(value) == "number" and json.float(value) or value
 end
 
---- Makes `copy` write as floats the fields that `original` does, and returns it.
+--- Makes a field's number count as a float, for `field` and `encode`, while it stays a plain number.
+---@param container table
+---@param key any
+function json.mark_float(container, key)
+  if compat.has_integers then return end
+  whole_floats[container] = whole_floats[container] or {}
+  whole_floats[container][key] = true
+end
+
+--- Makes `copy` write as floats the fields that `original` does, and returns it. `tables.merge` does so unasked.
 ---@param copy table
 ---@param original table
 ---@return table copy
 function json.keep_floats(copy, original)
-  if whole_floats[original] then whole_floats[copy] = tables.merge(whole_floats[copy], whole_floats[original]) end
+  for key in pairs(whole_floats[original] or {}) do
+    json.mark_float(copy, key)
+  end
   return copy
 end
 
@@ -101,15 +109,16 @@ end
 ---@param object table
 ---@return any[]
 function json.keys(object)
-  local sorted = tables.sorted_keys(object)
-  if not key_orders[object] then return sorted end
-  local keys, listed = {}, {}
-  for _, key in ipairs(tables.extend(tables.slice(key_orders[object], 1), sorted)) do
+  local keys, listed, others = {}, {}, {}
+  for _, key in ipairs(key_orders[object] or {}) do
     if object[key] ~= nil and not listed[key] then
       keys[#keys + 1], listed[key] = key, true
     end
   end
-  return keys
+  for key in next, object do
+    others[key] = not listed[key] or nil
+  end
+  return tables.extend(keys, tables.sorted_keys(others))
 end
 
 ---@class lt.JsonDecodeOptions

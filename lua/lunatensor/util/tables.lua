@@ -1,5 +1,6 @@
 --- Small helpers for lists and maps.
 
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 
 local tables = {}
@@ -79,12 +80,17 @@ end
 ---@param ... table?
 ---@return table
 function tables.merge(...)
-  local merged = {}
+  local merged, floats = {}, nil
   for i = 1, select("#", ...) do
-    for key, value in next, (select(i, ...) or {}) do
+    local fields = select(i, ...) or {}
+    local marked = compat.whole_floats[fields]
+    floats = floats or marked and {}
+    for key, value in next, fields do
       merged[key] = value
+      if floats then floats[key] = marked and marked[key] end
     end
   end
+  if floats then compat.whole_floats[merged] = floats end
   return merged
 end
 

@@ -7,7 +7,7 @@ local work = require("spec.hosts.work")
 local cycles = tonumber((...))
 local chunks = {}
 for _, mode in ipairs({ "incremental", "generational" }) do
-  local prelude = ("collectgarbage(%q)"):format(mode)
+  local prelude = ("if not jit then collectgarbage(%q) end"):format(mode)
   table.insert(chunks, work.chunk(nil, prelude))
   table.insert(chunks, work.chunk("leave a job", prelude))
 end

@@ -1,6 +1,6 @@
 --- The environment variables that huggingface_hub reads, read in the same order.
 
-local core = require("lunatensor.util.core")
+local environment = require("lunatensor.util.environment")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 
@@ -18,9 +18,7 @@ local files = require("lunatensor.util.files")
 local settings = {}
 
 local function variable(name, ...)
-  local value = core.environment(name)
-  if value and value ~= "" then return value end
-  return ... and variable(...)
+  return environment.get(name) or (... and variable(...))
 end
 
 local function is_on(...)
@@ -32,7 +30,7 @@ end
 local function expand(path)
   local home = (path == "~" or path:find("^~/")) and (variable("HOME") or ".")
   path = home and home .. path:sub(2) or path
-  return (path:gsub("%${([A-Za-z0-9_]+)}", core.environment):gsub("%$([A-Za-z0-9_]+)", core.environment))
+  return (path:gsub("%${([A-Za-z0-9_]+)}", environment.get):gsub("%$([A-Za-z0-9_]+)", environment.get))
 end
 
 local function seconds(name)

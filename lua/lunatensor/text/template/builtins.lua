@@ -71,19 +71,19 @@ test("false(value)", function(_, value)
   return value == false
 end)
 test("integer(value)", function(_, value)
-  return type(value) == "number" and compat.number_kind(value) == "integer"
+  return compat.number_kind(value) == "integer"
 end)
 test("float(value)", function(_, value)
-  return type(value) == "number" and compat.number_kind(value) == "float"
+  return values.kind(value) == "number" and not values.integer(value)
 end)
 test("even(value)", function(budget, value)
-  return operators.binary(budget, "%", value, 2) == 0
+  return values.number(operators.binary(budget, "%", value, 2)) == 0
 end)
 test("odd(value)", function(budget, value)
-  return operators.binary(budget, "%", value, 2) == 1
+  return values.number(operators.binary(budget, "%", value, 2)) == 1
 end)
 test("divisibleby(value, num)", function(budget, value, by)
-  return operators.binary(budget, "%", value, by) == 0
+  return values.number(operators.binary(budget, "%", value, by)) == 0
 end)
 
 -- Filters

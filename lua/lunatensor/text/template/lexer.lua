@@ -3,6 +3,7 @@
 local Budget = require("lunatensor.text.template.budget")
 local compat = require("lunatensor.util.compat")
 local jobs = require("lunatensor.util.jobs")
+local json = require("lunatensor.util.json")
 local strings = require("lunatensor.text.template.strings")
 
 local lexer = {}
@@ -78,7 +79,8 @@ function Scanner:number(numeral)
   -- `pairs.0.1` is two lookups.
   if self.tokens[#self.tokens].value == "." then numeral = numeral:match("^%d+") end
   if numeral:find("^%d+$") and #numeral > 15 then self:fail("the integer %s is too large", numeral:sub(1, 40)) end
-  self:emit("number", tonumber(numeral) or self:fail("a number is too long"), #numeral)
+  local number = tonumber(numeral) or self:fail("a number is too long")
+  self:emit("number", numeral:find("[.eE]") and json.float(number) or number, #numeral)
 end
 
 --- Reads one token inside a tag, and returns it if it is a symbol.

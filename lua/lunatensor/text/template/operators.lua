@@ -1,5 +1,6 @@
 --- Python's operators, subscripts and slices.
 
+local json = require("lunatensor.util.json")
 local printing = require("lunatensor.text.template.printing")
 local strings = require("lunatensor.text.template.strings")
 local tables = require("lunatensor.util.tables")
@@ -42,12 +43,12 @@ local function arithmetic(budget, operator, a, b)
   if y == 0 and operator:find("[/%%]") then budget:fail("division by zero") end
   local result = ARITHMETIC[operator](x + 0.0, y + 0.0)
   if not values.integer(a) or not values.integer(b) or operator == "/" or (operator == "**" and y < 0) then
-    return result
+    return json.float(result)
   end
   if math.max(math.abs(x + 0.0), math.abs(y + 0.0), math.abs(result)) >= LARGEST_INTEGER then
     budget:fail("integers beyond 2^53 are not supported")
   end
-  return math.floor(result)
+  return result == 0 and 0 or math.floor(result)
 end
 
 local function repeated(budget, sequence, times)

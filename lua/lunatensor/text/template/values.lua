@@ -1,6 +1,7 @@
 --- A template's values, which behave as Python's.
 ---
---- Strings, numbers, booleans and functions are Lua's own. The rest are tables with a `kind`:
+--- Strings, numbers, booleans and functions are Lua's own, but for a whole float on LuaJIT, which `json.float` boxes.
+--- The rest are tables with a `kind`:
 ---   list       its items in order; `tuple` or `lazy` marks what would be a tuple or a generator
 ---   dict       `keys` in order, and `fields` by key
 ---   namespace  `fields`, which a template may set; `loop` is the same, read-only
@@ -48,7 +49,8 @@ end
 
 ---@return string
 function values.kind(value)
-  return type(value) == "table" and value.kind or type(value)
+  if type(value) ~= "table" then return type(value) end
+  return value.kind or json.boxed_float(value) and "number" or "table"
 end
 
 --- A value's kind, for messages.
@@ -63,13 +65,13 @@ end
 ---@return number?
 function values.number(value)
   if type(value) == "boolean" then return value and 1 or 0 end
-  return type(value) == "number" and value or nil
+  return type(value) == "number" and value or json.boxed_float(value)
 end
 
 ---@return integer?
 function values.integer(value)
-  value = values.number(value)
-  return value and compat.number_kind(value) == "integer" and value or nil
+  if type(value) == "boolean" then return values.number(value) end
+  return compat.number_kind(value) == "integer" and value or nil
 end
 
 ---@return boolean
@@ -77,7 +79,7 @@ function values.truthy(value)
   local kind = values.kind(value)
   if kind == "list" then return value.lazy or #value > 0 end
   if kind == "dict" then return #value.keys > 0 end
-  return kind ~= "undefined" and kind ~= "none" and value ~= false and value ~= 0 and value ~= ""
+  return kind ~= "undefined" and kind ~= "none" and values.number(value) ~= 0 and value ~= ""
 end
 
 --- What a loop over the value visits. The caller must not change it.
@@ -136,7 +138,8 @@ end
 function import(parent, key, path, copies)
   local value = rawget(parent, key)
   local kind = type(value)
-  if kind == "string" or kind == "number" or kind == "boolean" then return value end
+  if kind == "number" then return json.field(parent, key) end
+  if kind == "string" or kind == "boolean" or json.boxed_float(value) then return value end
   if value == nil or rawequal(value, json.null) then return values.none end
   if copies[value] then return copies[value] end
   path[#path + 1] = key

@@ -2,7 +2,7 @@
 
 local core = require("lunatensor.util.core")
 
-local unpack = rawget(_G, "unpack")
+local unpack = rawget(_G, "unpack") or rawget(table, "unpack") -- The specs compare this file with Lua 5.4's own.
 
 local packing = {}
 
