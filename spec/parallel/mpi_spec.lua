@@ -223,6 +223,23 @@ describe("a model under MPI", function()
     ]])
   end)
 
+  it("saves its shards packed, and loads a packed or calibrated model in shards", function()
+    local folder = scratch.path()
+    on(2, 2, folder, scratch.path())([[
+      local tokenizer = lt.tokenizer("./spec/fixtures/tokenizers/qwen2")
+      local config = { model_type = "llama", num_hidden_layers = 1, hidden_size = 64, num_attention_heads = 2 }
+      config.intermediate_size, config.vocab_size = 128, tokenizer.vocab_size
+      lt.seed(1)
+      lt.new(config, { tokenizer = tokenizer }):save(given[2])
+      local options = { precision = "int4", calibration = "Hello there, and welcome" }
+      local expected = lt.load(given[2], options):parameters()
+      options.shard = state
+      lt.load(given[2], options):save(given[1], { packed = true })
+      assert_close(lt.load(given[1], { shard = state }):unshard():parameters(), expected, 0)
+    ]])
+    assert.equal("int4", lt.load(folder).precision)
+  end)
+
   it("returns results that one rank may read alone", function()
     local output = on(2, 2, checkpoints.folder("gpt2", "causal_lm"))([[
       local model, ids = lt.load(given[1], { shard = state }), lt.tensor({ { 3, 4, 5 } }, "int64")

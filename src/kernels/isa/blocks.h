@@ -39,14 +39,14 @@ LT_INLINE uvec look_up_levels(uvec nibbles) {
 #elif defined(LT_COMPILE_NEON)
   return (uvec)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)nibbles);
 #else
-  /* With no byte shuffle, a binary tree of selections is quicker than 16 loads. */
-  bytes choices[16];
-  LT_UNROLLED for (int i = 0; i < 16; i++) choices[i] = table[i] + (bytes){0};
-  LT_UNROLLED for (int bit = 8; bit > 0; bit /= 2) {
-    bytes set = (bytes)(((bytes)nibbles & (uint8_t)bit) != 0);
-    LT_UNROLLED for (int i = 0; i < bit; i++) choices[i] ^= (choices[i] ^ choices[i + bit]) & set;
+  /* With no byte shuffle, arithmetic is quicker than 16 loads: this cubic gives each entry of the table. */
+  typedef uint16_t shorts __attribute__((vector_size(16)));
+  shorts levels = {0};
+  LT_UNROLLED for (int shift = 0; shift <= 8; shift += 8) {
+    shorts n = (shorts)nibbles >> shift & 15;
+    levels |= (((18 * n - 425) * n + 5823) * n + 400) >> 9 << shift;
   }
-  return (uvec)choices[0];
+  return (uvec)levels;
 #endif
 }
 
