@@ -259,6 +259,7 @@ function state.public.configure(options)
   return configured
 end
 
+--- The state that `configure` made, or nil.
 ---@return lt.State?
 function state.public.configured()
   return configured
