@@ -1,5 +1,5 @@
---- What a graph is: a flat list of nodes in which each value is assigned once. Nothing changes a finished graph, so
---- graphs may share nodes. Its methods are in init.lua.
+--- What a graph is: a flat list of nodes in which each value is assigned once. Nothing changes a finished graph, but
+--- for a working copy, so graphs may share nodes. Its methods are in init.lua.
 
 local jobs = require("lunatensor.util.jobs")
 
@@ -48,6 +48,7 @@ local jobs = require("lunatensor.util.jobs")
 ---@field _uses_identity? boolean it took gradients, which go by which tensor is which
 ---@field _names integer how many node names have been given out
 ---@field _module_outputs? table<string, lt.Value|false> by path; false for a module that was called twice
+---@field _is_working_copy? boolean passes may edit it in place: see working_copy.lua
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
 ---@field _leaf_modules? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _traced? lt.Graph on a graph that is fused or shows leaf modules: see `class.traced`
@@ -72,6 +73,7 @@ local FIELDS = {
   "_uses_identity",
   "_names",
   "_module_outputs",
+  "_is_working_copy",
 }
 
 --- A graph with these fields, and the others as `source` has them.
@@ -121,6 +123,25 @@ function class.users(graph)
     table.insert(users[write.value], graph)
   end
   return users
+end
+
+--- How often each value is used, as `users` counts that, or nil for never. It makes far less garbage.
+---@param graph lt.Graph
+---@return table<lt.Value, integer>
+function class.use_counts(graph)
+  local counts = {}
+  for _, node in jobs.ipairs(graph.nodes) do
+    for _, value in ipairs(node.inputs) do
+      counts[value] = (counts[value] or 0) + 1
+    end
+  end
+  for _, value in ipairs(graph.outputs) do
+    counts[value] = (counts[value] or 0) + 1
+  end
+  for _, write in ipairs(graph.writes) do
+    counts[write.value] = (counts[write.value] or 0) + 1
+  end
+  return counts
 end
 
 return class

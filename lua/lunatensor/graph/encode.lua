@@ -13,14 +13,17 @@ local NONE = {}
 local Encoder = {}
 Encoder.__index = Encoder
 
---- Appends a record to a list, and returns its index.
-function Encoder:append(list, record)
-  tables.extend(self.lists[list], record)
-  return math.floor(#self.lists[list] / #record) - 1
+--- Appends a record, whose fields are `...`, to a flat list, and returns its index.
+function Encoder:append(name, ...)
+  local list, width = self.lists[name], select("#", ...)
+  for i = 1, width do
+    list[#list + 1] = select(i, ...)
+  end
+  return math.floor(#list / width) - 1
 end
 
 function Encoder:entry(kind, left, right)
-  return self:append("sizes", { SIZE_KINDS[kind], left, right or 0 })
+  return self:append("sizes", SIZE_KINDS[kind], left, right or 0)
 end
 
 function Encoder:atom(atom)
@@ -53,23 +56,30 @@ function Encoder:buffer(buffer)
   local region = self.regions[buffer]
   if not self.buffers[region.buffer] then
     local bytes = self:size(region.buffer.count * dtypes.bytes[region.buffer.dtype])
-    self.buffers[region.buffer] = self.externals + self:append("buffers", { bytes, region.first, region.last })
+    self.buffers[region.buffer] = self.externals + self:append("buffers", bytes, region.first, region.last)
   end
   return self.buffers[region.buffer]
+end
+
+--- Where a layout's sizes, and then its strides, start in the list of indices. Dense layouts of one shape share them.
+function Encoder:sizes_and_strides(layout)
+  local indices, shape = self.lists.indices, layout._shape
+  if not layout._strides and self.dense[shape] then return self.dense[shape] end
+  local first = #indices
+  for _, list in ipairs({ shape, shapes.strides(layout) }) do
+    for _, dim in ipairs(list) do
+      indices[#indices + 1] = self:size(dim)
+    end
+  end
+  if not layout._strides then self.dense[shape] = first end
+  return first
 end
 
 function Encoder:view(operand)
   if self.views[operand] then return self.views[operand] end
   local layout = operand._packing and { _shape = { operand._packing.bytes }, _dtype = "uint8" } or operand
-  local indices = self.lists.indices
-  local first = #indices
-  for _, list in ipairs({ layout._shape, shapes.strides(layout) }) do
-    for _, dim in ipairs(list) do
-      indices[#indices + 1] = self:size(dim)
-    end
-  end
-  local buffer, offset = self:buffer(operand._buffer), self:size(operand._offset)
-  self.views[operand] = self:append("views", { buffer, DTYPES[layout._dtype], offset, #layout._shape, first })
+  local buffer, offset, first = self:buffer(operand._buffer), self:size(operand._offset), self:sizes_and_strides(layout)
+  self.views[operand] = self:append("views", buffer, DTYPES[layout._dtype], offset, #layout._shape, first)
   return self.views[operand]
 end
 
@@ -85,7 +95,7 @@ function Encoder:instruction(instruction)
     indices[#indices + 1] = self:size(integer)
   end
   local lists = self.lists
-  self:append("instructions", { #lists.indices, #inputs, #outputs, #integers, #lists.reals, #reals })
+  self:append("instructions", #lists.indices, #inputs, #outputs, #integers, #lists.reals, #reals)
   tables.extend(lists.indices, indices)
   tables.extend(lists.reals, reals)
   table.insert(lists.ops, instruction.name)
@@ -99,7 +109,7 @@ end
 return function(instructions, regions, externals)
   local lists = { sizes = {}, buffers = {}, views = {}, instructions = {}, indices = {}, reals = {}, ops = {} }
   local encoder = { lists = lists, regions = regions, externals = #externals }
-  encoder.sizes, encoder.symbols, encoder.buffers, encoder.views = {}, {}, {}, {}
+  encoder.sizes, encoder.symbols, encoder.buffers, encoder.views, encoder.dense = {}, {}, {}, {}, {}
   setmetatable(encoder, Encoder)
   for position, buffer in ipairs(externals) do
     encoder.buffers[buffer] = position - 1

@@ -46,7 +46,8 @@ function ProgramMachine:view(x, shape, strides, offset)
 end
 
 function ProgramMachine:run(name, instruction)
-  self.instructions[#self.instructions + 1] = tables.merge(instruction, { name = name, node = self.node })
+  instruction.name, instruction.node = name, self.node
+  self.instructions[#self.instructions + 1] = instruction
 end
 
 local function external(machine, value)
@@ -57,13 +58,14 @@ end
 
 local function lower_nodes(machine, graph, listing)
   local operands, trace = {}, scope.current().trace
+  local function operand_of(value)
+    return value and operands[value]
+  end
   for _, node in ipairs(graph.nodes) do
     machine.node, trace.origin = node, node
     local outputs
     if ops[node.op] then
-      local inputs = tables.map(node.inputs, function(value)
-        return value and operands[value]
-      end)
+      local inputs = tables.map(node.inputs, operand_of)
       outputs = machine:lower(ops[node.op], node.attributes, inputs, tables.map(node.outputs, graph_class.layout_of))
     else
       outputs = { external(machine, node.outputs[1]) }

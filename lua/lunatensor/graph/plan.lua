@@ -14,11 +14,12 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local NONE = {}
 
-local function each_operand(instruction, visit)
-  for _, list in ipairs({ instruction.inputs or NONE, instruction.outputs }) do
-    for _, operand in ipairs(list) do
-      if operand then visit(operand) end
-    end
+local function each_operand(instruction, visit, position)
+  for _, operand in ipairs(instruction.inputs or NONE) do
+    if operand then visit(operand, position) end
+  end
+  for _, operand in ipairs(instruction.outputs) do
+    visit(operand, position)
   end
 end
 
@@ -42,16 +43,22 @@ function Planner:region_of(buffer)
   return self.regions[buffer]
 end
 
+--- Whether the op allows `output` to alias each of these operands that lies in the region.
+function Planner:may_share(instruction, operands, output, region)
+  for _, operand in ipairs(operands) do
+    local aliases = operand and self.regions[operand._buffer] == region
+    if aliases and not may_overwrite(instruction, output, operand) then return false end
+  end
+  return true
+end
+
 --- Whether an output can be written over a region that this instruction is the last to read.
 function Planner:can_take(instruction, position, output, region)
   local owner, buffer = region.buffer, output._buffer
   if region.busy_until ~= position or owner.count ~= buffer.count or owner.dtype ~= buffer.dtype then return false end
   if owner.external and buffer.home ~= owner then return false end
-  local safe = true
-  each_operand(instruction, function(operand)
-    if self.regions[operand._buffer] == region then safe = safe and may_overwrite(instruction, output, operand) end
-  end)
-  return safe
+  return self:may_share(instruction, instruction.inputs or NONE, output, region)
+    and self:may_share(instruction, instruction.outputs, output, region)
 end
 
 --- Its home is best, then any input.
@@ -88,10 +95,11 @@ end
 
 local function last_uses(listing)
   local last_use = {}
+  local function note(operand, position)
+    last_use[operand._buffer] = position
+  end
   for position, instruction in jobs.ipairs(listing.instructions) do
-    each_operand(instruction, function(operand)
-      last_use[operand._buffer] = position
-    end)
+    each_operand(instruction, note, position)
   end
   for _, write in ipairs(listing.write_backs) do
     last_use[write.from._buffer] = math.huge
@@ -113,11 +121,12 @@ return function(listing)
       kept[#kept + 1] = { name = "copy", inputs = { write.from }, outputs = { write.to }, node = write.node }
     end
   end
+  local function extend_lifetime(operand, position)
+    local region = planner.regions[operand._buffer]
+    region.first, region.last = region.first or position, position
+  end
   for position, instruction in jobs.ipairs(kept) do
-    each_operand(instruction, function(operand)
-      local region = planner.regions[operand._buffer]
-      region.first, region.last = region.first or position, position
-    end)
+    each_operand(instruction, extend_lifetime, position)
   end
   return kept, planner.regions
 end

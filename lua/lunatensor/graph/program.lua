@@ -6,6 +6,7 @@ local class = require("lunatensor.tensor.class")
 local eager = require("lunatensor.tensor.eager")
 local encode = require("lunatensor.graph.encode")
 local errors = require("lunatensor.util.errors")
+local evaluate_static_sizes = require("lunatensor.graph.passes.evaluate_static_sizes")
 local execute = require("lunatensor.tensor.execute")
 local expression = require("lunatensor.tensor.sizes.expression")
 local guards = require("lunatensor.graph.guards")
@@ -40,9 +41,11 @@ Program.__index = Program
 
 --- All the passes that keep a graph's ops public.
 ---@param graph lt.Graph
+---@param as_working_copy? boolean
 ---@return lt.Graph
-function Program.clean(graph)
-  graph = passes.evaluate_static_sizes(passes.remove_dead_code(graph))
+function Program.clean(graph, as_working_copy)
+  graph = passes.remove_dead_code(graph)
+  graph = as_working_copy and evaluate_static_sizes(graph, true) or passes.evaluate_static_sizes(graph)
   return passes.remove_dead_code(passes.merge_duplicates(passes.fold_constants(graph)))
 end
 
@@ -111,7 +114,7 @@ end
 function Program.new(graph, inputs, bf16)
   unpack_written(graph)
   local self = setmetatable({ inputs = tables.map(inputs, class.outline), whole = {} }, Program)
-  local cleaned = Program.clean(graph)
+  local cleaned = Program.clean(graph, true)
   -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
   self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
   local before = {}
@@ -125,6 +128,7 @@ function Program.new(graph, inputs, bf16)
     end
   end
   local sharded, forms = shard(cleaned, inputs)
+  self.collectives = Program.count_collectives(sharded)
   self:assemble(passes.fuse(bf16 and bfloat16_products(sharded) or sharded), cleaned)
   self.forms = forms
   for _, form in ipairs(forms) do
@@ -133,7 +137,6 @@ function Program.new(graph, inputs, bf16)
   for i, x in ipairs(self.held) do
     self.memory[i] = before[x]
   end
-  self.collectives = Program.count_collectives(sharded)
   return self
 end
 

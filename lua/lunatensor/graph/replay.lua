@@ -147,8 +147,9 @@ local function with_sizes(signature, value_of)
 end
 
 local function module_outputs(graph, tensors)
+  if not graph._module_outputs then return nil end
   local found = {}
-  for path, value in pairs(graph._module_outputs or {}) do
+  for path, value in pairs(graph._module_outputs) do
     found[path] = value and tensors[value] and tensors[value]._value
   end
   return found

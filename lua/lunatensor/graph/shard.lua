@@ -5,11 +5,13 @@ local Trace = require("lunatensor.graph.trace")
 local class = require("lunatensor.tensor.class")
 local expression = require("lunatensor.tensor.sizes.expression")
 local graph_class = require("lunatensor.graph.class")
+local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 --- A sharded axis has the size that its ranges add up to.
 local function sharded_sizes(graph, inputs)
@@ -33,8 +35,9 @@ local function add_input(trace, name, shape, x)
   return sharding.wrap(pieces, x._placement, shape)
 end
 
---- Where placements are settled, these two no longer need the tensor that they imitate.
-local function without_model(node, inputs)
+--- `zeros_like` and `copy_like` read an input only for its placement. Once that is known to be none, they become plain
+--- ops, so that the input need not stay alive.
+local function without_placement(node, inputs)
   if node.op == "zeros_like" and not inputs[1]._placement then
     return { ops.full({ shape = inputs[1]._shape, value = 0, dtype = "float32" }) }
   end
@@ -42,10 +45,36 @@ local function without_model(node, inputs)
 end
 
 --- A partial sum that several nodes read is reduced once, rather than after each of them.
-local function reduce_shared(node, inputs, users)
+local function reduce_shared(node, inputs, uses)
   for i, x in ipairs(inputs) do
-    if x and x._placement and x._placement.partial and #users[node.inputs[i]] > 1 then sharding.replicate(x) end
+    if x and x._placement and x._placement.partial and uses[node.inputs[i]] > 1 then sharding.replicate(x) end
   end
+end
+
+local function has_sharded_tensors(graph, inputs)
+  for _, x in ipairs(inputs) do
+    if x._placement then return true end
+  end
+  for _, node in jobs.ipairs(graph.nodes) do
+    if node.tensor and node.tensor._placement then return true end
+  end
+  return false
+end
+
+--- With nothing sharded, a working copy needs no replay: only the layouts of its inputs and parameters change.
+local function fit_unsharded(graph, inputs)
+  local placing = {}
+  for i, input in ipairs(graph.inputs) do
+    input.packing = inputs[i]._packing
+  end
+  for _, node in jobs.ipairs(graph.nodes) do
+    if node.tensor then node.outputs[1].packing = node.tensor._packing end
+    placing[node] = node.op == "zeros_like" or node.op == "copy_like" or nil
+  end
+  local forms = tables.map(graph.outputs, function(value)
+    return { shape = value.shape }
+  end)
+  return working_copy.replace(graph, placing, without_placement), forms
 end
 
 --- The new graph takes each sharded input as its pieces. It gives each gradient as its pieces too, and gathers the
@@ -54,6 +83,7 @@ end
 ---@param inputs lt.Layout[] how each input is held
 ---@return lt.Graph, { shape: lt.Shape, placement: lt.Placement?, stamp: integer? }[]
 return function(graph, inputs)
+  if graph._is_working_copy and not has_sharded_tensors(graph, inputs) then return fit_unsharded(graph, inputs) end
   local trace, value_of = Trace.new(graph), sharded_sizes(graph, inputs)
   trace.expands = true
   return trace:recording(function()
@@ -62,10 +92,10 @@ return function(graph, inputs)
     for i, input in ipairs(graph.inputs) do
       tensors[input] = add_input(trace, input.name, replay.substitute(input.shape, value_of), inputs[i])
     end
-    local users = graph_class.users(graph)
+    local uses = graph_class.use_counts(graph)
     replay.nodes(graph.nodes, tensors, value_of, function(node, operands)
-      reduce_shared(node, operands, users)
-      return without_model(node, operands)
+      reduce_shared(node, operands, uses)
+      return without_placement(node, operands)
     end)
     for i, value in ipairs(graph.outputs) do
       local is_gradient = value.node.op == "copy_like" or value.node.op == "zeros_like"

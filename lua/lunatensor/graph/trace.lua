@@ -29,7 +29,7 @@ local views = require("lunatensor.tensor.views")
 ---@field private buffers table<lt.Tensor, boolean>
 ---@field private known table<string, true> the keys of its guards
 ---@field private taken table<string, true> node names
----@field private names integer
+---@field names integer how many node names have been given out
 ---@field private captured table<lt.Tensor, lt.Tensor>
 ---@field private paths table<table, string> of modules and of their tensors
 ---@field private module_outputs? table<string, lt.Value|false>
@@ -116,26 +116,41 @@ function Trace:rename(node, name)
   end
 end
 
+--- Appends a node, and returns the tensors that stand for its outputs.
 ---@private
+---@param op string
+---@param attributes table
+---@param inputs (lt.Value|false)[]
+---@param results lt.Layout[]
+---@param name? string
 ---@return lt.Tensor[]
-function Trace:add(node, results, name)
+function Trace:add(op, attributes, inputs, results, name)
   local origin, outputs = self.origin, {}
-  node.name = self:new_name(node.op, name or (origin and origin.op == node.op and origin.name or nil))
-  node.module = self.module or (origin and origin.module)
-  node.where = origin and origin.where or errors.where()
-  node.outputs, node.shape, node.dtype = {}, results[1]._shape, results[1]._dtype
+  local node = {
+    name = self:new_name(op, name or (origin and origin.op == op and origin.name or nil)),
+    op = op,
+    inputs = inputs,
+    attributes = attributes,
+    outputs = {},
+    shape = results[1]._shape,
+    dtype = results[1]._dtype,
+    module = self.module or (origin and origin.module),
+    where = origin and origin.where or errors.where(),
+  }
   for i, result in ipairs(results) do
-    local value = { name = i == 1 and node.name or node.name .. "#" .. i, node = node }
-    value.shape, value.dtype, value.packing = result._shape, result._dtype, result._packing
-    node.outputs[i] = value
-    outputs[i] = class.new({
-      _shape = result._shape,
-      _dtype = result._dtype,
-      _strides = result._strides,
-      _packing = result._packing,
-      _trace = self,
-      _value = value,
-    })
+    -- Lua sizes a table by powers of two, so the rare fields stay out of the constructors.
+    local value = {
+      name = i == 1 and node.name or node.name .. "#" .. i,
+      node = node,
+      shape = result._shape,
+      dtype = result._dtype,
+    }
+    local fields = { _shape = result._shape, _dtype = result._dtype, _trace = self, _value = value }
+    if result._strides then fields._strides = result._strides end
+    if result._packing then
+      fields._packing, value.packing = result._packing, result._packing
+    end
+    node.outputs[i], outputs[i] = value, class.new(fields)
   end
   self.nodes[#self.nodes + 1] = node
   jobs.pause()
@@ -152,7 +167,7 @@ function Trace:record(op, attributes, inputs, results)
   for i = 1, #inputs do
     values[i] = inputs[i] and inputs[i]._value
   end
-  local outputs = self:add({ op = op.name, attributes = attributes, inputs = values }, results)
+  local outputs = self:add(op.name, attributes, values, results)
   if not self.detaches or op.gradient == false or op.strides or scope.current().tapes[1] then return outputs end
   return tables.map(outputs, function(x)
     return self:record(ops.detach, NONE, { x }, { x })[1]
@@ -181,7 +196,7 @@ end
 ---@param layout lt.Layout
 ---@return lt.Tensor
 function Trace:input(name, layout)
-  local x = self:add({ op = "input", attributes = NONE, inputs = NONE }, { layout }, name)[1]
+  local x = self:add("input", NONE, NONE, { layout }, name)[1]
   self.inputs[#self.inputs + 1] = x._value
   return x
 end
@@ -201,12 +216,10 @@ function Trace:reference(x)
   end
   local origin = self.source_nodes[x] or self.origin
   local known = origin and origin.tensor == x and origin or nil
-  local node = { op = class.is_constant(x) and "constant" or "parameter", inputs = NONE, tensor = x }
-  node.attributes = known and known.attributes or NONE
-  local outer = self.origin
+  local op, outer = class.is_constant(x) and "constant" or "parameter", self.origin
   self.origin = origin
-  local reference = self:add(node, { x })[1]
-  self.origin = outer
+  local reference = self:add(op, known and known.attributes or NONE, NONE, { x })[1]
+  reference._value.node.tensor, self.origin = x, outer
   return reference
 end
 
@@ -261,15 +274,11 @@ end
 ---@param module table
 function Trace:name_parts(module)
   if self.paths[module] then return end
-  local methods = protocol.of(module) --[[@as lt.ModuleProtocol]]
-  for _, kind in ipairs({ "modules", "parameters", "tensors" }) do
-    for path, part in pairs(methods[kind](module)) do
-      if not self.paths[part] then
-        self.paths[part], self.buffers[part] = path, kind == "tensors"
-      end
-      jobs.pause()
-    end
-  end
+  protocol.of(module).parts(module, function(path, part, is_buffer)
+    if self.paths[part] then return end
+    self.paths[part], self.buffers[part] = path, is_buffer or nil
+    jobs.pause()
+  end)
 end
 
 --- Notes the module's output for `with_outputs`. One that is called twice has no one output.

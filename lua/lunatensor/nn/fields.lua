@@ -132,17 +132,28 @@ function fields.is_container(value)
   return fields.is_module(value) or tables.is_plain(value)
 end
 
---- The fields of a module or a plain table, in a fixed order, under their names in a path: item 1 of a list is "0".
+--- Item 1 of a list is "0" in a path. Only strings and numbers are names.
+local function name_of(key)
+  return type(key) == "string" and key or type(key) == "number" and tostring(key - 1) or nil
+end
+
+--- The fields of a module or a plain table, in a fixed order, under their names in a path.
 ---@param container table
 ---@return fun(): string?, any
 function fields.named(container)
   local step = fields.is_module(container) and in_order(container, rawget) or tables.sorted_pairs(container)
   return function()
     for key, value in step do
-      if type(key) == "string" then return key, value end
-      if type(key) == "number" then return tostring(key - 1), value end
+      if name_of(key) then return name_of(key), value end
     end
   end
+end
+
+local function holds_tables(map)
+  for _, value in next, map do
+    if type(value) == "table" then return true end
+  end
+  return false
 end
 
 --- Calls `visit` for the module, as "", and for each tensor and module inside it, under each of its paths.
@@ -152,12 +163,15 @@ function fields.walk(root, visit)
   local open = {}
   local function descend(path, value)
     if open[value] then return end
-    if class.is(value) or fields.is_module(value) then visit(path, value) end
-    if not fields.is_container(value) then return end
+    local record = rawget(value, RECORD)
+    if record or class.is(value) then visit(path, value) end
+    if not (record or (tables.is_plain(value) and holds_tables(value))) then return end
     open[value] = true
     jobs.soft_pause()
-    for name, child in fields.named(value) do
-      if type(child) == "table" then descend(path == "" and name or path .. "." .. name, child) end
+    local values = record and record.values or value
+    for _, key in ipairs(record and record.order or tables.sorted_keys(value)) do
+      local name = type(values[key]) == "table" and name_of(key)
+      if name then descend(path == "" and name or path .. "." .. name, values[key]) end
     end
     open[value] = nil
   end

@@ -165,6 +165,11 @@ local PROTOCOL = {
   parameters = parameters.of,
   tensors = parameters.tensors,
   modules = Module.modules,
+  parts = function(self, visit)
+    fields.walk(self, function(path, part)
+      visit(path, part, class.is(part) and not parameters.is_parameter(part))
+    end)
+  end,
   fields = fields.watched,
   private = fields.private,
   inputs = function(self, names)

@@ -26,6 +26,13 @@ function parameters.buffer(x)
   return x
 end
 
+--- Whether a module's tensor is a parameter: a float one that is no buffer.
+---@param x lt.Tensor
+---@return boolean
+function parameters.is_parameter(x)
+  return dtypes.is_float[x._dtype] and not buffers[x] or false
+end
+
 --- A new float32 parameter. `role` tells a loader, which has its own rules, how it should start.
 ---@param shape integer[]
 ---@param role "weight"|"bias"|"gain"
@@ -57,7 +64,7 @@ function parameters.list(module)
   fields.walk(module, function(path, x)
     if not class.is(x) then return end
     if not entries[x] then
-      entries[x] = { tensor = x, names = {}, is_parameter = dtypes.is_float[x._dtype] and not buffers[x] or false }
+      entries[x] = { tensor = x, names = {}, is_parameter = parameters.is_parameter(x) }
       list[#list + 1] = entries[x]
     end
     table.insert(entries[x].names, path)

@@ -4,6 +4,7 @@
 ---@field parameters fun(module: table): table<string, lt.Tensor> by name; a tied one under its first name only
 ---@field tensors fun(module: table): table<string, lt.Tensor> parameters and buffers, under all of their names
 ---@field modules fun(module: table): table<string, table> itself as "", and every module inside it, by path
+---@field parts fun(module: table, visit: fun(path: string, part: table, is_buffer: boolean)) visits its modules and tensors
 ---@field fields fun(module: table): table the values of its fields, as `scope.depend` gets them
 ---@field ["private"] fun(module: table): table a place for the library's own data about it, which lives as long as it does
 ---@field inputs fun(module: table, names: string[]): table the argument of `lt.input`s that `lt.trace` passes

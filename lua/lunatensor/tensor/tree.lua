@@ -86,7 +86,11 @@ function tree.build(skeleton, leaves)
   return setmetatable(built, skeleton.metatable or nil)
 end
 
-local function same_constant(a, b)
+--- Whether two values are the very same: 1 and 1.0 differ, and so do 0 and -0, while NaN is itself.
+---@param a any
+---@param b any
+---@return boolean
+function tree.same_constant(a, b)
   if type(a) ~= "number" or type(b) ~= "number" then return rawequal(a, b) end
   return compat.number_kind(a) == compat.number_kind(b)
     and (a == b and (a ~= 0 or 1 / a == 1 / b) or (a ~= a and b ~= b))
@@ -110,7 +114,7 @@ function tree.match(skeleton, value, leaves, loosely)
   end
   local keys = skeleton.keys
   if not keys then
-    if same_constant(skeleton.value, value) then return nil end
+    if tree.same_constant(skeleton.value, value) then return nil end
     local before, now = errors.describe(skeleton.value), errors.describe(value)
     return {}, before == now and "is not the one that was traced" or ("is %s, not %s as traced"):format(now, before)
   end

@@ -4,12 +4,13 @@
 
 local compat = require("lunatensor.util.compat")
 local dims = require("lunatensor.tensor.sizes.dims")
+local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
 local pack = require("lunatensor.tensor.ops.pack")
-local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 local FORMAT = pack.FORMATS.bfloat16_dot
 
@@ -58,8 +59,11 @@ end
 ---@param graph lt.Graph
 ---@return lt.Graph
 return function(graph)
-  return replay.rebuild(graph, function(node, inputs)
-    if not LOWERINGS[node.op] or inputs[2]._packing then return nil end
+  local products = {}
+  for _, node in jobs.ipairs(graph.nodes) do
+    products[node] = LOWERINGS[node.op] and not node.inputs[2].packing or nil
+  end
+  return working_copy.replace(graph, products, function(node, inputs)
     return { ops["bfloat16_" .. node.op](compat.unpack(tables.extend(tables.slice(inputs, 1), { node.attributes }))) }
   end)
 end

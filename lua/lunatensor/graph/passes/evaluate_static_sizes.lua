@@ -2,10 +2,12 @@
 
 local expression = require("lunatensor.tensor.sizes.expression")
 local replay = require("lunatensor.graph.replay")
+local working_copy = require("lunatensor.graph.working_copy")
 
 ---@param graph lt.Graph
+---@param as_working_copy? boolean
 ---@return lt.Graph
-return function(graph)
+return function(graph, as_working_copy)
   local known = {}
   local function value_of(symbol)
     return known[symbol] and expression.substitute(known[symbol], value_of)
@@ -21,5 +23,6 @@ return function(graph)
       end
     end
   end
+  if as_working_copy then return working_copy.new(graph, next(known) and value_of) end
   return next(known) and replay.rebuild(graph, nil, value_of) or graph
 end

@@ -8,8 +8,10 @@ local replay = require("lunatensor.graph.replay")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 local MOST_ELEMENTS = 65536
+local NONE = {}
 
 local function is_static(data)
   local static = true
@@ -35,7 +37,8 @@ end
 return function(graph)
   local known, folded = {}, {}
   for _, node in jobs.ipairs(graph.nodes) do
-    local ok, outputs = node.op == "constant", { node.tensor }
+    local ok = node.op == "constant"
+    local outputs = ok and { node.tensor } or NONE
     if foldable(node, known) then -- A fault in the data is left for the call to raise.
       local inputs = tables.map(node.inputs, function(value)
         return value and known[value]
@@ -44,14 +47,13 @@ return function(graph)
       -- Views are free, and fused ops take a `full` as a number.
       folded[node] = ok and not ops[node.op].strides and node.op ~= "full" and outputs or nil
     end
-    for i, value in ipairs(ok and node.outputs or {}) do
+    for i, value in ipairs(ok and node.outputs or NONE) do
       known[value] = outputs[i]
       class.mark_constant(outputs[i])
     end
   end
-  if not next(folded) then return graph end
-  return replay.rebuild(graph, function(node)
-    return folded[node] and tables.map(folded[node], function(x)
+  return working_copy.replace(graph, folded, function(node)
+    return tables.map(folded[node], function(x)
       return scope.current().trace:capture(x)
     end)
   end)

@@ -16,7 +16,8 @@ local FUSIONS = {
 return function(graph)
   local fused = remove_dead_code(graph)
   for _, fusion in ipairs(FUSIONS) do
-    fused = remove_dead_code(fusion(fused))
+    local passed = fusion(fused)
+    if passed ~= fused then fused = remove_dead_code(passed) end
   end
   return graph_class.new({ _traced = graph_class.traced(graph) }, fused)
 end

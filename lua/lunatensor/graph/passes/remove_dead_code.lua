@@ -5,6 +5,8 @@ local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 
+local NONE = {}
+
 ---@param graph lt.Graph
 ---@return lt.Graph
 return function(graph)
@@ -18,7 +20,7 @@ return function(graph)
   for i in jobs.ipairs(graph.nodes) do
     local node = graph.nodes[#graph.nodes + 1 - i]
     live[node] = live[node] or node.op == "input" or (ops[node.op] and ops[node.op].collective)
-    for _, value in ipairs(live[node] and node.inputs or {}) do
+    for _, value in ipairs(live[node] and node.inputs or NONE) do
       if value then live[value.node] = true end
     end
   end

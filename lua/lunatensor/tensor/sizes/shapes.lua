@@ -85,7 +85,14 @@ end
 ---@param ... any
 ---@return any[]
 function shapes.replace(shape, axis, ...)
-  return tables.extend(tables.extend(tables.slice(shape, 1, axis - 1), { ... }), tables.slice(shape, axis + 1))
+  local copy = tables.slice(shape, 1, axis - 1)
+  for i = 1, select("#", ...) do
+    copy[#copy + 1] = select(i, ...)
+  end
+  for i = axis + 1, #shape do
+    copy[#copy + 1] = shape[i]
+  end
+  return copy
 end
 
 --- Whether two shapes are provably the same. Adds no guard.

@@ -8,14 +8,15 @@ local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 require("lunatensor.tensor.ops.fused_products")
 
 local ADDING = { outer_sum = "add_outer_sum", embedding_backward = "add_embedding_backward" }
 
 --- The product that only this value's one user needs, through any copies; or nil.
-local function product_behind(value, users)
-  while #users[value] == 1 and value.dtype == "float32" do
+local function product_behind(value, uses)
+  while uses[value] == 1 and value.dtype == "float32" do
     if value.node.op ~= "copy" and value.node.op ~= "copy_like" then return ADDING[value.node.op] and value.node end
     value = value.node.inputs[1]
   end
@@ -23,11 +24,11 @@ end
 
 --- The addend of each such product, and the side that it is on in each addition that is no longer needed.
 local function find(graph)
-  local users, positions, addends, sides = graph_class.users(graph), {}, {}, {}
+  local uses, positions, addends, sides = graph_class.use_counts(graph), {}, {}, {}
   for position, node in jobs.ipairs(graph.nodes) do
     positions[node] = position
     for side = 1, node.op == "add" and 2 or 0 do
-      local product, other = product_behind(node.inputs[side], users), node.inputs[3 - side]
+      local product, other = product_behind(node.inputs[side], uses), node.inputs[3 - side]
       local ready = product and (replay.is_source(other) or positions[other.node] < positions[product])
       if ready and other.dtype == "float32" and shapes.same(other.shape, product.shape) then
         addends[product], sides[node] = other, side
@@ -41,9 +42,8 @@ end
 ---@return lt.Graph
 return function(graph)
   local addends, sides = find(graph)
-  if not next(addends) then return graph end
-  return replay.rebuild(graph, function(node, inputs, tensors)
-    if not addends[node] then return sides[node] and { inputs[sides[node]] } end
+  return working_copy.replace(graph, tables.merge(addends, sides), function(node, inputs, tensors)
+    if sides[node] then return { inputs[sides[node]] } end
     local operands = tables.extend({ replay.early(addends[node], tensors) }, inputs)
     return { ops[ADDING[node.op]](compat.unpack(tables.extend(operands, { node.attributes }))) }
   end)

@@ -5,13 +5,12 @@
 
 local apply = require("lunatensor.tensor.apply")
 local dtypes = require("lunatensor.tensor.dtypes")
-local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
 local promotion = require("lunatensor.tensor.promotion")
-local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 --- C has 64 registers, and its blocks get shorter with each one that is used.
 local MOST_REGISTERS = 40
@@ -118,7 +117,7 @@ local function number_of(value)
 end
 
 --- The values that the fused node reads and gives, and its program.
-local function write_program(chain, chain_of, users)
+local function write_program(chain, chain_of, needed)
   local inputs, integers, reals = sources_of(chain, chain_of)
   local made, register_of = tables.map(chain.nodes, function(node)
     return node.outputs[1]
@@ -133,11 +132,7 @@ local function write_program(chain, chain_of, users)
   end
   local outputs = {}
   for _, value in ipairs(made) do
-    local needed = #users[value] == 0
-    for _, user in ipairs(users[value]) do
-      needed = needed or chain_of[user] ~= chain
-    end
-    if needed then outputs[#outputs + 1] = value end
+    if needed[value] ~= false then outputs[#outputs + 1] = value end
   end
   return inputs,
     outputs,
@@ -152,16 +147,41 @@ local function write_program(chain, chain_of, users)
     }
 end
 
+--- Whether each value that is used at all is used outside its own chain.
+local function find_needed(graph, chain_of)
+  local needed = {}
+  for _, node in jobs.ipairs(graph.nodes) do
+    for _, value in ipairs(node.inputs) do
+      if value and chain_of[value.node] then needed[value] = needed[value] or chain_of[value.node] ~= chain_of[node] end
+    end
+  end
+  for _, value in ipairs(graph.outputs) do
+    needed[value] = true
+  end
+  for _, write in ipairs(graph.writes) do
+    needed[write.value] = true
+  end
+  return needed
+end
+
+--- Fusing gains nothing for a single node without constants.
+local function is_worthwhile(chain)
+  for _, value in ipairs(chain.nodes[1].inputs) do
+    if is_constant(value) then return true end
+  end
+  return #chain.nodes > 1
+end
+
 ---@param graph lt.Graph
 ---@return lt.Graph
 return function(graph)
-  local chain_of, users = find_chains(graph), graph_class.users(graph)
-  if not next(chain_of) then return graph end
-  return replay.rebuild(graph, function(node, _, tensors)
-    local chain = chain_of[node]
-    if not chain or chain.nodes[#chain.nodes] ~= node then return nil end
-    local inputs, outputs, program = write_program(chain, chain_of, users)
-    if #program.steps + #program.integers + #program.reals == 1 then return nil end
+  local chain_of, ending_at = find_chains(graph), {}
+  local needed = find_needed(graph, chain_of)
+  for node, chain in pairs(chain_of) do
+    if chain.nodes[#chain.nodes] == node and is_worthwhile(chain) then ending_at[node] = chain end
+  end
+  return working_copy.replace(graph, ending_at, function(node, _, tensors)
+    local inputs, outputs, program = write_program(ending_at[node], chain_of, needed)
     local attributes = {
       shape = node.shape,
       dtypes = tables.map(outputs, function(value)

@@ -6,9 +6,9 @@ local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
-local replay = require("lunatensor.graph.replay")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
+local working_copy = require("lunatensor.graph.working_copy")
 
 --- How a value is computed from one `linear` node, or two.
 ---@class lt.LinearForm
@@ -49,7 +49,7 @@ end
 
 --- The forms that take more than one node, by their last.
 local function find(graph)
-  local users, open, found = graph_class.users(graph), {}, {}
+  local uses, open, found = graph_class.use_counts(graph), {}, {}
   for _, node in jobs.ipairs(graph.nodes) do
     local form = node.op == "linear" and { layer = node, bias = node.inputs[3] }
     for side = math.min(#node.inputs, 2), 1, -1 do
@@ -59,7 +59,7 @@ local function find(graph)
         found[node], found[node.inputs[side].node] = form, nil
       end
     end
-    if form and #users[node.outputs[1]] == 1 then open[node.outputs[1]] = form end
+    if form and uses[node.outputs[1]] == 1 then open[node.outputs[1]] = form end
   end
   return found
 end
@@ -68,10 +68,8 @@ end
 ---@return lt.Graph
 return function(graph)
   local found = find(graph)
-  if not next(found) then return graph end
-  return replay.rebuild(graph, function(node, _, tensors)
+  return working_copy.replace(graph, found, function(node, _, tensors)
     local form = found[node]
-    if not form then return nil end
     local layer, up = form.layer, form.up
     local x, weight, bias = tensors[layer.inputs[1]], tensors[layer.inputs[2]], tensors[form.bias]
     local up_weight, up_bias = up and tensors[up.layer.inputs[2]], up and tensors[up.bias]

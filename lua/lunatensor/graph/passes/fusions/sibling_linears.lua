@@ -6,26 +6,30 @@ local jobs = require("lunatensor.util.jobs")
 local linear = require("lunatensor.tensor.ops.linear")
 local ops = require("lunatensor.tensor.ops")
 local replay = require("lunatensor.graph.replay")
+local working_copy = require("lunatensor.graph.working_copy")
 
 require("lunatensor.tensor.ops.fused_products")
 
 local MOST_SIBLINGS = 3
 
---- The family of each layer that could have one: the list of its members, in order.
+--- The family of each layer that has siblings: the list of its members, in order.
 local function find(graph)
-  local families, open, any = {}, {}, false
+  local families, open = {}, {}
   for _, node in jobs.ipairs(graph.nodes) do
     local x, weight, bias = compat.unpack(node.inputs)
     local held = node.op == "linear" and replay.is_source(weight) and (not bias or replay.is_source(bias))
     local kind = held and linear.kind(weight.packing, node.attributes.transposed)
     if kind then
-      local key = kind .. " " .. x.name
-      if not open[key] or #open[key] == MOST_SIBLINGS then open[key] = {} end
-      table.insert(open[key], node)
-      families[node], any = open[key], any or #open[key] > 1
+      open[kind] = open[kind] or {}
+      local family = open[kind][x]
+      family = family and #family < MOST_SIBLINGS and family or {}
+      open[kind][x], family[#family + 1] = family, node
+      if #family > 1 then
+        families[family[1]], families[node] = family, family
+      end
     end
   end
-  return any and families
+  return families
 end
 
 local function run_together(family, tensors)
@@ -42,10 +46,8 @@ end
 ---@return lt.Graph
 return function(graph)
   local families, results = find(graph), {}
-  if not families then return graph end
-  return replay.rebuild(graph, function(node, _, tensors)
+  return working_copy.replace(graph, families, function(node, _, tensors)
     local family = families[node]
-    if not family or #family == 1 then return nil end
     results[family] = results[family] or run_together(family, tensors)
     return { table.remove(results[family], 1) }
   end)
