@@ -2,7 +2,6 @@
 --- the names of its fields. A field that says what to learn is honoured or refused, and never passed over.
 
 local check = require("lunatensor.util.check")
-local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local json = require("lunatensor.util.json")
 local tables = require("lunatensor.util.tables")
@@ -116,6 +115,15 @@ local function for_generator(row, task)
   return row
 end
 
+--- The position of the byte that follows so many characters.
+local function byte_after(passage, characters)
+  local position = 1
+  for _ = 1, math.min(characters, #passage) do
+    position = passage:match("^.[\128-\191]*()", position) or position
+  end
+  return position
+end
+
 --- The first answer, and its place: SQuAD counts characters from 0, and `answer_start` bytes from 1.
 local function squad_answer(answers, passage)
   local first = answers[1] or answers
@@ -126,8 +134,7 @@ local function squad_answer(answers, passage)
     errors.raise("its answers must have the field 'text'")
   end
   if text == nil or start == nil then return text or "" end
-  return text,
-    compat.utf8.offset(passage, check.argument("trainer", "its answer_start", start, check.count) + 1) or #passage + 1
+  return text, byte_after(passage, check.argument("trainer", "its answer_start", start, check.count))
 end
 
 local function for_answers(row)
