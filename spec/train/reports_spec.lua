@@ -1,0 +1,43 @@
+local files = require("lunatensor.util.files")
+local process = require("spec.support.process")
+local scratch = require("spec.support.scratch")
+local tensorboard = require("lunatensor.train.tensorboard")
+local tensors = require("spec.support.tensors")
+local training = require("spec.support.training")
+
+local function only_file(folder)
+  local names = files.list(folder)
+  assert.equal(1, #names)
+  return files.read(files.join(folder, names[1]))
+end
+
+describe("event files", function()
+  it("have the bytes of a sample that TensorBoard reads", function()
+    local folder, clock = scratch.path(), stub(os, "time", 1700000000)
+    finally(function()
+      clock:revert()
+    end)
+    tensorboard.open(folder, 2)({ step = 3, loss = 1.5, eval_f1 = 0.25 })
+    assert.equal(files.read(training.FIXTURES .. "events.out.tfevents"), only_file(folder))
+  end)
+
+  it("get every entry of a trainer's log", function()
+    local folder = scratch.path()
+    local options = { output_dir = folder, report_to = { "tensorboard" }, logging_steps = 4 }
+    options.eval, options.eval_steps = training.points(4), 6
+    training.net_trainer(options):train()
+    local bytes = only_file(folder .. "/runs")
+    assert.same({ 3, 2 }, { select(2, bytes:gsub("train/loss", "")), (select(2, bytes:gsub("eval/accuracy", ""))) })
+    tensors.assert_raises(function()
+      training.net_trainer({ report_to = "tensorboard" })
+    end, "'output_dir' or 'logging_dir'")
+  end)
+end)
+
+describe("the example of a policy gradient", function()
+  it("learns to catch the ball", function()
+    local output = process.run('arg = {}; dofile("examples/policy_gradient.lua")')
+    local first, last = output:match("caught (%S+) at first, and (%S+) at last")
+    assert.is_true(tonumber(first or 1) < 0.4 and tonumber(last) > 0.7, output)
+  end)
+end)
