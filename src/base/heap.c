@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGE_BLOCK = 1 << 17 };
+enum { LARGE_BLOCK = 1 << 17, MOST_SPARE_BYTES = 64 << 20 };
 
 /* Stands LT_ALIGNMENT bytes before each block. */
 typedef struct {
@@ -28,8 +28,46 @@ lt_heap *lt_heap_new(void) {
   return heap;
 }
 
+static header *remove_spare(lt_heap *heap, size_t index) {
+  header *spare = heap->spares[index];
+  heap->spares[index] = heap->spares[--heap->spare_count];
+  heap->spare_bytes -= spare->bytes;
+  return spare;
+}
+
+/* A spare block of exactly that size. If there is none, as many bytes of others are freed, so that spares
+   never raise the peak. A thread that finds them locked does without. */
+static header *take_spare(lt_heap *heap, size_t bytes) {
+  if (atomic_exchange(&heap->spares_locked, true)) return NULL;
+  header *found = NULL;
+  for (size_t i = heap->spare_count; !found && i-- > 0;)
+    if (((header *)heap->spares[i])->bytes == bytes) found = remove_spare(heap, i);
+  for (size_t freed = 0; !found && freed < bytes && heap->spare_count > 0;) {
+    header *spare = remove_spare(heap, 0);
+    freed += spare->bytes;
+    free(spare->origin);
+  }
+  heap->spares_locked = false;
+  return found;
+}
+
+static bool keep_spare(lt_heap *heap, header *block) {
+  if (!heap->recycling || block->bytes < LARGE_BLOCK || atomic_exchange(&heap->spares_locked, true))
+    return false;
+  bool kept = heap->spare_count < LT_MOST_SPARES && heap->spare_bytes + block->bytes <= MOST_SPARE_BYTES;
+  if (kept) heap->spares[heap->spare_count++] = block, heap->spare_bytes += block->bytes;
+  heap->spares_locked = false;
+  return kept;
+}
+
+void lt_heap_drop_spares(lt_heap *heap) {
+  take_spare(heap, SIZE_MAX);
+}
+
 void lt_heap_release(lt_heap *heap) {
-  if (heap && atomic_fetch_sub(&heap->references, 1) == 1) free(heap);
+  if (!heap || atomic_fetch_sub(&heap->references, 1) > 1) return;
+  lt_heap_drop_spares(heap);
+  free(heap);
 }
 
 static lt_status out_of_memory(lt_error *error, size_t bytes) {
@@ -81,6 +119,8 @@ void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {
     return NULL;
   }
   if (lt_heap_charge(heap, bytes, error) != LT_OK) return NULL;
+  header *spare = bytes >= LARGE_BLOCK ? take_spare(heap, bytes) : NULL;
+  if (spare) return (char *)spare + LT_ALIGNMENT;
   char *origin = take_room(bytes);
   if (!origin) {
     lt_heap_refund(heap, bytes);
@@ -115,6 +155,7 @@ lt_huge_pages lt_take_new_pages(void *block) {
 void lt_free(void *block) {
   if (!block) return;
   header *start = header_of(block);
-  lt_heap_refund(start->heap, start->bytes);
-  free(start->origin);
+  header freed = *start;
+  if (!keep_spare(freed.heap, start)) free(freed.origin);
+  lt_heap_refund(freed.heap, freed.bytes);
 }

@@ -9,17 +9,25 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LT_ALIGNMENT = 64, LT_HUGE_PAGE = 2 << 20 };
+enum { LT_ALIGNMENT = 64, LT_HUGE_PAGE = 2 << 20, LT_MOST_SPARES = 64 };
 
 typedef struct {
   atomic_size_t references;
   atomic_size_t used, peak;
   atomic_size_t limit;                 /* SIZE_MAX for none */
   atomic_int_fast64_t failure_planned; /* for tests: the allocation this many from now fails; 0 for none */
+  /* Large blocks that were freed while `recycling`, kept for the next allocations of their sizes: new memory
+     costs a page fault for each page. They don't count as used. */
+  atomic_bool recycling, spares_locked;
+  void *spares[LT_MOST_SPARES];
+  size_t spare_count, spare_bytes;
 } lt_heap;
 
 lt_heap *lt_heap_new(void);
 void lt_heap_release(lt_heap *heap);
+
+/* Gives the spare blocks back to the system. */
+void lt_heap_drop_spares(lt_heap *heap);
 
 /* Counts bytes that were got elsewhere, or fails if they would pass the limit. */
 lt_status lt_heap_charge(lt_heap *heap, size_t bytes, lt_error *error);

@@ -54,7 +54,11 @@ bool lt_bind_reclaim(lua_State *L) {
 static void collect_if_grown(lua_State *L, holder *self, size_t level) {
   size_t live = self->expected > self->low_water ? self->expected : self->low_water;
   if (level <= live + live / 2 + LEAST_GROWTH || !lt_lua_may_collect(L)) return;
+  /* Code that leaves this much garbage is likely to ask for the same sizes again. */
+  lt_heap *heap = self->runtime->heap;
+  heap->recycling = heap->limit == SIZE_MAX;
   lua_gc(L, LUA_GCCOLLECT, 0);
+  heap->recycling = false;
   self->low_water = self->runtime->heap->used;
 }
 
@@ -119,6 +123,7 @@ static int memory(lua_State *L) {
 
 static int set_memory_limit(lua_State *L) {
   lt_bind_heap(L)->limit = lua_isnoneornil(L, 1) ? SIZE_MAX : (size_t)luaL_checkinteger(L, 1);
+  lt_heap_drop_spares(lt_bind_heap(L));
   return 0;
 }
 

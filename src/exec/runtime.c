@@ -69,6 +69,7 @@ void lt_runtime_trim(lt_runtime *runtime) {
     lt_free(runtime->spares[kind].data);
     runtime->spares[kind] = (lt_block){0};
   }
+  lt_heap_drop_spares(runtime->heap);
 }
 
 lt_status lt_runtime_reserve_blis(lt_runtime *runtime, lt_error *error) {

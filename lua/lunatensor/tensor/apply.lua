@@ -1,7 +1,8 @@
---- The one door. Every op goes this way: the gradient tape, the sharding rule, and then a trace or the eager machine.
+--- The dispatcher. Every op goes through the gradient tapes, its sharding rule, and then a trace or the eager machine.
 
 local class = require("lunatensor.tensor.class")
 local errors = require("lunatensor.util.errors")
+local recipes = require("lunatensor.tensor.recipes")
 local scope = require("lunatensor.tensor.scope")
 
 -- These three are written with ops, so they are loaded at the first call.
@@ -13,12 +14,15 @@ local function load_stages()
   views = require("lunatensor.tensor.views")
 end
 
-local function dispatch(current, op, attributes, inputs, results)
+local function dispatch(current, op, attributes, inputs, slot)
+  local results = eager.results(op, attributes, inputs)
+  if op.strides then results[1]._strides = views.strides(op, attributes, inputs[1], results[1]._shape) end
+  if #results[1]._shape > 8 then errors.raise("%s: a tensor has at most 8 axes", op.name) end
   for i = 1, #inputs do
     if inputs[i] and inputs[i]._placement then return sharding.run(op, attributes, inputs, results) end
   end
   if current.trace then return current.trace:record(op, attributes, inputs, results) end
-  return eager.apply(op, attributes, inputs, results)
+  return eager.apply(op, attributes, inputs, results, slot)
 end
 
 --- Applies an op to a list of tensors, which it may change, and returns the list of outputs.
@@ -37,13 +41,12 @@ return function(op, attributes, inputs)
   for tape, thread in next, scope.open_tapes do
     if coroutine.status(thread) == "normal" then tape:refuse(op, inputs) end
   end
-  local results = eager.results(op, attributes, inputs)
-  if op.strides then results[1]._strides = views.strides(op, attributes, inputs[1], results[1]._shape) end
-  if #results[1]._shape > 8 then errors.raise("%s: a tensor has at most 8 axes", op.name) end
-  local outputs = dispatch(current, op, attributes, inputs, results)
+  local slot = not current.trace and recipes.slot(op, attributes, inputs) or nil
+  local recipe = slot and slot.recipe
+  local outputs = recipe and eager.follow(recipe, inputs) or dispatch(current, op, attributes, inputs, slot)
   if op.strides then views.adopt(outputs[1], inputs[1], op, attributes) end
-  for _, tape in ipairs(current.tapes) do
-    tape:record(op, attributes, inputs, outputs)
+  for i = 1, #current.tapes do
+    current.tapes[i]:record(op, attributes, inputs, outputs)
   end
   return outputs
 end

@@ -3,8 +3,10 @@
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
 local dtypes = require("lunatensor.tensor.dtypes")
+local eager = require("lunatensor.tensor.eager")
 local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
+local scope = require("lunatensor.tensor.scope")
 local size = require("lunatensor.tensor.sizes.size")
 
 ---@alias lt.TensorLike lt.Tensor|lt.Size|number|boolean
@@ -73,6 +75,19 @@ function promotion.constant(caller, value)
   return dim, "int64"
 end
 
+local NO_AXES = {}
+
+--- Outside a trace the number is written at once, which is several times quicker than running an op.
+local function scalar(value, dtype)
+  local current = scope.current()
+  if type(value) ~= "number" or current.trace or current.rewriter then
+    return ops.full({ shape = NO_AXES, value = value, dtype = dtype })
+  end
+  local x = eager:allocate(NO_AXES, dtype)
+  x._native:write(0, { value })
+  return x
+end
+
 --- Makes 0-d tensors of those among the first `count` values that aren't tensors, in place. Returns the dtype in which
 --- all of them meet. A number can raise its family but never widens it, so bfloat16 times 0.5 is bfloat16.
 ---@param caller string
@@ -90,9 +105,7 @@ function promotion.operands(caller, values, count)
   end
   local dtype = weak and (not strong or promotion.outranks(weak, strong)) and weak or strong
   for i = 1, weak and count or 0 do
-    if not class.is(values[i]) then
-      values[i] = ops.full({ shape = {}, value = promotion.constant(caller, values[i]), dtype = WIDEST[FAMILY[dtype]] })
-    end
+    if not class.is(values[i]) then values[i] = scalar(promotion.constant(caller, values[i]), WIDEST[FAMILY[dtype]]) end
   end
   return dtype
 end

@@ -1,5 +1,6 @@
 --- The operators, and the elementwise methods of several operands. Numbers, booleans and size objects may stand for tensors.
 
+local apply = require("lunatensor.tensor.apply")
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
@@ -18,6 +19,8 @@ local Tensor = class.Tensor
 
 local arithmetic = {}
 
+local NO_ATTRIBUTES = {}
+
 --- Numbers enter as float32 or int64, so that only the result is rounded to a narrower dtype.
 local function narrowed(y, dtype)
   if y._dtype == "bool" or promotion.outranks(y._dtype, dtype) then return y end
@@ -31,6 +34,7 @@ local function small_power(x, exponent)
 end
 
 local function binary(name, a, b)
+  if class.is(a) and class.is(b) then return apply(ops[name], NO_ATTRIBUTES, { a, b })[1] end
   local power = name == "pow" and small_power(a, b)
   if power then return power end
   local operands = { a, b }
