@@ -195,6 +195,12 @@ describe("a bad GGUF file", function()
     end)
   end
 
+  it("must be named among those of a folder", function()
+    raises(function()
+      lt.load(FOLDER)
+    end, "gguf_file")
+  end)
+
   it("is not looked for on the Hub if its path is wrong", function()
     raises(function()
       lt.load("absent.gguf")

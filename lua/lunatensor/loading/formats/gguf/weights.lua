@@ -20,7 +20,8 @@ weights.ROPE_FREQUENCIES = "rope_freqs.weight"
 local function format_for(tensor, precision)
   local kind = tensor.type
   if not kind.bits or #tensor.shape ~= 2 then return nil end
-  if precision == nil or precision == "int4" and kind.bits == 4 then return kind.affine and "int4_affine" or "int8" end
+  local stays = kind.bits == 4 or not tensor.name:find("^blk%.") -- Under int4 the words and the head have 8 bits.
+  if precision == nil or precision == "int4" and stays then return kind.affine and "int4_affine" or "int8" end
   return precision == "int8" and "int8" or nil
 end
 
