@@ -25,6 +25,10 @@ local function loader(name)
 end
 
 -- `prepare` makes what `act` works on, afresh each time. `judge`, if any, turns the result into a value to compare.
+local function first_logit(model)
+  return model({ input_ids = lt.tensor({ { 3, 4 } }, "int64") }).logits:totable()[1][2][1]
+end
+
 local ACTIVITIES = {
   load = {
     prepare = function()
@@ -32,6 +36,29 @@ local ACTIVITIES = {
     end,
     act = lt.load,
     judge = generate,
+  },
+  load_packed = {
+    prepare = function()
+      return "./spec/fixtures/packed-v1"
+    end,
+    act = lt.load,
+    judge = first_logit,
+  },
+  load_gguf = {
+    prepare = function()
+      return "./spec/fixtures/gguf/llama.gguf"
+    end,
+    act = lt.load,
+    judge = first_logit,
+  },
+  calibrate = {
+    prepare = function()
+      return tiny.folder("chat")
+    end,
+    act = function(folder)
+      return lt.load(folder, { precision = "int4", calibration = "Hello there, and welcome" })
+    end,
+    judge = first_logit,
   },
   generate = { prepare = loader("chat"), act = generate },
   train = {
