@@ -12,9 +12,8 @@ local COMMAND = files.real_path(process.BUILD .. "/bin/lunatensor")
 local function run(words, input)
   local folder = scratch.folder({ input = input or "" })
   local form = "cd %s && env -u LUA_PATH -u LUA_CPATH HF_HUB_OFFLINE=1 %s %s <input 2>errors"
-  local pipe = assert(io.popen(form:format(folder, COMMAND, table.concat(tables.map(words, process.quote), " "))))
-  local output = pipe:read("a")
-  local _, _, status = pipe:close()
+  local command = form:format(folder, COMMAND, table.concat(tables.map(words, process.quote), " "))
+  local output, _, status = process.start(command)()
   return output, status, files.read(files.join(folder, "errors"))
 end
 

@@ -55,8 +55,8 @@ end
 
 local function are_counts(list)
   if not json.is_array(list) then return false end
-  for _, count in ipairs(list) do
-    if compat.number_kind(count) ~= "integer" or count < 0 or count > MAX_EXACT then return false end
+  for i, count in ipairs(list) do
+    if compat.number_kind(json.field(list, i)) ~= "integer" or count < 0 or count > MAX_EXACT then return false end
   end
   return true
 end

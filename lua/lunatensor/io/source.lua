@@ -89,7 +89,8 @@ local function buffer_store(buffers)
 end
 
 local function is_on_hub(name)
-  return type(name) == "string" and not (name:find("^[/.]") or files.is_folder(name) or files.is_file(name))
+  return type(name) == "string"
+    and not (name:find("^[/.\\]") or name:find("^%a:") or files.is_folder(name) or files.is_file(name))
 end
 
 local function open_store(name, options)

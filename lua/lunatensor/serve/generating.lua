@@ -2,6 +2,7 @@
 
 local catalog = require("lunatensor.serve.catalog")
 local check = require("lunatensor.util.check")
+local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 local exchanges = require("lunatensor.serve.exchange")
 local jobs = require("lunatensor.util.jobs")
@@ -130,7 +131,7 @@ end
 local function follow(served, on_progress)
   local left = #served
   while left > 0 do
-    coroutine.yield()
+    coroutines.yield()
     jobs.pause()
     for _, one in ipairs(served) do
       if not one.reply then

@@ -112,7 +112,10 @@ end
 function batches.run(caller, model, rows, plan, visit)
   local program = programs.of(model, plan.forward, adapters.pin(caller, model))
   local packed = model.accepts_segments and plan.packed ~= false
+  local done = 0
   for _, numbers in ipairs(group(rows, packed, plan.batch_size)) do
+    jobs.report("read", done, #rows)
+    done = done + #numbers
     local batch = tables.map(numbers, function(i)
       return rows[i]
     end)

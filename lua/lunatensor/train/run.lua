@@ -215,6 +215,7 @@ function Run:loop(bar)
     begun = true
     self.notify("on_step_begin")
     local loss, figures = self:update()
+    jobs.report("train", progress.global_step, progress.max_steps)
     if bar then bar:update(progress.global_step, loss and ("loss %.4f"):format(loss):gsub(",", ".")) end
     self.notify("on_step_end")
     self:review(figures)

@@ -1,6 +1,7 @@
 --- Files and folders, without `io` or a shell. Every failure raises, naming the path and the system's reason.
 
 local core = require("lunatensor.util.core")
+local environment = require("lunatensor.util.environment")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local tables = require("lunatensor.util.tables")
@@ -10,10 +11,18 @@ local files = {}
 -- The collector works in proportion to each allocation, so a larger piece could outlast a job's step.
 local CHUNK = 32 * 1024
 
+--- The path with "/" between its names, where Windows also allows a backslash.
+local function with_slashes(path)
+  return core.system == "windows" and path:gsub("\\", "/") or path
+end
+
+--- Two slashes at the start stay on Windows, where they name a network share.
 ---@param ... string
 ---@return string
 function files.join(...)
-  return (table.concat({ ... }, "/"):gsub("//+", "/"))
+  local path = with_slashes(table.concat({ ... }, "/"))
+  local is_share = core.system == "windows" and with_slashes(...):find("^//")
+  return (is_share and "/" or "") .. path:gsub("//+", "/")
 end
 
 --- The folder that holds a path, and its last name.
@@ -21,6 +30,7 @@ end
 ---@return string folder
 ---@return string name
 function files.split(path)
+  path = with_slashes(path)
   local folder, name = path:match("^(.-)/+([^/]+)/*$")
   if not folder then return ".", (path:gsub("/+$", "")) end
   return folder == "" and "/" or folder, name
@@ -33,6 +43,7 @@ function files.stays_inside(name)
   for part in (name .. "/"):gmatch("([^/]*)/") do
     if part == "" or part == "." or part == ".." then return false end
   end
+  if core.system == "windows" and name:find(":") then return false end -- a drive, or a stream of another file
   return not name:find("[%z\1-\31\\]")
 end
 
@@ -208,8 +219,7 @@ end
 --- A new, empty folder that only this user can enter. The caller removes it.
 ---@return string
 function files.temporary_folder()
-  local root = core.environment("TMPDIR")
-  local path = files.join(root and root ~= "" and root or "/tmp", "lunatensor-" .. core.unique_word())
+  local path = files.join(environment.get("TMPDIR") or "/tmp", "lunatensor-" .. core.unique_word())
   core.make_folder(path, true)
   return path
 end

@@ -3,6 +3,7 @@
 local check = require("lunatensor.util.check")
 local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
+local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 
 local jobs = {}
@@ -25,6 +26,8 @@ end)
 ---@field package deadline number
 ---@field package margin number seconds
 ---@field package background boolean
+---@field package stage? string what it last reported
+---@field package fraction number of that stage
 ---@field package last_slice boolean the step ends at the deadline
 ---@field package shields integer how many `uncancellable` calls it is inside
 ---@field package outcome table what `pcall` gave for its work
@@ -54,7 +57,7 @@ end
 ---@param job lt.Job
 ---@return boolean
 function jobs.is_paused(job)
-  return job.status == "unfinished" and coroutine.status(job.thread) == "suspended"
+  return job.status == "unfinished" and coroutines.status(job.thread) == "suspended"
 end
 
 local function is_due(job)
@@ -63,7 +66,7 @@ local function is_due(job)
 end
 
 local function interrupt(job)
-  if job.status ~= "cancelled" then coroutine.yield() end
+  if job.status ~= "cancelled" then coroutines.yield() end
   if job.status == "cancelled" and job.shields == 0 then errors.raise("the job was cancelled") end
 end
 
@@ -77,7 +80,7 @@ end
 --- A pause that never raises, for work that also runs while a cancelled job cleans up.
 function jobs.soft_pause()
   local job = current()
-  if job and job.status ~= "cancelled" and is_due(job) then coroutine.yield() end
+  if job and job.status ~= "cancelled" and is_due(job) then coroutines.yield() end
 end
 
 local function next_after_pause(list, position)
@@ -107,6 +110,16 @@ function jobs.map(list, transform)
   return mapped
 end
 
+--- Tells the running job, if there is one, how far its present stage has come.
+---@param stage "download"|"load"|"read"|"generate"|"train"
+---@param done number
+---@param total? number
+function jobs.report(stage, done, total)
+  local job = current()
+  if not job then return end
+  job.stage, job.fraction = stage, total and total > 0 and math.min(done / total, 1) or 0
+end
+
 --- When native work should come back to Lua, on `core.clock`, and whether it may go on in the background.
 ---@return number deadline
 ---@return boolean background
@@ -132,16 +145,19 @@ end
 ---@class lt.JobOptions
 ---@field background? boolean keep native work going on the pool between steps
 
+local OPTIONS = { background = check.default(check.boolean, false) }
+
 --- Makes a job of any work with the library. Nothing runs before the first `step`.
 ---@param work function
 ---@param options? lt.JobOptions
 ---@return lt.Job
 function jobs.new(work, options)
   check.argument("job", "the work", work, check.callable)
-  options = check.options("job", options, { background = check.default(check.boolean, false) })
-  local job = setmetatable({ status = "unfinished", background = options.background, shields = 0, margin = 0 }, Job)
+  options = check.options("job", options, OPTIONS)
+  local job = setmetatable({ status = "unfinished", shields = 0, margin = 0, fraction = 0 }, Job)
+  job.background = options.background
   -- A coroutine that died of an error would keep its stack, and all that is on it.
-  job.thread = coroutine.create(function()
+  job.thread = coroutines.create(function()
     job.outcome = compat.pack(pcall(work))
   end)
   job_of[job.thread] = job
@@ -149,8 +165,8 @@ function jobs.new(work, options)
 end
 
 local function resume(job)
-  local ok, message = coroutine.resume(job.thread)
-  if job.status == "cancelled" or coroutine.status(job.thread) ~= "dead" then return end
+  local ok, message = coroutines.resume(job.thread)
+  if job.status == "cancelled" or coroutines.status(job.thread) ~= "dead" then return end
   job.outcome = job.outcome or { ok, message }
   job.status = job.outcome[1] and "finished" or "failed"
 end
@@ -187,7 +203,7 @@ function Job:step(seconds)
   check.argument("step", "the time in seconds", seconds, jobs.SECONDS)
   if self.status == "failed" then error(self.outcome[2], 0) end
   if self.status ~= "unfinished" then return true end
-  if coroutine.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
+  if coroutines.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
   local finish = core.clock() + seconds - math.min(self.margin, MOST_MARGIN * seconds)
   repeat
     run_slice(self, finish)
@@ -196,6 +212,15 @@ function Job:step(seconds)
   adjust_margin(self, seconds, core.clock() - finish)
   if self.status == "failed" then error(self.outcome[2], 0) end
   return self.status ~= "unfinished"
+end
+
+--- How far it has come with its present stage, from 0 to 1, and that stage's name: "download", "load", "read",
+--- "generate" or "train". Before the first stage there is no name, and a finished job gives 1.
+---@return number fraction
+---@return string? stage
+function Job:progress()
+  check.self("progress", self, Job)
+  return self.status == "finished" and 1 or self.fraction, self.stage
 end
 
 --- All that the job's function returned. Raises if the job is unfinished, was cancelled or has failed.
@@ -213,8 +238,8 @@ function Job:cancel()
   check.self("cancel", self, Job)
   if self.status ~= "unfinished" then return end
   self.status = "cancelled"
-  if not self.deadline or coroutine.status(self.thread) ~= "suspended" then return end
-  coroutine.resume(self.thread)
+  if not self.deadline or coroutines.status(self.thread) ~= "suspended" then return end
+  coroutines.resume(self.thread)
   core.trim()
 end
 

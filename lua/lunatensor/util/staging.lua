@@ -6,6 +6,7 @@
 --- the first new one comes, and the config goes first and comes last: they find a whole model or none.
 
 local core = require("lunatensor.util.core")
+local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
 local json = require("lunatensor.util.json")
@@ -85,7 +86,7 @@ end
 local function exclusively(folder, body)
   local lock = files.join(folder, SAVING .. ".lock")
   files.lock(lock, function()
-    local ok, message = coroutine.resume(coroutine.create(body))
+    local ok, message = coroutines.resume(coroutines.create(body))
     files.remove(lock)
     if not ok then error(message, 0) end
   end)

@@ -8,6 +8,7 @@ local Task = require("lunatensor.generation.engine.task")
 local Voices = require("lunatensor.generation.engine.voices")
 local Worker = require("lunatensor.generation.engine.worker")
 local core = require("lunatensor.util.core")
+local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 local groups = require("lunatensor.tensor.sharding.groups")
 local jobs = require("lunatensor.util.jobs")
@@ -132,7 +133,7 @@ local function run_task(self, task)
   if task:is_over() then
     self.tasks[task], self.started[task] = nil, nil
   elseif early and not task.reads and core.can_yield() then
-    coroutine.yield() -- A hook has yielded, and meant the caller's coroutine.
+    coroutines.yield() -- A hook has yielded, and meant the caller's coroutine.
   end
 end
 
@@ -175,6 +176,7 @@ function Engine:run(adapter, work)
   local task = self:spawn(adapter, work)
   return errors.finally(function()
     self:drive(function()
+      task:report()
       return task:is_over()
     end)
     return task:result(), task:detach()
@@ -205,7 +207,7 @@ local function new_pump(self)
       self:drive(function()
         return is_finished(self)
       end)
-      coroutine.yield()
+      coroutines.yield()
     end
   end)
 end

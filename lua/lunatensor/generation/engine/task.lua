@@ -2,6 +2,7 @@
 --- asks the model to read. So its errors, its hooks and its cancelling touch no other task.
 
 local Worker = require("lunatensor.generation.engine.worker")
+local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local sequences = require("lunatensor.nn.state.sequence")
@@ -96,7 +97,7 @@ function Task:read(list, keep)
   end)
   jobs.pause()
   self.reads, self.busy = reads, 0
-  coroutine.yield()
+  coroutines.yield()
   jobs.pause()
   if self.problem ~= nil then error(self.problem, 0) end
   return tables.map(reads, function(read)
@@ -113,6 +114,14 @@ function Task:complete(read, problem)
     if not other.done and problem == nil then return end
   end
   self.reads = nil
+end
+
+--- Tells the caller's job how much of the prompt has been read, or that the reply, of unknown length, has begun.
+function Task:report()
+  local sequence = self.reads and self.reads[1] and self.reads[1].sequence
+  if not sequence then return end
+  if #sequence.ids - sequence.length == 1 then return jobs.report("generate", 0) end
+  jobs.report("read", sequence.length, #sequence.ids)
 end
 
 --- Whether its work has ended, in whatever way.

@@ -6,6 +6,7 @@ local compat = require("lunatensor.util.compat")
 local download = require("lunatensor.io.hub.download")
 local errors = require("lunatensor.util.errors")
 local files = require("lunatensor.util.files")
+local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local progress = require("lunatensor.util.progress")
 local session = require("lunatensor.io.hub.session")
@@ -195,6 +196,7 @@ end
 function Repository:download(file, metadata, partial)
   local bar = progress.bar(file, metadata.size, { unit = "bytes", first = files.size(partial) })
   local function report(done)
+    jobs.report("download", done, metadata.size)
     if self.progress then return self.progress(done, metadata.size, file) end
     if self.settings.bars then bar:update(done) end
   end
