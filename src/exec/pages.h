@@ -1,6 +1,6 @@
-/* The first write to a huge page can take milliseconds, while the system or its hypervisor finds the memory.
-   A run makes those writes as tiles of their own, so that no tile waits for several pages, and no two threads
-   for the same one. */
+/* Prefaulting. The first write to a huge page can take milliseconds, while the system or its hypervisor finds
+   the memory. A run takes each such page fault in a tile of its own, so that no tile waits for several, and
+   no two threads for the same one. */
 #ifndef LT_EXEC_PAGES_H
 #define LT_EXEC_PAGES_H
 
@@ -11,7 +11,7 @@ typedef struct {
   int64_t range_count, count, touched;
 } lt_new_pages;
 
-/* Adds those of a block from the heap that no run has had yet. `block` may be NULL. */
+/* Adds the huge pages of a heap block, unless an earlier run has prefaulted them. `block` may be NULL. */
 void lt_pages_add(lt_new_pages *pages, void *block);
 
 /* Touches pages, as lt_pool_run runs tiles, without changing a byte. */

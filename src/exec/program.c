@@ -65,7 +65,7 @@ static bool combine(lt_size_kind kind, int64_t a, int64_t b, int64_t *result) {
   return true;
 }
 
-/* What a call works out before it makes its run. One allocation holds both lists. */
+/* The evaluated sizes and the arena's placement for one call. One allocation holds both lists. */
 typedef struct {
   lt_slot *slots;
   int64_t *sizes;

@@ -98,7 +98,8 @@ static void run_on_pool(lt_run *run, const lt_call *call, double deadline) {
   run->tile = batch.next;
 }
 
-/* Runs one tile of a collective, unless the deadline comes before its round is over. */
+/* Runs one tile of a collective: posts its messages, waits for the other ranks', and takes those in. If the
+   deadline comes first, the next call goes on waiting. */
 static lt_status run_round(lt_run *run, const lt_call *call, double deadline, lt_error *error) {
   if (!run->posted) {
     lt_round round = call->round(call, run->tile);
@@ -113,7 +114,8 @@ static lt_status run_round(lt_run *run, const lt_call *call, double deadline, lt
   return LT_OK;
 }
 
-/* A transport serves one thread, so the background stops at a collective. */
+/* Runs tiles until the end or the deadline. A background thread stops before a collective, since only the Lua
+   state's own thread may use the MPI transport. */
 static void drive(lt_run *run, double deadline, bool in_background) {
   double now = lt_clock();
   while (!run->fault.raised && find_work(run)) {
@@ -151,7 +153,8 @@ static void stop_driver(lt_run *run) {
   run->stop = false;
 }
 
-/* It leaves a core to the caller, since a core that waits for the hypervisor runs nothing else. */
+/* Prefaults the run's new pages on a background thread. It uses one thread fewer than the run, since a core
+   that is blocked in a hypervisor's page fault cannot run the caller. */
 static void *touch_for_a_while(void *argument) {
   lt_run *run = argument;
   lt_pages_touch(&run->pages, run->runtime->pool, run->threads - 1, run->touch_until, &run->stop);
@@ -159,7 +162,7 @@ static void *touch_for_a_while(void *argument) {
   return NULL;
 }
 
-/* False if the driver is still touching pages at the deadline. */
+/* Waits for the background thread to finish prefaulting, and joins it. False if the deadline comes first. */
 static bool outwait_driver(lt_run *run, double deadline) {
   while (run->touching && run->driver_process == lt_os_process()) {
     if (lt_clock() >= deadline) return false;
@@ -169,8 +172,9 @@ static bool outwait_driver(lt_run *run, double deadline) {
   return true;
 }
 
-/* Whether the new pages are all there. One that the system is slow to supply would hold the caller past a
-   near deadline, so another thread then waits for it, and is left to finish with it. */
+/* Prefaults the run's new pages, and tells whether all are done. One page fault can take milliseconds, so
+   when the deadline is near a background thread takes the faults, and the caller returns on time without it.
+   */
 static bool await_pages(lt_run *run, double deadline, bool background) {
   if (lt_pages_done(&run->pages)) return true;
   run->touch_until = background ? INFINITY : deadline;

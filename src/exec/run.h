@@ -1,4 +1,5 @@
-/* A run: a list of prepared calls, a position in it, and a reference to all that the calls touch. */
+/* A run: one execution of a program or an op, which can stop at a deadline and go on later. It holds the
+   prepared calls, its position in them, and a reference to all the memory that they use. */
 #ifndef LT_EXEC_RUN_H
 #define LT_EXEC_RUN_H
 
@@ -31,15 +32,15 @@ typedef struct {
   lt_storage **storages;
   lt_block blocks[LT_BLOCK_KINDS];
 
-  lt_new_pages pages; /* of the blocks and storages; they come before the steps */
+  lt_new_pages pages; /* of the blocks and storages, to prefault before the first step */
   double touch_until;
-  atomic_bool touching; /* the driver has not finished with them */
+  atomic_bool touching; /* the background thread is still prefaulting them */
 
   size_t step;
   int phase, threads;
   int64_t tile;
   int64_t collectives; /* those that it has finished */
-  bool posted;         /* the round of this tile is under way */
+  bool posted;         /* this tile's messages have been sent, and it awaits the others' */
   char *scratch;
   size_t scratch_stride;
   lt_fault fault;
@@ -57,8 +58,8 @@ lt_status lt_run_add(lt_run *run, size_t index, const lt_op *op, const lt_call *
 /* Takes the scratch memory. After this only a fault in the data can stop the run. */
 lt_status lt_run_start(lt_run *run, lt_error *error);
 
-/* Works until the end or the deadline, and always makes progress, if only by a page on another thread. With
-   `background`, a thread carries on from there until the next call or the next collective. */
+/* Works until the end or the deadline. Even if that has passed it runs a tile, or has a page prefaulted. With
+   `background`, another thread carries on until the next call or the next collective. */
 lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error);
 
 /* Cancels it if it is unfinished. */

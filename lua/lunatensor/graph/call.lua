@@ -15,7 +15,7 @@ local tables = require("lunatensor.util.tables")
 local tree = require("lunatensor.tensor.tree")
 local views = require("lunatensor.tensor.views")
 
---- Programs differ only by how the arguments are sharded or packed.
+--- How many programs a graph keeps. It needs one for each way in which its arguments are sharded or packed.
 local MOST_PROGRAMS = 4
 
 --- What all calls of a graph share.
@@ -59,7 +59,7 @@ local function callable_of(graph)
   return graph._callable
 end
 
---- The program for inputs that are held so.
+--- The program for inputs with this sharding and packing, made now if there is none.
 ---@param graph lt.Graph
 ---@param inputs lt.Layout[]
 ---@return lt.Program
@@ -82,7 +82,7 @@ function call.forget(graph)
   graph._callable = nil
 end
 
---- Whether a program can use the tensor's memory as it is.
+--- Whether a program can use the tensor's memory as it is. If not, the call passes a dense, unsharded copy.
 local function is_direct(x, written)
   local pieces, base = class.pieces(x), class.base(x)
   if not pieces then

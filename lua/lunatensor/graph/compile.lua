@@ -88,8 +88,9 @@ local function new_entry(self, arguments, held)
   return { graph = graph, stream = scope.current().stream }
 end
 
---- Arguments that turn out to be aliases are held by reference, which gives them their true relation. A trace
---- that someone else outdated while its job paused is made again.
+--- Traces until the graph fits the call. If arguments turn out to alias, it traces again with them captured by
+--- reference, so that the graph knows that they share memory. It also does if other code changed a module while this
+--- job was paused.
 ---@return lt.CompiledEntry, lt.Binding?
 local function trace(self, arguments)
   local held, current = {}, scope.current()

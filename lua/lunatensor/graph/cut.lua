@@ -48,7 +48,7 @@ local function written_nodes(graph)
   return written
 end
 
---- Views, filled tensors and references cost nothing to have again, so they are never saved.
+--- Views, filled tensors and unwritten parameters cost nothing to recompute, so the forward never saves them.
 local function is_free(node, written)
   if node.tensor then return not written[node] end
   return node.op == "full" or (ops[node.op] and ops[node.op].strides ~= nil)
@@ -65,7 +65,7 @@ function cut.savable(joint)
   return values
 end
 
---- The symbols of the forward's arguments, as sizes: the backward's shapes are written in them.
+--- The forward's dynamic sizes. The backward takes them as arguments, since its shapes are expressions of them.
 local function sizes_of(joint)
   local sizes, seen = {}, {}
   for _, leaf in ipairs(tables.slice(joint.graph._arguments.leaves, 1, joint.input_count)) do
@@ -132,7 +132,7 @@ local function backward_nodes(joint, gradients, is_saved)
   return nodes
 end
 
---- Gives an op a stand-in for each input that it only takes the shape of, so that nothing is saved for that.
+--- Passes broadcast zeros for each input of which an op reads only the shape, so that the forward need not save it.
 local function with_stand_ins(node, inputs)
   for position in pairs(ops[node.op] and ops[node.op].unread or {}) do
     local value = node.inputs[position]

@@ -1,4 +1,5 @@
---- Appends a graph's backward to it. Run whole, that joint graph is fused; cut.lua makes two graphs of it.
+--- Appends a graph's backward to it. That joint graph runs both as one program, and cut.lua splits it into a forward
+--- and a backward.
 
 local Tape = require("lunatensor.tensor.autograd.tape")
 local Trace = require("lunatensor.graph.trace")
@@ -18,7 +19,7 @@ local tables = require("lunatensor.util.tables")
 ---@field output_count integer and so are the first leaves of its results
 ---@field descriptor lt.Descriptor without `saved`
 
---- Float inputs, and the float tensors that it holds but for buffers and those that it writes.
+--- The values that get gradients: float inputs, and float parameters that are neither buffers nor written.
 local function sources_of(graph)
   local written, sources = {}, {}
   for _, write in ipairs(graph.writes) do

@@ -1,4 +1,5 @@
---- Whether a graph may serve a call. All of it is checked before anything is changed.
+--- Whether a graph is valid for a call: its arguments' form, its guards on sizes, its dependencies, and aliasing. All
+--- of it is checked before anything runs.
 
 local class = require("lunatensor.tensor.class")
 local dims = require("lunatensor.tensor.sizes.dims")
@@ -191,14 +192,14 @@ local function aliasing(graph)
   return graph._aliasing.held, graph._aliasing.written
 end
 
---- The tensor that owns the elements of `x`. Under a trace, that may be one which the trace has captured.
+--- The tensor that owns the elements of `x`. If `x` stands for a captured tensor in a trace, it is that tensor.
 local function owner_of(x)
   local base = class.base(x) or x
   return base._value and base._value.node.tensor or base
 end
 
---- The arguments that the graph takes for separate tensors although they are not, where that would show: one of
---- them is written, or gradients are taken. nil if there are none.
+--- The arguments that alias another argument or a captured tensor, or nil. A trace assumes that they don't, which
+--- matters only if one of the two is written, or if gradients are taken.
 ---@param graph lt.Graph
 ---@param binding lt.Binding
 ---@return table<lt.Tensor, true>?

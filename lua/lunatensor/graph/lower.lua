@@ -12,9 +12,9 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Buffer
 ---@field count lt.Dim
 ---@field dtype lt.Dtype
----@field external? boolean it is the caller's: an input, a parameter or a result
+---@field external? boolean its memory is the caller's, and not the arena's: an input, a parameter or a result
 ---@field is_result? boolean
----@field home? lt.Buffer it is a state of that written input or parameter, and may live there
+---@field destination? lt.Buffer the written input or parameter of which it is a successive value, and whose memory it may use
 
 ---@class lt.Operand: lt.Layout
 ---@field _buffer lt.Buffer
@@ -25,7 +25,7 @@ local tables = require("lunatensor.util.tables")
 ---@field held { tensor: lt.Tensor, buffer: lt.Buffer }[]
 ---@field inputs lt.Buffer[]
 ---@field results lt.Operand[]
----@field write_backs { from: lt.Operand, to: lt.Operand, node: lt.Node }[] due at the very end
+---@field write_backs { from: lt.Operand, to: lt.Operand, node: lt.Node }[] copies into written tensors, made after all instructions
 
 ---@class lt.ProgramMachine: lt.Machine
 ---@field instructions table[]
@@ -79,20 +79,26 @@ local function lower_nodes(machine, graph, listing)
   return operands
 end
 
---- A copy that the plan will drop if it can.
+--- A dense copy of a value in a buffer of its own. The plan drops the copy if the two can share memory.
 local function own_copy(machine, value, operand)
   machine.node = value.node
   if operand._packing then operand = machine:call(ops.unpack, {}, operand) end
   return machine:copy(operand, machine:allocate(value.shape, value.dtype))
 end
 
---- Only what eager code would have left in a tensor may go there early, so a run that stops leaves nothing stranger.
-local function mark_states(write, operands)
-  local value, home = write.value, operands[write.target]._buffer
+--- Marks the successive values of a written tensor, so that the plan may compute them in its memory. Write into a
+--- user's tensor early only values that eager code would also have put there, so that a cancelled run never exposes an
+--- intermediate.
+local function mark_destinations(write, operands)
+  local value, destination = write.value, operands[write.target]._buffer
   while value.node.op == "update" or (value.node.op == "copy" and value ~= write.value) do
     local buffer = operands[value]._buffer
-    if not (buffer.external or buffer.home) and buffer.count == home.count and buffer.dtype == home.dtype then
-      buffer.home = home
+    if
+      not (buffer.external or buffer.destination)
+      and buffer.count == destination.count
+      and buffer.dtype == destination.dtype
+    then
+      buffer.destination = destination
     end
     value = value.node.inputs[1] --[[@as lt.Value]]
   end
@@ -113,11 +119,12 @@ return function(graph)
     result._buffer.external, result._buffer.is_result = true, true
     return result
   end)
-  -- Each last value is set aside first, since writing one tensor back may destroy the value of another.
+  -- Every written tensor's final value is copied before any is written back, since one may alias another's memory, as
+  -- in a swap.
   listing.write_backs = jobs.map(graph.writes, function(write)
-    mark_states(write, operands)
+    mark_destinations(write, operands)
     local last, target = own_copy(machine, write.value, operands[write.value]), operands[write.target]
-    last._buffer.home = target._buffer
+    last._buffer.destination = target._buffer
     return { from = last, to = target, node = write.value.node }
   end)
   return listing

@@ -5,9 +5,9 @@
 local jobs = require("lunatensor.util.jobs")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 
---- Buffers that are one piece of memory, one after another.
+--- One piece of memory, which several buffers use one after another.
 ---@class lt.Region
----@field buffer lt.Buffer the first of them, or the one that is the caller's
+---@field buffer lt.Buffer the first of them, or the external one if there is one
 ---@field busy_until integer the last instruction that uses any of them so far
 ---@field first? integer the instructions, of those that are kept, between which it is live
 ---@field last? integer
@@ -56,22 +56,23 @@ end
 function Planner:can_take(instruction, position, output, region)
   local owner, buffer = region.buffer, output._buffer
   if region.busy_until ~= position or owner.count ~= buffer.count or owner.dtype ~= buffer.dtype then return false end
-  if owner.external and buffer.home ~= owner then return false end
+  if owner.external and buffer.destination ~= owner then return false end
   return self:may_share(instruction, instruction.inputs or NONE, output, region)
     and self:may_share(instruction, instruction.outputs, output, region)
 end
 
---- Its home is best, then any input.
+--- The region that an output can reuse, or nil. Prefer the memory of the tensor that this value will be written back
+--- to; failing that, any dead input's. A copy takes its own input's, since it is then dropped.
 function Planner:region_for(instruction, position, output)
-  local home, found = output._buffer.home and self:region_of(output._buffer.home), nil
+  local destination, found = output._buffer.destination and self:region_of(output._buffer.destination), nil
   for _, pair in ipairs(is_whole(output) and instruction.overwrites or NONE) do
     local region = pair[1] == output and self:region_of(pair[2]._buffer)
-    if region and (not found or region == home) and self:can_take(instruction, position, output, region) then
+    if region and (not found or region == destination) and self:can_take(instruction, position, output, region) then
       found = region
     end
   end
   local dropped = found and instruction.name == "copy"
-  return home and home.busy_until < position and not dropped and home or found
+  return destination and destination.busy_until < position and not dropped and destination or found
 end
 
 --- Gives each new output its region, and tells whether the instruction is still needed.

@@ -29,7 +29,7 @@ local tables = require("lunatensor.util.tables")
 ---@field private symbols lt.Atom[]
 ---@field private guards lt.Guard[] those that sharding and lowering added
 ---@field private held lt.Tensor[] parameters and constants, and the pieces of those that are sharded
----@field private memory table<integer, lt.Native> where they were. Weak, so an outdated program keeps nothing alive
+---@field private memory table<integer, lt.Native> the memory of `held`. It is weak, so that an outdated program keeps no old weights alive
 ---@field private whole table<lt.Tensor, any> the graph's own tensors, with their placements or false
 ---@field private checked integer
 ---@field private inputs lt.Layout[]
@@ -59,7 +59,7 @@ function Program.count_collectives(graph)
   return count
 end
 
---- A packed layout cannot be written.
+--- Unpacks the weights that the graph writes to, since no kernel can write a packed layout.
 local function unpack_written(graph)
   for _, write in ipairs(graph.writes) do
     local x = write.target.node.tensor
@@ -115,7 +115,8 @@ function Program.new(graph, inputs, bf16)
   unpack_written(graph)
   local self = setmetatable({ inputs = tables.map(inputs, class.outline), whole = {} }, Program)
   local cleaned = Program.clean(graph, true)
-  -- Another job may change the tensors while this one pauses, and then the program is outdated from the start.
+  -- Note the parameters' memory before anything is fitted to it. If another job replaces some while this one is paused,
+  -- `is_current` then finds the program outdated.
   self.checked, self.memory = scope.changes, setmetatable({}, { __mode = "v" })
   local before = {}
   for _, node in jobs.ipairs(cleaned.nodes) do

@@ -44,7 +44,8 @@ function record.input(shape, dtype)
   return setmetatable({ shape = shape, dtype = dtype }, Input)
 end
 
---- Named axes have no real example. Theirs differ from each other and from 1, so nothing is taken for a broadcast.
+--- Makes the symbol for each named axis. No real call gives those an example size, so they get 3, 5, 7 and so on: the
+--- trace then never mistakes two axes for equal, or one for a broadcast.
 local function named_symbols()
   local symbols, count = {}, 0
   return function(name)

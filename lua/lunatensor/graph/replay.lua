@@ -96,7 +96,7 @@ function replay.early(value, tensors)
   return tensors[value] or views.read(scope.current(), value.node.tensor)
 end
 
---- Gives a trace the guards of a graph, but for those that the substitution has settled.
+--- Gives a trace the guards of a graph, except those that are between plain numbers after the substitution.
 ---@param trace lt.Trace
 ---@param list lt.Guard[]
 ---@param value_of? fun(symbol: lt.Atom): lt.Dim?
@@ -116,7 +116,8 @@ function replay.guards(trace, list, value_of)
   end
 end
 
---- Makes the graph's writes in a new trace, without nodes of their own.
+--- Carries a graph's writes over to a new trace. Their `update` nodes have been replayed already, so this only tells
+--- the overlay each written tensor's final value.
 ---@param trace lt.Trace
 ---@param writes { target: lt.Value, value: lt.Value }[]
 ---@param tensors table<lt.Value, lt.Tensor>

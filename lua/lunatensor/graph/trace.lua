@@ -19,7 +19,7 @@ local views = require("lunatensor.tensor.views")
 ---@field guards lt.Guard[]
 ---@field overlay lt.Overlay
 ---@field uses_identity? boolean
----@field expands? boolean sharded tensors are captured piece by piece, so that sharding rules apply
+---@field expands? boolean it captures each rank's piece of a sharded tensor, so that `apply` inserts the collectives
 ---@field dependencies lt.Dependencies
 ---@field origin? lt.Node the node that is being replayed or differentiated, which lends new ones its name and line
 ---@field private detaches? boolean no gradient is to flow through the nodes that it records now
@@ -223,7 +223,8 @@ function Trace:reference(x)
   return reference
 end
 
---- What stands for an eager tensor in this trace: a reference to it, or for a view, the same view of its base's.
+--- The traced tensor for an eager one: a parameter node. A view is captured as its base, with the view's ops replayed
+--- on that, so that the graph sees their aliasing.
 ---@param x lt.Tensor
 ---@return lt.Tensor
 function Trace:capture(x)

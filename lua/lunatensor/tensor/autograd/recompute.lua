@@ -1,4 +1,5 @@
---- Recomputation: just before the reverse walk enters a block, the block's calls are traced a second time, and the
+--- Gradient checkpointing: just before the backward pass enters a block, the block's calls are traced a second time,
+--- and the
 --- gradient rules read those values. The first ones are then dead after the forward. Random ops reuse their keys.
 --- A block is an item of a list of modules, such as `encoder.layer.3`.
 
@@ -16,7 +17,8 @@ local function is_parameter(x)
   return (x._base or x)._value.node.tensor ~= nil
 end
 
---- Gives each call of the tape's last block its `again`, unless it has one.
+--- Records the forward of the tape's last block once more, and sets each call's `again` to its repeat. Does nothing if
+--- that was done.
 ---@param calls lt.Call[]
 return function(calls)
   local block, first, twins = block_of(calls[#calls]), #calls, {}
@@ -24,7 +26,7 @@ return function(calls)
   while block_of(calls[first - 1]) == block do
     first = first - 1
   end
-  local function twin(x) -- An op in between keeps the passes from merging the second calls with the first.
+  local function twin(x) -- Without the detach, `merge_duplicates` would undo the recomputation.
     if x and not twins[x] then twins[x] = is_parameter(x) and x or ops.detach(x) end
     return x and twins[x]
   end

@@ -1,5 +1,5 @@
---- The gradient tape, and the one reverse walk. Rules are written with ops, so the walk runs eagerly, is traced,
---- or is sharded, as the forward was.
+--- The gradient tape, and the backward pass over it. Gradient rules are written with ops, so the backward runs eagerly,
+--- is traced, or is sharded, just as the forward was.
 
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
@@ -17,7 +17,7 @@ local views = require("lunatensor.tensor.views")
 ---@field private calls lt.Call[]
 ---@field private recompute? boolean
 ---@field private tracked table<lt.Tensor, true> the sources, and all that depends on them
----@field private loose_views table<lt.Tensor, { handle: lt.Tensor, value: lt.Tensor }[]> sources, by their base
+---@field private loose_views table<lt.Tensor, { handle: lt.Tensor, value: lt.Tensor }[]> sources that are views, by their base: see `before_write`
 ---@field private write_counts? table<lt.Tensor, integer> see `keep`
 local Tape = {}
 Tape.__index = Tape
@@ -57,7 +57,8 @@ function Tape:watch(x)
   return value
 end
 
---- After a write, views are derived from their base. So a source that is a view must first be made part of it.
+--- After a write to a base, its views are recomputed from the base's new value, which would cut off a source that is
+--- such a view. So each of those is first written into the base, through which its gradient then flows.
 ---@param base lt.Tensor
 function Tape:before_write(base)
   local sources = self.loose_views[base] or {}
@@ -85,7 +86,8 @@ function Tape:record(op, attributes, inputs, outputs)
   table.insert(self.calls, { op = op, attributes = attributes, inputs = inputs, outputs = outputs, needs = needs })
 end
 
---- For an op of a coroutine that the recording one has resumed. It is not recorded, so its gradient would be lost.
+--- Raises if an op in another coroutine, which the recording one has resumed, reads a tracked tensor. That op is not on
+--- the tape, so its gradient would silently be lost.
 ---@param op lt.Op
 ---@param inputs (lt.Tensor|false)[]
 function Tape:refuse(op, inputs)
@@ -142,7 +144,7 @@ function Tape:copy(caller)
   return setmetatable({ calls = tables.slice(self.calls, 1) }, Tape)
 end
 
---- Undoes broadcasting.
+--- Sums a gradient over the axes along which its input was broadcast.
 local function sum_to(grad, shape)
   while #grad._shape > #shape do
     grad = grad:sum(1)

@@ -1,5 +1,6 @@
---- Has a weight's gradient added straight to the sum that it is bound for, so that it is never held by itself.
---- The addition moves up to the product, since moving the product down would keep its operands alive.
+--- Fuses gradient accumulation: the product that gives a weight's gradient adds straight into the running sum, so the
+--- gradient needs no buffer. The fused op runs where the product was, since running it where the addition was would
+--- keep the product's operands alive longer.
 
 local compat = require("lunatensor.util.compat")
 local graph_class = require("lunatensor.graph.class")
@@ -14,7 +15,7 @@ require("lunatensor.tensor.ops.fused_products")
 
 local ADDING = { outer_sum = "add_outer_sum", embedding_backward = "add_embedding_backward" }
 
---- The product that only this value's one user needs, through any copies; or nil.
+--- The product node that gives this value, looking through copies, if nothing else uses its result; or nil.
 local function product_behind(value, uses)
   while uses[value] == 1 and value.dtype == "float32" do
     if value.node.op ~= "copy" and value.node.op ~= "copy_like" then return ADDING[value.node.op] and value.node end
@@ -22,7 +23,8 @@ local function product_behind(value, uses)
   end
 end
 
---- The addend of each such product, and the side that it is on in each addition that is no longer needed.
+--- For each such product, the sum that it adds to; and for each addition that this replaces, which input is the
+--- product.
 local function find(graph)
   local uses, positions, addends, sides = graph_class.use_counts(graph), {}, {}, {}
   for position, node in jobs.ipairs(graph.nodes) do

@@ -12,28 +12,31 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 local tables = require("lunatensor.util.tables")
 local working_copy = require("lunatensor.graph.working_copy")
 
---- C has 64 registers, and its blocks get shorter with each one that is used.
+--- The C op has 64 registers, which share one scratch buffer: the more a program uses, the fewer elements it takes at a
+--- time.
 local MOST_REGISTERS = 40
---- A chain keeps its inputs alive, so it doesn't wait for more than this many nodes.
-local PATIENCE = 32
+--- How many nodes later a chain may still be extended. More would fuse more, but keep the chain's inputs alive longer.
+local LONGEST_GAP = 32
 
---- The dtypes whose values a register holds exactly. Others must be rounded by going through memory.
-local HELD = { float32 = true, int64 = true, bool = true }
+--- The dtypes whose values a register holds exactly. A result of any other ends its chain, since only storing it rounds
+--- it.
+local FITS_REGISTER = { float32 = true, int64 = true, bool = true }
 
 ---@class lt.Chain
 ---@field nodes lt.Node[] each after those that it reads
----@field exact? boolean nil while all is bool, which either kind of program can compute
+---@field exact? boolean it computes in int64, not float32; nil while all its values are bool, for which either will do
 ---@field registers integer at most
 ---@field open_until integer the last position at which a node may join
 
---- The step that a node would be, if any. A sum of bools is left out, since it is 2 until it is stored.
+--- The name of the step that a node would be in a fused program, if it can be one. An `add` of bools cannot: true +
+--- true is 2 in a register, and becomes true only when it is stored.
 local function step_name(node)
   if node.op == "copy" then return dtypes.is_float[node.dtype] and node.dtype ~= node.inputs[1].dtype and "identity" end
   return ops[node.op] and ops[node.op].elementwise and not (node.op == "add" and node.dtype == "bool") and node.op
 end
 
 local function is_constant(value)
-  return value.node.op == "full" and HELD[value.dtype]
+  return value.node.op == "full" and FITS_REGISTER[value.dtype]
 end
 
 local function is_exact(node)
@@ -58,14 +61,14 @@ end
 --- Starts a chain with `node`, and lets it take in the open chains that the node reads.
 local function extend(chain_of, node, position, barrier)
   local chain =
-    { nodes = { node }, exact = is_exact(node), registers = 1 + #node.inputs, open_until = position + PATIENCE }
+    { nodes = { node }, exact = is_exact(node), registers = 1 + #node.inputs, open_until = position + LONGEST_GAP }
   for _, value in ipairs(node.inputs) do
-    if not HELD[value.dtype] then close(chain_of[value.node]) end
+    if not FITS_REGISTER[value.dtype] then close(chain_of[value.node]) end
   end
   for _, value in ipairs(node.inputs) do
     local earlier = chain_of[value.node]
     if earlier and earlier ~= chain then
-      if earlier.open_until >= math.max(position, barrier + PATIENCE) and fits(chain, earlier) then
+      if earlier.open_until >= math.max(position, barrier + LONGEST_GAP) and fits(chain, earlier) then
         chain.nodes, chain.registers =
           tables.extend(earlier.nodes, chain.nodes), chain.registers + earlier.registers - 1
         if chain.exact == nil then chain.exact = earlier.exact end
@@ -79,7 +82,8 @@ local function extend(chain_of, node, position, barrier)
   chain_of[node] = chain
 end
 
---- No chain reaches past an update: reading its base any later would keep it from being written in place.
+--- The chain of each elementwise node. None reaches past an `update`: that would delay a read of the updated tensor's
+--- old value, and so prevent the write in place.
 ---@return table<lt.Node, lt.Chain>
 local function find_chains(graph)
   local chain_of, barrier = {}, 0

@@ -1,5 +1,5 @@
 --- Joins linear layers that have the same input, such as attention's three, so that the input is quantized once and
---- the threads meet once. They run where the first of them did.
+--- the threads synchronise once. They run where the first of them did.
 
 local compat = require("lunatensor.util.compat")
 local jobs = require("lunatensor.util.jobs")
