@@ -41,17 +41,23 @@ function support.dice(seed)
   end
 end
 
+-- The first ids are mostly punctuation and digits, which a fair pick would hardly ever meet.
+local function pick(mask, roll)
+  local position = mask:find("[^%z]", roll(roll(2) == 1 and #mask or 16)) or mask:find("[^%z]")
+  local near = position and support.ids(mask:sub(position, position + 3))
+  return near and 8 * (position - 1) + near[roll(#near)]
+end
+
 --- Picks allowed tokens at random until the text ends, and gives them. `visit` sees each mask before its pick.
 function support.walk(cursor, budget, roll, visit)
   local picked = {}
   while #picked < budget and not cursor:done() and not (cursor.may_end and roll(4) == 1) do
     local mask = cursor:mask(budget - #picked)
-    local allowed = support.ids(mask)
     if visit then visit(mask, budget - #picked) end
-    if not allowed[1] then break end
-    -- The lowest ids are punctuation and digits, which a fair pick would hardly ever meet.
-    picked[#picked + 1] = allowed[roll(roll(2) == 1 and #allowed or math.min(#allowed, 16))]
-    assert(cursor:accept(picked[#picked]))
+    local id = pick(mask, roll)
+    if not id then break end
+    picked[#picked + 1] = id
+    assert(cursor:accept(id))
   end
   return picked
 end

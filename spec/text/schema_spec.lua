@@ -42,6 +42,14 @@ describe("a schema", function()
     end
   end)
 
+  it("finds the few multiples of a large divisor among many numbers", function()
+    local schema = { type = "integer", multipleOf = 99991, minimum = 1, maximum = 1e9 }
+    for seed = 1, 5 do
+      local number = tonumber(gpt2:decode(support.walk(support.cursor(gpt2, "schema", schema), 12, support.dice(seed))))
+      assert.is_true(number % 99991 == 0 and number >= 1 and number <= 1e9)
+    end
+  end)
+
   it("writes no number that would be read as another", function()
     check({ type = "number", exclusiveMaximum = 1 }, "0.99999999999999", "0.99999999999999999 | 1.0 | 01 | 0.")
     check({ type = "number" }, "-1.5e+10 | 0", "1e999 | +1 | .5")

@@ -31,9 +31,10 @@ end
 
 local function count_tokens(model, rows, may_cut)
   local total, limit = 0, model.tensorizer.settings.max_length or math.huge
-  for i, row in jobs.ipairs(rows) do
-    local count = #model.tensorizer:numberize(row, { truncation = false }).input_ids
-    if count > limit and not may_cut then
+  for i, row in ipairs(rows) do
+    if not may_cut then requests.refuse_huge(row, limit) end
+    local count = #model.tensorizer:numberize(row, not may_cut and { truncation = false } or nil).input_ids
+    if count > limit then
       local message = ("input %d has %d tokens, and the model reads %d: set 'truncate' to cut it"):format(
         i - 1,
         count,
@@ -41,7 +42,8 @@ local function count_tokens(model, rows, may_cut)
       )
       error({ status = 400, param = "input", code = "context_length_exceeded", message = message }, 0)
     end
-    total = total + math.min(count, limit)
+    total = total + count
+    jobs.pause()
   end
   return { prompt_tokens = total, total_tokens = total }
 end

@@ -113,6 +113,22 @@ function requests.fields(object, kinds, path)
   return fields
 end
 
+-- Tokenizing cannot pause, and megabytes of it would hold up all other requests. Real text has about four bytes a token.
+local MOST_BYTES_A_TOKEN = 64
+
+--- Refuses, without tokenizing it, a row that is far too long for that many tokens.
+---@param row lt.Row
+---@param tokens number
+function requests.refuse_huge(row, tokens)
+  local bytes = type(row) == "string" and #row or #(row.tools or "")
+  for _, message in ipairs(type(row) == "table" and row.messages or {}) do
+    bytes = bytes + #message.content
+  end
+  if bytes <= MOST_BYTES_A_TOKEN * tokens then return end
+  local message = ("the prompt has %d bytes, and the model reads %d tokens"):format(bytes, tokens)
+  error({ status = 400, code = "context_length_exceeded", message = message }, 0)
+end
+
 --- The rows for the library in a field that holds a text, token ids, or a list of either.
 ---@param name string
 ---@param given any

@@ -44,9 +44,9 @@ def llguidance_masks(threads, tokenizer, walks, cpu_time):
 
     tokens, clock = LLTokenizer(Path(tokenizer).read_text(), eos_token=2), process_time if cpu_time else perf_counter
     mask = np.zeros((tokens.vocab_size + 31) // 32, np.uint32)
-    address, size = mask.ctypes.data, mask.nbytes
 
     def run():
+        address, size = mask.ctypes.data, mask.nbytes
         times = {"compiling": [], "masks": []}
         for walk in walks:
             schema = json.dumps(json.loads(walk["schema"]) | {"x-guidance": SPACING})

@@ -71,6 +71,20 @@ static int64_t shortest_by_operands(const lt_grammar *grammar, const lt_node *no
   }
 }
 
+static int64_t longest_by_operands(const lt_grammar *grammar, const lt_node *node) {
+  if (node->kind == LT_BYTES) return 1;
+  if (node->kind == LT_MULTIPLE || node->kind == LT_RULE) return LT_NEVER;
+  const uint32_t *operands = grammar->operands.items + node->first;
+  int64_t longest = lt_node_of(grammar, operands[0])->longest;
+  if (node->kind == LT_REPEAT) return longest * operands[2];
+  for (uint32_t i = 1; i < node->count && node->kind != LT_EXCEPT; i++) {
+    const int64_t other = lt_node_of(grammar, operands[i])->longest;
+    longest = node->kind == LT_SEQUENCE ? longest + other
+                                        : (node->kind == LT_BOTH ? lt_min : lt_max)(longest, other);
+  }
+  return longest;
+}
+
 bool lt_update_shortest(lt_grammar *grammar, lt_expression expression) {
   lt_node *node = lt_node_of(grammar, expression);
   const int32_t before = node->shortest;
@@ -107,6 +121,8 @@ static lt_status add_node(lt_grammar *grammar, lt_node node, const uint32_t *ope
     node.measured &= lt_node_of(grammar, operands[i])->measured;
   }
   node.shortest = (int32_t)lt_min(shortest_by_operands(grammar, &node), LT_NEVER);
+  node.longest = (int32_t)lt_min(longest_by_operands(grammar, &node), LT_NEVER);
+  if (node.shortest > node.longest) node.shortest = LT_NEVER;
   node.measured |= node.shortest == 0;
   LT_TRY(LT_PUSH(grammar->nodes, node, &grammar->context));
   grammar->operands.count += node.count;

@@ -47,6 +47,7 @@ typedef struct {
   uint32_t first, count; /* its operands */
   uint32_t hash;
   int32_t shortest; /* the bytes of its shortest match */
+  int32_t longest;  /* no match has more. It spares the search most hopeless paths */
 
   uint32_t stamp; /* the derivation to which `derivative` belongs */
   lt_expression derivative;

@@ -103,7 +103,8 @@ local function compile(tokenizer, plan, wanted, content)
 end
 
 local function chosen_tool(caller, list, choice)
-  local name, names = (choice["function"] or choice).name, {}
+  local named = check.argument(caller, "the function of tool_choice", choice["function"] or choice, check.table)
+  local name, names = check.argument(caller, "the name in tool_choice", named.name, check.string), {}
   for i, tool in ipairs(list) do
     if tool.name == name then return tool end
     names[i] = tool.name

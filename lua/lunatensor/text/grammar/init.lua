@@ -44,12 +44,14 @@ local function vocabulary_of(tokenizer, store, spelled)
 end
 
 local function take_recent(store, key)
-  for position, grammar in ipairs(store.recent) do
-    if grammar.key == key then
-      table.remove(store.recent, position)
-      return grammar.matcher:size() <= KEPT_SIZE and grammar or nil
-    end
+  local found
+  for position = #store.recent, 1, -1 do
+    local grammar = store.recent[position]
+    local is_small = grammar.matcher:size() <= KEPT_SIZE
+    if grammar.key == key or not is_small then table.remove(store.recent, position) end
+    if grammar.key == key and is_small then found = grammar end
   end
+  return found
 end
 
 ---@class lt.GrammarSource

@@ -121,6 +121,7 @@ end
 local function magnitudes(compiler, parts, low, high, decimals)
   local matcher = compiler.matcher
   local most = math.max(MOST_DIGITS, #decimal(low.value) + 1)
+  if high then most = math.min(most, #decimal(high.value)) end
   local whole = matcher:choice({ "0", matcher:sequence({ digit_from(matcher, 1), digits(matcher, 0, most - 1) }) })
   local texts = with_decimals(matcher, whole, 0, decimals)
   if low.value ~= 0 or low.open then texts = matcher:both(texts, above(matcher, low.value, not low.open)) end
