@@ -55,6 +55,21 @@ describe("training on replicas", function()
     end)
   end
 
+  it("takes an optimizer of the user's, predicts in order, and writes events once", function()
+    local body = [[
+      local model = training.net()
+      local optimizer = lt.optim.sgd({ { params = model.up, learning_rate = 0.2 }, { params = model.down } })
+      local options = { model = model, train = training.points(14), optimizer = optimizer, backend = BACKEND }
+      options.logging_dir, options.report_to = folder .. "/events", "tensorboard"
+      local trainer = lt.trainer(options)
+      trainer:train()
+      return trainer:predict(training.points(5))]]
+    local result, folder = on_processes(2, (body:gsub("BACKEND", '"mpi"')))
+    local globals = { lt = lt, training = training, folder = scratch.path(), BACKEND = "threads" }
+    tensors.assert_close(result, assert(load(body, "body", "t", globals))())
+    assert.equal(1, #files.list(folder .. "/events"))
+  end)
+
   it("evaluates 96, 97 and 99 rows once each, in order (accelerate#952)", function()
     local result = on_processes(
       2,

@@ -8,8 +8,8 @@ local changes = require("lunatensor.tensor.changes")
 local check = require("lunatensor.util.check")
 local checkpoints = require("lunatensor.train.checkpoints")
 local errors = require("lunatensor.util.errors")
+local faults = require("lunatensor.train.faults")
 local files = require("lunatensor.util.files")
-local groups = require("lunatensor.tensor.sharding.groups")
 local jobs = require("lunatensor.util.jobs")
 local optimizers = require("lunatensor.train.optim")
 local output = require("lunatensor.train.checkpoints.output_dir")
@@ -18,7 +18,6 @@ local replicas = require("lunatensor.train.replicas")
 local schedules = require("lunatensor.train.optim.schedules")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
-local tensorboard = require("lunatensor.train.tensorboard")
 local trainer_options = require("lunatensor.train.options")
 local weights = require("lunatensor.train.weights")
 
@@ -34,11 +33,11 @@ local weights = require("lunatensor.train.weights")
 ---@field optimizer lt.Optimizer
 ---@field own_optimizer? lt.Optimizer the same, if it is the user's
 ---@field settings? table
+---@field report? fun(entry: table) writes to TensorBoard's file, on the main process
 ---@field stopping? boolean
 ---@field private step? lt.Step while it works
 ---@field private evaluator? lt.Evaluator likewise
 ---@field private notify fun(event: string, ...: any)
----@field private report? fun(entry: table) writes to TensorBoard's file
 ---@field private saved_step integer
 ---@field private overwrites? boolean the folder still holds an earlier run, which goes once an update has worked
 ---@field private updating? boolean it stays set if a job is dropped with some weights changed and others not
@@ -90,16 +89,10 @@ function Run:is_due(task)
 end
 
 ---@private
-function Run:on_main(body, ...)
-  groups.on_main("train", states.groups(self.state).world, body, ...)
-end
-
----@private
 function Run:log(values)
   local entry = tables.merge(values, { step = self.progress.global_step, epoch = self.progress.epoch })
   table.insert(self.progress.log_history, entry)
   output.log(self, entry)
-  if self.options.logging_dir then self:on_main(self.report, entry) end
   self.notify("on_log", entry)
 end
 
@@ -122,33 +115,11 @@ function Run:is_best()
   return self.progress.best_global_step == self.progress.global_step
 end
 
---- A step's loss vouches for the update before it. The last update before a checkpoint or the end has no such step.
----@private
-function Run:check_weights()
-  if check.non_negative.accept(optimizers.norm(optimizers.tensors(self.optimizer)):item()) then return end
-  self.progress.diverged = true
-  errors.raise(
-    "train: step %d has left weights that are not finite: lower the learning_rate",
-    self.progress.global_step
-  )
-end
-
---- Once an adapter is out of the model, its training would be lost.
----@private
-function Run:check_adapters()
-  for _, adapter in pairs(self.pins) do
-    if adapter and adapter.removed then
-      local fate = adapter.merged and "merged" or "removed"
-      errors.raise("train: the adapter '%s' was %s while it was being trained", adapter.name, fate)
-    end
-  end
-end
-
 ---@private
 function Run:save()
   if not self.options.output_dir or self.saved_step == self.progress.global_step then return end
-  self:check_adapters()
-  self:check_weights()
+  faults.check_adapters(self.pins)
+  faults.check_weights(self.progress, self.optimizer)
   local path = output.save(self)
   self.saved_step = self.progress.global_step
   if self:is_best() then self.progress.best_model_checkpoint = path end
@@ -156,19 +127,11 @@ function Run:save()
   self.notify("on_save", path)
 end
 
----@private
-function Run:refuse_unless_finite(what, value)
-  if not value or math.abs(value) < math.huge then return end
-  self.progress.diverged = true
-  local message = "train: %s is not finite at step %d, so the weights stay as they were before it"
-  errors.raise(message, what, self.progress.global_step + 1)
-end
-
 --- Returns the step's loss, if it had labels, and its figures for the log.
 ---@private
 function Run:update()
   local progress, step = self.progress, self.step --[[@as lt.Step]]
-  self:check_adapters()
+  faults.check_adapters(self.pins)
   local window, epoch = self.order:window(progress.global_step)
   local peak = self.own_optimizer and optimizers.settings(self.own_optimizer).learning_rate
     or self.options.learning_rate
@@ -176,18 +139,18 @@ function Run:update()
   local found = step:differentiate(window, progress.global_step, epoch, function()
     self.notify("on_substep_end")
   end)
-  self:refuse_unless_finite("the loss", found.scalars.loss)
-  self:refuse_unless_finite("the gradient", found.norm)
+  faults.check_gradients(progress, found)
   self.notify("on_pre_optimizer_step")
   local update = step:prepare_update(found, rate)
-  self:check_adapters()
+  faults.check_adapters(self.pins)
   changes.writing(optimizers.tensors(self.optimizer), jobs.uncancellable, function()
     self.updating = true
     if update then update() end
     progresses.advance(progress, found.scalars, self.order.steps_per_epoch)
     self.updating = false
   end)
-  if self.overwrites then self:open_folders() end
+  if self.overwrites then output.open(self, true) end
+  self.overwrites = false
   self.notify("on_optimizer_step")
   return found.scalars.loss, { learning_rate = rate, grad_norm = found.norm }
 end
@@ -246,17 +209,6 @@ function Run:resume_from(path, record)
 end
 
 ---@private
-function Run:open_folders()
-  output.open(self, self.overwrites or false)
-  local folder, done = self.options.logging_dir, self.overwrites and 0 or self.progress.global_step
-  self.overwrites = false
-  if not folder then return end
-  self:on_main(function()
-    self.report = tensorboard.open(folder, done)
-  end)
-end
-
----@private
 function Run:prepare(resume, path, record)
   local options, state = self.options, self.state
   if self.updating then
@@ -272,7 +224,7 @@ function Run:prepare(resume, path, record)
   if self.restore_latest then self.restore_latest() end
   self.restore_latest, self.stopping, self.progress.diverged = nil, false, nil
   self.overwrites = not resume and options.overwrite_output_dir
-  if not self.overwrites then self:open_folders() end
+  if not self.overwrites then output.open(self, false) end
   self.evaluator = Evaluator.new(options, state, self.pins, self.progress)
   self.step = Step.new(options, state, self.data, self.optimizer, self.pins)
 end
@@ -295,7 +247,7 @@ function Run:train(resume, path, record)
     bar = shown and bars.bar("training", self.progress.max_steps, { first = self.progress.global_step }) or nil
     self.notify("on_train_begin")
     self:loop(bar)
-    if self.saved_step ~= self.progress.global_step then self:check_weights() end
+    if self.saved_step ~= self.progress.global_step then faults.check_weights(self.progress, self.optimizer) end
     self:load_best()
     if not self.overwrites then output.draw(self) end
   end, function()

@@ -1,4 +1,4 @@
---- A run's `output_dir`: where it resumes from, and when and what it writes there.
+--- A run's `output_dir` and `logging_dir`: where it resumes from, and when and what it writes there.
 
 local checkpoints = require("lunatensor.train.checkpoints")
 local core = require("lunatensor.util.core")
@@ -11,15 +11,16 @@ local progresses = require("lunatensor.train.progress")
 local settings = require("lunatensor.train.checkpoints.settings")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
+local tensorboard = require("lunatensor.train.tensorboard")
 
 local output = {}
 
 local LOG, CURVES, LOCK = "log.jsonl", "loss.svg", ".lock"
 
-local function on_main(run, body)
-  if run.options.output_dir then
-    groups.on_main("train", states.groups(run.state).world, body, run.options.output_dir)
-  end
+--- Calls `body` with the folder that an option names, if it names one.
+local function on_main(run, body, option)
+  local folder = run.options[option or "output_dir"]
+  if folder then groups.on_main("train", states.groups(run.state).world, body, folder) end
 end
 
 --- Calls `body` while no other trainer, in this process or another, can work in the folder. The lock belongs to
@@ -90,6 +91,9 @@ function output.open(run, clear)
     end
     files.write(files.join(folder, LOG), table.concat(tables.map(run.progress.log_history, line)))
   end)
+  on_main(run, function(folder)
+    run.report = tensorboard.open(folder, clear and 0 or run.progress.global_step)
+  end, "logging_dir")
 end
 
 ---@param run lt.TrainingRun
@@ -98,6 +102,9 @@ function output.log(run, entry)
   on_main(run, function(folder)
     files.append(files.join(folder, LOG), line(entry))
   end)
+  on_main(run, function()
+    run.report(entry)
+  end, "logging_dir")
 end
 
 ---@param run lt.TrainingRun
