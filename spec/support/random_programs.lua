@@ -1,4 +1,5 @@
--- Writes seeded random Lua functions of views, writes, broadcasts, size branches and loops.
+-- Writes seeded random Lua functions of views, indexing, writes, broadcasts, size branches, loops, and the ops that
+-- rearrange elements.
 -- Each takes inputs { a = [n, m], b = [m], c = [n, 3] }, holds w = [3, 3] and a buffer state = [2, 3], and returns
 -- a loss and two more tensors.
 
@@ -67,6 +68,30 @@ function Writer:write_text()
     .. self
       :pick({ ":mul_(0.5)", ":fill_(0.25)", ":add_(%s)", ":copy_(%s)", ":mul_(%s:tanh())", ":sub_(%s * 0.5)" })
       :format(y)
+end
+
+--- A key that has `index` for that axis, and takes the axes before it whole.
+local function key(axis, index)
+  return "{ " .. ("{}, "):rep(axis - 1) .. index .. " }"
+end
+
+--- The int64 positions along an axis, backwards.
+local function backwards(x, axis)
+  return ("lt.arange(%s:axis(%d)):flip(1)"):format(x.name, axis)
+end
+
+function Writer:assignment_text()
+  local x = self:any(function(y)
+    return not y.frozen and #y.shape > 0
+  end)
+  local axis = self.draw(#x.shape)
+  local forms = {
+    "X[X:gt(0.123)] = 0.25",
+    "X:masked_fill_(X:lt(-0.123), 0.5)",
+    ("X[%s] = X:tanh()"):format(key(axis, backwards(x, axis))),
+    ("X[%s] = X:slice(%d, 1, nil, 2) * 0.5"):format(key(axis, ("{ 1, X:axis(%d), 2 }"):format(axis)), axis),
+  }
+  return (self:pick(forms):gsub("X", x.name))
 end
 
 function Writer:condition()
@@ -161,6 +186,41 @@ local STATEMENTS = {
       x.name,
       axis
     )
+  end,
+  function(self)
+    local x, axis = self:with_axis()
+    local index = ("{ 1, %s:axis(%d), 2 }"):format(x.name, axis)
+    self:define(replaced(x.shape, axis, "odd" .. x.shape[axis]), x, "%s[%s]", x.name, key(axis, index))
+  end,
+  function(self)
+    local x, axis = self:with_axis()
+    local form = self:pick({
+      "X:flip(A)",
+      "X:roll(-1, A)",
+      "X:sort(A)",
+      "X:pad({ 1, 0 }):slice(-1, 1, X:axis(-1))",
+      "X:tanh():expm1():atan()",
+      "X * X:tanh():prod(A, { keepdim = true })",
+      ("X[%s]"):format(key(axis, backwards(x, axis))),
+      ("X:index_add(A, %s:floor_divide(2), X:tanh())"):format(backwards(x, axis)),
+    })
+    self:define(x.shape, nil, "%s", (form:gsub("%u", { X = x.name, A = axis })))
+  end,
+  function(self)
+    local x = self:any(function(y)
+      return #y.shape == 2 and y.shape[2] == 3
+    end)
+    local form = self:pick({
+      "X:tril()",
+      "lt.einsum('ij,kj->ik', X, w)",
+      "X:unsqueeze(2):conv1d(w:slice(1, 1, 1):unsqueeze(1), nil, { padding = 1 }):flatten(2)",
+      "X:unsqueeze(2):avg_pool1d(3, { stride = 1, padding = 1 }):flatten(2)",
+      "X:unsqueeze(2):max_pool1d(3, { stride = 1, padding = 1 }):flatten(2)",
+    })
+    self:define(x.shape, nil, "%s", (form:gsub("X", x.name)))
+  end,
+  function(self)
+    self:line("%s", self:assignment_text())
   end,
   function(self)
     self:line("%s", self:write_text())

@@ -5,6 +5,7 @@ local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
 local create = require("lunatensor.tensor.ops.create")
+local initializers = require("lunatensor.nn.initializers")
 local module = require("lunatensor.nn.module")
 local ops = require("lunatensor.tensor.ops")
 local parameters = require("lunatensor.nn.parameters")
@@ -17,6 +18,7 @@ local function width(caller, name, value)
   return check.argument(caller, name, value, check.positive_integer)
 end
 
+--- A linear layer: its input times the transpose of `weight`, plus `bias`.
 ---@class lt.Linear: lt.Module
 ---@field weight lt.Tensor [out_features, in_features], or the reverse if it is `transposed`
 ---@field bias? lt.Tensor
@@ -35,10 +37,7 @@ function Linear:init(in_features, out_features, options)
   self.in_features = width("Linear", "the input width", in_features)
   self.out_features = width("Linear", "the output width", out_features)
   self.transposed = options.transposed
-  local bound = 1 / math.sqrt(in_features)
-  local function uniform(shape)
-    return ops.uniform(random.key(), { shape = shape, dtype = "float32", low = -bound, high = bound })
-  end
+  local uniform = initializers.for_fan_in(self.in_features)
   local rows, columns = self.out_features, self.in_features
   self.weight = parameters.new(self.transposed and { columns, rows } or { rows, columns }, "weight", uniform)
   self.bias = options.bias and parameters.new({ rows }, "bias", uniform) or nil
@@ -54,6 +53,7 @@ function Linear:describe()
   return self.in_features .. ", " .. self.out_features .. (self.bias and "" or ", no bias")
 end
 
+--- A table with a row for each id, which counts from 0.
 ---@class lt.Embedding: lt.Module
 ---@field weight lt.Tensor [count, width]
 ---@field padding_idx? integer an id whose row gets no gradient from look-ups
@@ -90,6 +90,7 @@ local function describe_norm(self)
   return tostring(self.weight._shape[1])
 end
 
+--- Normalizes the last axis to mean 0 and variance 1, and then applies a gain and a bias.
 ---@class lt.LayerNorm: lt.Module
 ---@field weight lt.Tensor
 ---@field bias? lt.Tensor
@@ -114,6 +115,7 @@ end
 
 LayerNorm.describe = describe_norm
 
+--- Divides the last axis by its root mean square, and then applies a gain.
 ---@class lt.RMSNorm: lt.Module
 ---@field weight lt.Tensor
 ---@field eps number
@@ -134,6 +136,7 @@ end
 
 RMSNorm.describe = describe_norm
 
+--- While training, zeroes each element with a probability, and scales the others up to match.
 ---@class lt.Dropout: lt.Module
 ---@field rate number
 local Dropout = module.class("Dropout")
