@@ -9,13 +9,14 @@
 #define EXPENDABLE "lunatensor.expendable"
 #define RUNTIME_CLASS "lunatensor.Runtime"
 
-enum { LEAST_GROWTH = 32 << 20, LARGE_ALLOCATION = 2048 };
+enum { LEAST_GROWTH = 32 << 20, LARGE_ALLOCATION = 2048, PACED_SLACK = 4 };
 
 typedef struct {
   lt_runtime *runtime;
   size_t low_water;   /* the least native memory seen in use since the last collection */
   size_t expected;    /* the level that it is known to be rising to, or 0 */
   double quiet_until; /* on lt_clock: till then, only the limit brings a collection */
+  bool paced;         /* till then, too, util/collector.lua does the collections that growth calls for */
 } holder;
 
 static holder *holder_of(lua_State *L) {
@@ -49,11 +50,15 @@ bool lt_bind_reclaim(lua_State *L) {
   return self->low_water < before;
 }
 
+static bool has_grown(const holder *self, size_t level) {
+  size_t live = self->expected > self->low_water ? self->expected : self->low_water;
+  return level > live + live / 2 + LEAST_GROWTH;
+}
+
 /* A full collection, because in generational mode no number of steps frees an old object while the Lua heap
    stays small. Letting memory grow by half between them keeps their cost in proportion. */
 static void collect_if_grown(lua_State *L, holder *self, size_t level) {
-  size_t live = self->expected > self->low_water ? self->expected : self->low_water;
-  if (level <= live + live / 2 + LEAST_GROWTH || !lt_lua_may_collect(L)) return;
+  if (!has_grown(self, level) || !lt_lua_may_collect(L)) return;
   /* Code that leaves this much garbage is likely to ask for the same sizes again. */
   lt_heap *heap = self->runtime->heap;
   heap->recycling = heap->limit == SIZE_MAX;
@@ -165,12 +170,22 @@ static int merge_freed(lua_State *L) {
   return 0;
 }
 
-/* collect_ahead(time): makes a collection now if one is due, and lets none fall due before that time. */
+/* collect_ahead(time, paced): makes a collection now if one is due, and lets none fall due before that time.
+   If `paced`, it only tells whether one is due, unless the caller's steps have fallen far behind. */
 static int collect_ahead(lua_State *L) {
   double time = luaL_checknumber(L, 1);
   holder *self = holder_of(L);
-  collect_if_grown(L, self, self->runtime->heap->used);
+  self->paced = lua_toboolean(L, 2);
+  collect_if_grown(L, self, self->runtime->heap->used / (self->paced ? PACED_SLACK : 1));
   self->quiet_until = time;
+  lua_pushboolean(L, has_grown(self, self->runtime->heap->used));
+  return 1;
+}
+
+/* The caller has finished a cycle of the collector. */
+static int note_collection(lua_State *L) {
+  holder *self = holder_of(L);
+  self->low_water = self->runtime->heap->used;
   return 0;
 }
 
@@ -183,7 +198,8 @@ static int expect_growth(lua_State *L) {
   if (kept > self->low_water) self->low_water = kept;
   self->expected = 0;
   if (bytes == 0) return 0;
-  if (used - self->runtime->blis_bytes > LEAST_GROWTH) collect_if_grown(L, self, used + bytes);
+  bool paced = self->paced && lt_clock() < self->quiet_until;
+  if (!paced && used - self->runtime->blis_bytes > LEAST_GROWTH) collect_if_grown(L, self, used + bytes);
   self->expected = self->low_water + bytes;
   return 0;
 }
@@ -223,6 +239,7 @@ void lt_open_runtime(lua_State *L) {
                                        {"expendable", expendable},
                                        {"merge_freed", merge_freed},
                                        {"collect_ahead", collect_ahead},
+                                       {"note_collection", note_collection},
                                        {"expect_growth", expect_growth},
                                        {"reset_peak", reset_peak},
                                        {"plan_failure", plan_failure},

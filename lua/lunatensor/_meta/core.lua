@@ -56,7 +56,14 @@ function core.expendable(make) end
 function core.merge_freed() end
 
 ---@param time number
-function core.collect_ahead(time) end
+---@param paced? boolean
+---@return boolean due
+function core.collect_ahead(time, paced) end
+
+function core.note_collection() end
+
+---@return number seconds
+function core.thread_clock() end
 
 ---@param bytes number
 function core.expect_growth(bytes) end

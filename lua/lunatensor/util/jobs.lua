@@ -1,6 +1,7 @@
 --- Jobs: coroutines that advance within a time budget. Every long loop in the library calls `pause`.
 
 local check = require("lunatensor.util.check")
+local collector = require("lunatensor.util.collector")
 local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local coroutines = require("lunatensor.util.coroutines")
@@ -26,6 +27,7 @@ end)
 ---@field package deadline number
 ---@field package margin number seconds
 ---@field package background boolean
+---@field package pace_collector boolean
 ---@field package stage? string what it last reported
 ---@field package fraction number of that stage
 ---@field package last_slice boolean the step ends at the deadline
@@ -144,8 +146,10 @@ end
 
 ---@class lt.JobOptions
 ---@field background? boolean keep native work going on the pool between steps
+---@field pace_collector? boolean steps under 50 ms make Lua's collector incremental, and do its work; true by default
 
-local OPTIONS = { background = check.default(check.boolean, false) }
+local OPTIONS =
+  { background = check.default(check.boolean, false), pace_collector = check.default(check.boolean, true) }
 
 --- Makes a job of any work with the library. Nothing runs before the first `step`.
 ---@param work function
@@ -155,7 +159,7 @@ function jobs.new(work, options)
   check.argument("job", "the work", work, check.callable)
   options = check.options("job", options, OPTIONS)
   local job = setmetatable({ status = "unfinished", shields = 0, margin = 0, fraction = 0 }, Job)
-  job.background = options.background
+  job.background, job.pace_collector = options.background, options.pace_collector
   -- A coroutine that died of an error would keep its stack, and all that is on it.
   job.thread = coroutines.create(function()
     job.outcome = compat.pack(pcall(work))
@@ -171,11 +175,12 @@ local function resume(job)
   job.status = job.outcome[1] and "finished" or "failed"
 end
 
-local function run_slice(job, finish)
+local function run_slice(job, finish, paced)
   job.deadline = math.min(finish, core.clock() + LONGEST_SLICE)
   job.last_slice = job.deadline == finish
-  core.collect_ahead(job.deadline + LONGEST_SLICE) -- At the start of a step there is time for it.
-  resume(job)
+  local due = core.collect_ahead(job.deadline + LONGEST_SLICE, paced) -- At the start of a step there is time for it.
+  if not paced then return resume(job) end
+  collector.pace(job.deadline, due, resume, job)
 end
 
 --- Runs a paused job in the caller's own time: until it yields or ends, or the caller's next pause is due. Tells
@@ -206,7 +211,7 @@ function Job:step(seconds)
   if coroutines.status(self.thread) ~= "suspended" then errors.raise("step: a job cannot step itself") end
   local finish = core.clock() + seconds - math.min(self.margin, MOST_MARGIN * seconds)
   repeat
-    run_slice(self, finish)
+    run_slice(self, finish, self.pace_collector and seconds < LONGEST_SLICE)
   -- Before the deadline, it was the user's own `coroutine.yield`, which ends the step.
   until self.status ~= "unfinished" or self.last_slice or core.clock() < self.deadline
   adjust_margin(self, seconds, core.clock() - finish)
