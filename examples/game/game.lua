@@ -1,4 +1,4 @@
--- Two characters on one model. Loading and talking are jobs, which get 4 ms of each frame.
+-- Six characters on one model. They share what it has read of their lore, can all speak at once, and get 4 ms of each frame.
 
 local lt = require("lunatensor")
 
@@ -8,65 +8,106 @@ collectgarbage("incremental", 200, 4) -- Small steps, which fit in a frame.
 
 local BUDGET = 0.004
 local REPLY = { max_new_tokens = 64, temperature = 0.2, stop_strings = "\n" }
+local SAVE_FILE = is_demo and os.tmpname() or "hollowmere.save"
 local INK, FAINT, PANEL, NIGHT, ALARM = 0xe8e4d8, 0x8a8f9c, 0x222735, 0x14171f, 0xe06050
+local HELP = "Type and press Enter. Tab: whom you ask. Escape: interrupt. F5: save. F9: load."
 
--- A small model keeps to a role better once it has seen itself play it.
-local function history(role, question, answer)
-  return {
-    { role = "system", content = role .. " Answer in one short sentence." },
-    { role = "user", content = question },
-    { role = "assistant", content = answer },
-  }
+local LORE = "Hollowmere is a village under the north gate. Wolves come down from the hills in winter. Its inn is the "
+  .. "Red Lantern. Answer in one short sentence. "
+
+local function character(name, color, role, greeting)
+  return { name = name, color = color, role = role, greeting = greeting }
 end
 
-local characters = {
-  {
-    name = "Brann, the guard",
-    color = 0x7fb4e8,
-    messages = history(
-      "You are Brann, who guards the north gate against wolves.",
-      "Hello.",
-      "Halt, for the gate is shut at night!"
-    ),
-  },
-  {
-    name = "Mirel, the herbalist",
-    color = 0x9fd48a,
-    messages = history(
-      "You are Mirel, a kind herbalist in a village.",
-      "Hello.",
-      "Welcome, dear, I sell herbs and healing potions."
-    ),
-  },
+local cast = {
+  character("Brann", 0x7fb4e8, "who guards the gate against wolves", "Halt, for the gate is shut at night!"),
+  character("Mirel", 0x9fd48a, "a kind herbalist", "Welcome, dear, I sell herbs and healing potions."),
+  character("Odo", 0xe8a05f, "the smith", "I forge swords and horseshoes all day."),
+  character("Tilda", 0xe88fb4, "who keeps the inn", "Come in, I have warm beds and hot stew."),
+  character("Wick", 0xc9b4f0, "a young shepherd", "I watch my sheep up in the hills."),
+  character("Ansel", 0xe8d87f, "an old priest", "Bless you, I pray for all in the chapel."),
 }
-local demo_lines = {
-  { 1, "Who are you?" },
-  { 1, "What do you guard against?" },
-  { 2, "What do you sell?" },
-  { 2, "Name a good herb for sleep." },
-}
+local EVERYONE = #cast + 1
 
-local listener, typed, lines, frames = 1, "", {}, 0
-local status = "Loading the model..."
+local listener, typed, lines, frames, status = 1, "", {}, 0, "Loading the model..."
+local model, lore
 
+-- Loading and saving are jobs. A small model keeps to a role better once it has seen itself play it.
 local job = lt.job(function()
-  local model = lt.load(model_name, { precision = "int8" })
-  for _, character in ipairs(characters) do
-    character.chat = model:chat({ messages = character.messages })
+  model = lt.load(model_name, { precision = "int8" })
+  lore = model:chat({ system = LORE }):prefill()
+  for _, member in ipairs(cast) do
+    member.chat = model:chat({ system = ("%sYou are %s, %s."):format(LORE, member.name, member.role) })
+    member.chat:append({ { role = "user", content = "Hello." }, { role = "assistant", content = member.greeting } })
   end
-  status = "Type and press Enter. Tab turns to the other one, and Escape interrupts."
+  status = HELP
 end)
 
+local function add_line(text, color)
+  lines[#lines + 1] = { text = text, color = color }
+  if is_demo and color == INK then print(text) end
+  return lines[#lines]
+end
+
+-- Whoever is still speaking doesn't hear it.
 local function say(text)
-  local character = characters[listener]
-  local question, answer = { text = "You: " .. text, color = INK }, { text = "", color = character.color }
-  table.move({ question, answer }, 1, 2, #lines + 1, lines)
-  job = lt.job(function()
-    answer.text = character.name:match("%a+") .. ": "
-    for piece in character.chat:stream(text, REPLY) do
-      answer.text = answer.text .. piece
+  add_line("You: " .. text, INK)
+  for i, member in ipairs(cast) do
+    if (listener == i or listener == EVERYONE) and not member.turn then
+      member.turn, member.line = member.chat:start(text, REPLY), add_line(member.name .. ": ", member.color)
     end
-    if is_demo then print(question.text .. "\n" .. answer.text) end
+  end
+end
+
+local function show_replies()
+  for _, member in ipairs(cast) do
+    local turn = member.turn
+    if turn then member.line.text = member.line.text .. turn:read() end
+    if turn and turn:done() then
+      member.turn = nil
+      turn:result() -- Raises if the turn has failed.
+      if is_demo then print(member.line.text) end
+    end
+  end
+end
+
+local function interrupt()
+  for _, member in ipairs(cast) do
+    if member.turn then member.turn:stop() end -- The character remembers what it had said.
+  end
+  show_replies()
+end
+
+-- Each character's part leaves out the lore, which the game reads anyway when it starts.
+local function save_game()
+  local file <close> = assert(io.open(SAVE_FILE .. ".new", "wb"))
+  for _, member in ipairs(cast) do
+    assert(file:write(string.pack("<s4", member.chat:save({ without = lore }))))
+  end
+  assert(file:flush())
+  assert(os.rename(SAVE_FILE .. ".new", SAVE_FILE))
+  return "(Saved.)"
+end
+
+local function load_game()
+  local file <close> = assert(io.open(SAVE_FILE, "rb"))
+  local bytes, position, chats = file:read("a"), 1, {}
+  for i = 1, #cast do
+    local state
+    state, position = string.unpack("<s4", bytes, position)
+    chats[i] = model:chat({ state = state })
+  end
+  for i, member in ipairs(cast) do
+    member.chat:close()
+    member.chat = chats[i]
+  end
+  return "(Loaded.)"
+end
+
+local function begin_job(work)
+  interrupt()
+  job = lt.job(function()
+    add_line(select(2, pcall(work)), INK)
   end)
 end
 
@@ -78,29 +119,45 @@ end
 
 function game.press(key)
   if key == "Tab" then
-    listener = listener % #characters + 1
+    listener = listener % EVERYONE + 1
   elseif key == "Backspace" then
     typed = typed:sub(1, (utf8.offset(typed, -1) or 1) - 1)
   elseif key == "Return" and typed ~= "" and not job then
     say(typed)
     typed = ""
-  elseif key == "Escape" and job and characters[1].chat then
-    job:cancel() -- The character forgets the turn.
+  elseif key == "Escape" then
+    interrupt()
+  elseif (key == "F5" or key == "F9") and not job then
+    begin_job(key == "F5" and save_game or load_game)
   end
 end
+
+local demo = {
+  { listener = 1, text = "Who are you?" },
+  { key = "F5" },
+  { listener = 2, text = "What do you sell?" },
+  { key = "F9" },
+  { listener = EVERYONE, text = "What is your work?" },
+}
 
 -- Returns true when the game is over.
 function game.update()
   frames = frames + 1
-  if job and job:step(BUDGET) then job = nil end
-  if job or not is_demo then return false end
-  local line = table.remove(demo_lines, 1)
-  if not line then
+  if job then
+    job = not job:step(BUDGET) and job or nil
+    return false
+  end
+  local is_quiet = model:advance(BUDGET)
+  show_replies()
+  if not (is_demo and is_quiet) then return false end
+  local move = table.remove(demo, 1)
+  if not move then
+    os.remove(SAVE_FILE)
     print(frames .. " frames")
     return true
   end
-  listener = line[1]
-  say(line[2])
+  listener, typed = move.listener or listener, move.text or ""
+  game.press(move.key or "Return")
 end
 
 -- Only what was drawn in the last frame keeps its label.
@@ -116,12 +173,12 @@ local function write(text, color, x, y)
   engine.show(label(text, color), x, y)
 end
 
-local function draw_character(character, x, is_listening)
-  engine.fill(x, 16, 376, 56, is_listening and character.color or PANEL)
-  engine.fill(x + 2, 18, 372, 52, PANEL)
-  engine.fill(x + 22, 26, 16, 16, 0xe8c39e)
-  engine.fill(x + 16, 44, 28, 22, character.color)
-  write(character.name, character.color, x + 60, 34)
+local function draw_character(member, x, is_listening)
+  engine.fill(x, 16, 123, 56, is_listening and member.color or PANEL)
+  engine.fill(x + 2, 18, 119, 52, PANEL)
+  engine.fill(x + 18, 26, 16, 16, 0xe8c39e)
+  engine.fill(x + 12, 44, 28, 22, member.color)
+  write(member.name, member.color, x + 52, 34)
 end
 
 local function draw_conversation(top, bottom)
@@ -151,8 +208,8 @@ end
 function game.draw()
   labels, last_labels = {}, labels
   engine.fill(0, 0, 800, 480, NIGHT)
-  for i, character in ipairs(characters) do
-    draw_character(character, 16 + (i - 1) * 392, i == listener)
+  for i, member in ipairs(cast) do
+    draw_character(member, 16 + (i - 1) * 129, i == listener or listener == EVERYONE)
   end
   draw_conversation(80, 342)
   engine.fill(16, 346, 768, 30, PANEL)

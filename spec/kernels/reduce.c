@@ -56,7 +56,7 @@ CASE(reduces_over_any_set_of_axes) {
 
 CASE(a_long_sum_loses_no_digits) {
   float tenth = 0.1F;
-  lt_tensor x = {&tenth, LT_FLOAT32, 1, {1000000}, {0}}, y = TENSOR(LT_FLOAT32, 1);
+  lt_tensor x = {&tenth, LT_FLOAT32, 1, {1000000}, {0}, NULL}, y = TENSOR(LT_FLOAT32, 1);
   run_op(cpu, &lt_sum_op, (lt_call){INPUTS(&x), OUTPUTS(&y)});
   expect_near(*(float *)y.data, 1e6 * tenth, 1e-6);
 }

@@ -12,6 +12,7 @@ REQUEST = {"messages": [{"role": "system", "content": "You guard the gate."}, {"
 
 # So many end tokens that a made-up model meets them.
 ENDS = list(range(7, 140, 6))
+EVEN = list(range(0, 140, 2))
 
 
 def generation(title, prompts=PROMPTS, **options):
@@ -33,6 +34,9 @@ GENERATION = [
     ),
     generation("best short beam", num_beams=3, eos_token_id=ENDS, length_penalty=-0.5, min_new_tokens=2),
     generation("best beam under penalties", num_beams=3, repetition_penalty=1.4, no_repeat_ngram_size=2),
+    generation("tokens under forced ends", forced_bos_token_id=9, forced_eos_token_id=11, begin_suppress_tokens=EVEN),
+    generation("best beam under forced ends", num_beams=3, forced_bos_token_id=9, forced_eos_token_id=11),
+    generation("tokens with prompt lookup", prompt_lookup_num_tokens=4),
     ("scores of choices", "generate", PROMPTS, {"choices": [" the", " the old wizard", " sword"]}),
 ]
 PERPLEXITY = [

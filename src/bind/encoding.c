@@ -1,10 +1,9 @@
-/* Bytes in any encoding to UTF-8, their checksum, and the order and changes of case that ignore the locale.
+/* Bytes in any encoding to UTF-8, and the order and changes of case that ignore the locale.
  */
 #include <errno.h>
 #include <string.h>
 #include <utf8proc.h>
 
-#include "base/crc32c.h"
 #include "bind/bind.h"
 #include "os/text.h"
 
@@ -93,20 +92,13 @@ static int bytewise(lua_State *L) {
   return 1;
 }
 
-/* crc32c(bytes, before = 0) */
-static int crc32c(lua_State *L) {
-  size_t length = 0;
-  const unsigned char *bytes = (const unsigned char *)luaL_checklstring(L, 1, &length);
-  uint32_t before = lua_isnoneornil(L, 2) ? 0 : (uint32_t)luaL_checkinteger(L, 2);
-  lua_pushinteger(L, (lua_Integer)lt_crc32c(before, bytes, length));
-  return 1;
-}
-
 void lt_open_encoding(lua_State *L) {
   static const luaL_Reg methods[] = {{"convert", converter_convert}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"converter", new_converter}, {"lowercase", lowercase},
-                                       {"uppercase", uppercase},     {"bytewise", bytewise},
-                                       {"crc32c", crc32c},           {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"converter", new_converter},
+                                       {"lowercase", lowercase},
+                                       {"uppercase", uppercase},
+                                       {"bytewise", bytewise},
+                                       {NULL, NULL}};
   lt_lua_define_class(L, CONVERTER, methods, converter_close);
   lt_lua_set_functions(L, functions);
 }

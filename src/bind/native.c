@@ -212,14 +212,15 @@ static int write_bytes(lua_State *L) {
   return 0;
 }
 
-/* checksum(string or native, before, offset, count): the CRC-32C goes on over that part, without a copy. */
-static int checksum(lua_State *L) {
-  size_t length = 0, offset = (size_t)luaL_checkinteger(L, 3), count = (size_t)luaL_checkinteger(L, 4);
+/* crc32c(string or native, before = 0, offset = 0, count = the rest) */
+static int crc32c(lua_State *L) {
+  size_t length = 0, offset = (size_t)luaL_optinteger(L, 3, 0);
   const lt_tensor *tensor = lua_type(L, 1) == LUA_TSTRING ? NULL : &check_dense(L)->tensor;
   const unsigned char *bytes = tensor ? tensor->data : (const void *)lua_tolstring(L, 1, &length);
   if (tensor) length = byte_count(tensor);
+  size_t count = (size_t)luaL_optinteger(L, 4, (lua_Integer)(length - offset));
   luaL_argcheck(L, offset <= length && count <= length - offset, 4, "out of range");
-  lua_pushinteger(L, (lua_Integer)lt_crc32c((uint32_t)luaL_checkinteger(L, 2), bytes + offset, count));
+  lua_pushinteger(L, (lua_Integer)lt_crc32c((uint32_t)luaL_optinteger(L, 2, 0), bytes + offset, count));
   return 1;
 }
 
@@ -255,7 +256,7 @@ void lt_open_native(lua_State *L) {
                                      {NULL, NULL}};
   static const luaL_Reg functions[] = {{"new_tensor", new_tensor},
                                        {"new_list", new_list},
-                                       {"checksum", checksum},
+                                       {"crc32c", crc32c},
                                        {"map_file", map_file},
                                        {NULL, NULL}};
   lt_lua_define_class(L, NATIVE, methods, close_native);

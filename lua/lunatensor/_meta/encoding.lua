@@ -35,7 +35,9 @@ function core.uppercase(text) end
 function core.bytewise(a, b) end
 
 --- The CRC-32C of the bytes that gave `before`, followed by these.
----@param bytes string
+---@param bytes string|lt.Native
 ---@param before? integer
+---@param offset? integer
+---@param count? integer by default the rest
 ---@return integer
-function core.crc32c(bytes, before) end
+function core.crc32c(bytes, before, offset, count) end

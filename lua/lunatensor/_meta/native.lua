@@ -25,13 +25,6 @@ local core = {}
 ---@return lt.Native
 function core.new_tensor(dtype, shape) end
 
----@param source string|lt.Native
----@param before integer
----@param offset integer
----@param count integer
----@return integer
-function core.checksum(source, before, offset, count) end
-
 ---@param size integer
 ---@param items lt.Native[]
 ---@return lt.Native

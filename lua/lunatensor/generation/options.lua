@@ -82,10 +82,6 @@ end
 
 local TEXT = not_empty(check.string, "a string that is not empty")
 
-local FINITE = check.kind("a finite number", function(v)
-  return type(v) == "number" and v - v == 0
-end)
-
 --- The name of an adapter, or false for none.
 options.ADAPTER = check.either(
   check.string,
@@ -107,7 +103,7 @@ local function biases(vocabulary)
   local id = token_id(vocabulary)
   return check.kind("a table of numbers by token id, from 0 to " .. vocabulary - 1, function(value)
     for key, bias in pairs(type(value) == "table" and value or {}) do
-      if not (id.accept(key) and (FINITE.accept(bias) or bias == -math.huge)) then return false end
+      if not (id.accept(key) and (check.finite.accept(bias) or bias == -math.huge)) then return false end
     end
     return type(value) == "table"
   end)
@@ -138,7 +134,7 @@ local function stored_schema(vocabulary)
     forced_eos_token_id = one_or_list(id),
     num_return_sequences = check.positive_integer,
     prompt_lookup_num_tokens = check.count,
-    length_penalty = FINITE,
+    length_penalty = check.finite,
     early_stopping = check.either(check.boolean, check.one_of({ "never" })),
   }
 end
@@ -146,8 +142,8 @@ end
 local BY_CALL = {
   seed = check.integer,
   adapter = options.ADAPTER,
-  presence_penalty = FINITE,
-  frequency_penalty = FINITE,
+  presence_penalty = check.finite,
+  frequency_penalty = check.finite,
   logits_processor = check.list_of(check.callable),
   continue_final_message = check.boolean,
   prefix_allowed_tokens_fn = check.callable,

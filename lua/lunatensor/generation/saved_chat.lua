@@ -55,7 +55,7 @@ local CACHE =
 --- Of the first `length` bytes of a string, or of a native tensor.
 local function checksum(source, length, sum)
   for offset = 0, length - 1, CHUNK do
-    sum = core.checksum(source, sum, offset, math.min(CHUNK, length - offset))
+    sum = core.crc32c(source, sum, offset, math.min(CHUNK, length - offset))
     jobs.pause()
   end
   return sum
@@ -74,9 +74,8 @@ end
 
 --- Tells apart all that could give other keys and values: the weights, and by the logits of a short text, the config,
 --- the modules' fields and the processor's arithmetic.
-local function fingerprint(engine, voice)
-  if voice.fingerprint then return voice.fingerprint end
-  local layout, voices = engine:layout(), engine.voices
+local function voice_checksums(engine, voice)
+  local voices, ranks = engine.voices, engine:layout().ranks
   local logits = engine:run(voice.adapter, function(task)
     local probe = task:read({ task:open({ 0, 0, engine.model.config.vocab_size - 1 }) }, 3)[1]
     task.sequence:close()
@@ -88,13 +87,18 @@ local function fingerprint(engine, voice)
     voices.checksum, voices.checksum_version = checksum_of_tensors(voices.weights.tensors, 0), version
   end
   local own = ("%08x%08x"):format(voices.checksum, sum)
-  local parts = layout.ranks and groups.exchange("save", layout.ranks, own) or { own }
-  for _, group in ipairs(layout.groups) do
-    parts[#parts + 1] =
-      table.concat({ group.format.precision, group.layers, group.heads, group.width, group.window }, "/")
-  end
-  voice.fingerprint = table.concat(parts, " ")
-  return voice.fingerprint
+  return table.concat(ranks and groups.exchange("save", ranks, own) or { own }, " ")
+end
+
+--- Names what computes keys and values, and how they are stored. Nil if the model changes while it is looked at.
+local function fingerprint(engine, voice, layout)
+  local checksums = voice.checksums or voice_checksums(engine, voice)
+  if engine.voices:current(voice.adapter) ~= voice then return nil end
+  voice.checksums = checksums
+  local parts = tables.map(layout.groups, function(group)
+    return table.concat({ group.format.precision, group.layers, group.heads, group.width, group.window }, "/")
+  end)
+  return checksums .. " " .. table.concat(parts, " ")
 end
 
 --- How many of a sequence's tokens another has read too, and can be gone on from.
@@ -109,13 +113,15 @@ end
 ---@param voice lt.Voice
 ---@param sequence lt.Sequence
 ---@param without? lt.Sequence its tokens are left out
----@return lt.SavedCache, string[]
+---@return lt.SavedCache?, string[]?
 function saved_chat.export(engine, voice, sequence, without)
   return errors.finally(function()
     local skipped = shared_length(sequence, without)
+    local model = fingerprint(engine, voice, sequence.layout)
+    if not model then return nil end
     local pieces, starts = transfer.export(sequence, skipped)
     local ids = tables.slice(sequence.ids, 1, sequence.length)
-    return { model = fingerprint(engine, voice), ids = ids, skipped = skipped, starts = starts }, pieces
+    return { model = model, ids = ids, skipped = skipped, starts = starts }, pieces
   end, function()
     sequence:close()
   end)
@@ -194,7 +200,7 @@ end
 ---@param offset integer
 ---@return lt.Sequence?
 function saved_chat.import(engine, voice, cache, bytes, offset)
-  if cache.model ~= fingerprint(engine, voice) then return nil end
+  if cache.model ~= fingerprint(engine, voice, engine:layout()) then return nil end
   local sequence = sequences.new(engine:layout(), cache.ids)
   if transfer.bytes(sequence.layout, cache.skipped, cache.starts, #cache.ids) ~= #bytes - COUNT_BYTES - offset then
     refuse_damaged()

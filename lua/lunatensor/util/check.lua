@@ -73,6 +73,9 @@ check.positive_integer = integers("a positive integer", 1)
 check.number = numbers("a number", function(v)
   return v == v
 end)
+check.finite = numbers("a finite number", function(v)
+  return math.abs(v) < math.huge
+end)
 check.positive = numbers("a positive number", function(v)
   return v > 0 and v < math.huge
 end)

@@ -17,7 +17,7 @@ local tables = require("lunatensor.util.tables")
 ---@field is_plain boolean its adapter can be an operand
 ---@field factors? lt.AdapterFactors once a step has taken them as operands
 ---@field program? lt.Compiled its own, if its adapter cannot be an operand
----@field fingerprint? string of the weights, once a saved chat has needed it
+---@field checksums? string of all that it computes with, once a saved chat has needed them
 
 ---@class lt.Voices
 ---@field weights lt.WeightsWatch

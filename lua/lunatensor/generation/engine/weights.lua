@@ -2,6 +2,7 @@
 
 local class = require("lunatensor.tensor.class")
 local fields = require("lunatensor.nn.fields")
+local lora = require("lunatensor.nn.adapters.lora")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
 
@@ -21,8 +22,8 @@ function Watch.new(roots)
 end
 
 local function list_tensors(container, found, seen)
-  for name, value in fields.named(container) do
-    if type(value) == "table" and not seen[value] and name ~= "adapter" then
+  for _, value in fields.named(container) do
+    if type(value) == "table" and not seen[value] and getmetatable(value) ~= lora.Switch then
       seen[value] = true
       if class.is(value) then found[#found + 1] = value end
       if fields.is_container(value) then list_tensors(value, found, seen) end

@@ -28,10 +28,6 @@ local UNSUPPORTED = {
 -- Other ways to start an adapter change the base model too.
 local KEEPS_BASE = { [true] = true, [false] = true, gaussian = true, eva = true, orthogonal = true }
 
-local FINITE = check.kind("a finite number", function(value)
-  return type(value) == "number" and value - value == 0
-end)
-
 local function check_supported(stored, label)
   local function refuse(name)
     errors.raise("%s: only LoRA and DoRA are supported, not %s = %s", label, name, json.encode(stored[name]))
@@ -60,7 +56,7 @@ function peft_reader.config(stored, label)
   check_supported(stored, label)
   return {
     rank = field("r", check.positive_integer, 8),
-    alpha = field("lora_alpha", FINITE, 8),
+    alpha = field("lora_alpha", check.finite, 8),
     dropout = field("lora_dropout", check.fraction, 0),
     use_rslora = field("use_rslora", check.boolean, false),
     modules_to_save = field("modules_to_save", check.list_of(check.string), {}),
@@ -68,7 +64,7 @@ function peft_reader.config(stored, label)
     lora_bias = field("lora_bias", check.boolean, false) or nil,
     bias = field("bias", check.one_of({ "none", "all", "lora_only" }), "none"),
     rank_pattern = by_pattern("rank_pattern", check.positive_integer),
-    alpha_pattern = by_pattern("alpha_pattern", FINITE),
+    alpha_pattern = by_pattern("alpha_pattern", check.finite),
   }
 end
 

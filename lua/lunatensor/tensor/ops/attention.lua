@@ -169,9 +169,7 @@ local OPTIONS = {
   causal = check.boolean,
   window = check.positive_integer,
   segments = class.kind,
-  scale = check.kind("a finite number", function(v)
-    return type(v) == "number" and math.abs(v) < math.huge
-  end),
+  scale = check.finite,
   dropout = check.default(check.fraction, 0),
 }
 
