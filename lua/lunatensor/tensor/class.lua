@@ -4,7 +4,7 @@ local errors = require("lunatensor.util.errors")
 local scope = require("lunatensor.tensor.scope")
 local tables = require("lunatensor.util.tables")
 
---- All that shape rules and lowering may look at.
+--- A tensor's metadata: the only part that shape rules and lowerings may read.
 ---@class lt.Layout
 ---@field _shape lt.Shape
 ---@field _dtype lt.Dtype
@@ -54,7 +54,7 @@ function class.is(value)
   return getmetatable(value) == Tensor
 end
 
---- The kind, for `check`.
+--- The argument kind of a tensor, for util/check.lua.
 ---@type lt.Kind
 class.kind = {
   expected = "a tensor",
@@ -74,7 +74,7 @@ function class.expect(caller, value)
   return value
 end
 
---- Tells the views of `x`, and the programs that read it, that it has other memory now.
+--- Invalidates the views of `x`, and the programs that captured it, after its memory has been replaced.
 ---@param x lt.Tensor
 function class.outdate(x)
   x._version = (x._version or 0) + 1
@@ -109,7 +109,7 @@ function class.base(x)
   return x._base
 end
 
---- Where `base` looks, for a guard that must notice when a view is rebound.
+--- The field that `class.base` reads. A guard watches it, to notice when a view is given memory of its own.
 class.BASE_KEY = "_base"
 
 --- How often its elements have been written, through it or through any view of them.

@@ -6,7 +6,7 @@ local check = require("lunatensor.util.check")
 
 local dtypes = {}
 
---- The kind, for `check`.
+--- The argument kind of a dtype's name, for util/check.lua.
 dtypes.kind = check.one_of({ "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool" })
 
 ---@type table<lt.Dtype, integer>

@@ -24,8 +24,8 @@ local function noted(machine, native)
   return native
 end
 
---- Lowers an op, and frees what was made on the way, which is all of it if the op fails. Left to the collector, a view
---- of an input would keep that input's memory after it is closed.
+--- Lowers and runs an op, and frees its temporaries at once; if it fails, its outputs too. A temporary view that was
+--- left to the collector would keep an input's memory alive after the user has closed that input.
 ---@param op lt.Op
 ---@param attributes table
 ---@param inputs (lt.Tensor|false)[]

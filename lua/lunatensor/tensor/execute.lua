@@ -4,7 +4,7 @@ local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local scope = require("lunatensor.tensor.scope")
 
---- What a step of a run came from.
+--- The op, module and source line behind an instruction, for error messages and profiles.
 ---@alias lt.Label { op: string, module: string?, where: string? }
 
 local function advance(run, labels)

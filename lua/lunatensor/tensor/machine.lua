@@ -1,5 +1,5 @@
---- What an op's `lower` is written against. The eager machine runs each C op at once, and a program's machine
---- appends it as an instruction; each supplies `allocate`, `view` and `run`, and this file gives them the rest.
+--- The backend interface that an op's `lower` targets. The eager machine runs each C op at once, and a program's
+--- machine emits it as an instruction. Each implements `allocate`, `view` and `run`; this file builds the rest on those.
 
 local compat = require("lunatensor.util.compat")
 local ops = require("lunatensor.tensor.ops")
@@ -10,8 +10,8 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 ---@field outputs lt.Layout[] new from `allocate`, or views of such
 ---@field integers? lt.Dim[]
 ---@field reals? number[]
---- Pairs `{ output, input }`: the C op is right even if the two are the very same memory. A program makes them so
---- if both are whole, dense, equally large and of one dtype, and the input is not needed afterwards.
+--- Pairs `{ output, input }` that may alias, so that the C op can run in place. The memory plan aliases them if both
+--- are whole dense buffers of one size and dtype, and the input is dead afterwards.
 ---@field overwrites? lt.Layout[][]
 
 ---@class lt.Machine
@@ -19,7 +19,7 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 --- Without strides it is dense. The offset is in elements, from the first of `x`.
 ---@field view fun(self, x: lt.Layout, shape: lt.Shape, strides?: lt.Dim[], offset?: lt.Dim): lt.Layout
 ---@field run fun(self, name: string, instruction: lt.Instruction)
----@field shares_values boolean no value is ever written again, so `lower` may return an input as its output
+---@field shares_values boolean values are immutable, as in a graph, so `lower` may return an input as its output
 local Machine = {}
 Machine.__index = Machine
 
@@ -112,7 +112,7 @@ function Machine:reshape(x, shape)
   return strides and self:view(x, shape, strides) or self:view(self:dense(x), shape)
 end
 
---- `x` as an operand of its own, so that `overwrites` can name this use of it and not another.
+--- A second handle on `x`. If an op reads `x` twice, `overwrites` can then allow aliasing for just one of the two.
 ---@param x lt.Layout
 ---@return lt.Layout
 function Machine:alias(x)

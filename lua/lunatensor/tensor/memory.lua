@@ -30,7 +30,7 @@ local DTYPE = check.default(dtypes.kind, "float32")
 local CHUNK = 2 ^ 20
 local MAPPED_CHUNK = 16 * 1024 * 1024
 
---- Under a trace, each call of the graph must get a tensor of its own, which it may write to.
+--- A trace holds `x` as a constant, and hands out a copy: otherwise one call's writes would show in the next.
 local function fresh(x)
   if not scope.current().trace then return x end
   x._constant = true
@@ -121,7 +121,7 @@ function memory.map(path)
   return core.map_file(path)
 end
 
---- In parts, so that the file's pages are never all resident beside the copy.
+--- Copies in chunks and drops each chunk's file pages, so that the file and the copy are never both fully resident.
 local function copy_mapped_bytes(mapping, offset, target, total)
   for done = 0, total - 1, MAPPED_CHUNK do
     local shape = { math.min(MAPPED_CHUNK, total - done) }

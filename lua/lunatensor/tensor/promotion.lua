@@ -1,4 +1,4 @@
---- The dtype in which mixed operands meet, and how Lua numbers become operands.
+--- Type promotion: the common dtype of mixed operands, and how Lua numbers become operands.
 
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
@@ -88,8 +88,8 @@ local function scalar(value, dtype)
   return x
 end
 
---- Makes 0-d tensors of those among the first `count` values that aren't tensors, in place. Returns the dtype in which
---- all of them meet. A number can raise its family but never widens it, so bfloat16 times 0.5 is bfloat16.
+--- Makes 0-d tensors of those among the first `count` values that aren't tensors, in place. Returns the promoted dtype.
+--- Numbers are weakly typed: they can turn integers into floats but never widen, so bfloat16 times 0.5 is bfloat16.
 ---@param caller string
 ---@param values any[]
 ---@param count integer

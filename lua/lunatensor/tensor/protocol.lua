@@ -1,4 +1,5 @@
---- All that tensors, graphs and sharding know of a module. Its metatable has a field `__module`, a table of:
+--- The interface through which tensors, graphs and sharding use a module, without depending on `nn`. A module's
+--- metatable has it as the field `__module`.
 
 ---@class lt.ModuleProtocol
 ---@field parameters fun(module: table): table<string, lt.Tensor> by name; a tied one under its first name only

@@ -1,4 +1,4 @@
---- What the running coroutine is in the middle of: a trace, gradient tapes, a random stream.
+--- The dynamic context of the running coroutine: its trace, its gradient tapes and its random stream.
 --- Each coroutine has its own scope, so a host's other coroutines are never recorded.
 
 local errors = require("lunatensor.util.errors")
@@ -21,7 +21,7 @@ local errors = require("lunatensor.util.errors")
 
 local scope = {}
 
---- Counts the changes that may outdate a trace or a program, so that a warm call checks one number.
+--- Counts the changes that could invalidate a trace or a program. While it stands still, a call can skip its guards.
 scope.changes = 0
 
 --- The tapes that are recording, each with its coroutine.

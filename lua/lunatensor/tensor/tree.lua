@@ -1,4 +1,5 @@
---- Nested tables of tensors and sizes, taken apart into a list of leaves and a skeleton that can hold others.
+--- Flattening nested tables of tensors and sizes, like JAX's pytrees: into a list of leaves, and a skeleton from which
+--- the same structure can be built around other leaves.
 
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")

@@ -1,8 +1,8 @@
 --- Views and writes.
 ---
 --- A view remembers its base and the chain of view ops that leads from there. In plain eager code it shares the
---- base's memory, and a write goes straight there. Under a trace or a tape nothing may change, so a write makes a new
---- value of the whole base, which the scope's overlay holds; reading the base or any view of it then starts from that.
+--- base's memory, and a write goes straight there. Under a trace or a tape, writes are functionalized: each makes a new
+--- value of the whole base, which the scope's overlay holds, and later reads of the base or its views derive from it.
 
 local class = require("lunatensor.tensor.class")
 local dims = require("lunatensor.tensor.sizes.dims")
@@ -38,7 +38,7 @@ function views.derive(x, chain)
   return x
 end
 
---- The tensor that stands for `x` in this scope, leaving the overlay aside.
+--- Resolves `x` in this scope: a trace captures it, and a stale view is derived again. Pending writes are not applied.
 ---@param current lt.Scope
 ---@param x lt.Tensor
 ---@return lt.Tensor
@@ -56,7 +56,7 @@ function views.handle(current, x)
   return x
 end
 
---- The tensor that has the present elements of `x`.
+--- Like `handle`, with the overlay's pending writes applied: the tensor to read the current value of `x` from.
 ---@param current lt.Scope
 ---@param x lt.Tensor
 ---@return lt.Tensor
@@ -82,7 +82,7 @@ end
 ---@return lt.Dim[]?
 function views.strides(op, attributes, x, shape)
   local strides = op.strides(attributes, x, shape)
-  if not strides then -- The answer may depend on sizes that are 1.
+  if not strides then -- Whether a view exists can depend on which dynamic sizes are 1, so specialize them.
     shape = tables.map(shape, dims.pin)
     local pinned = { _shape = tables.map(x._shape, dims.pin), _strides = tables.map(x._strides, dims.pin) }
     strides = op.strides(attributes, pinned, shape)
@@ -94,7 +94,7 @@ function views.strides(op, attributes, x, shape)
   return shapes.unless_dense(shape, strides)
 end
 
---- Notes that `view` came from `x` by that op.
+--- Records a new view's base, and the chain of view ops that leads from there.
 ---@param view lt.Tensor
 ---@param x lt.Tensor
 ---@param op lt.Op
@@ -159,7 +159,7 @@ local function store(base, value)
   views.note_write(base)
 end
 
---- Makes the writes that an eager tape held back.
+--- Applies to memory the writes that an eager tape deferred until after its backward pass.
 ---@param overlay lt.Overlay
 function views.commit(overlay)
   for _, base in ipairs(overlay.bases) do

@@ -110,7 +110,8 @@ end
 ---@param other lt.Tensor
 ---@return lt.Tensor
 function Tensor:outer(other)
-  if #class.expect("outer", self)._shape ~= 1 or #class.expect("outer", other)._shape ~= 1 then
+  local rank, other_rank = #class.expect("outer", self)._shape, #class.expect("outer", other)._shape
+  if rank ~= 1 or other_rank ~= 1 then
     errors.raise("outer: expected two vectors, not %s and %s", shapes.text(self._shape), shapes.text(other._shape))
   end
   return self:unsqueeze(2) * other

@@ -21,7 +21,7 @@ local arithmetic = {}
 
 local NO_ATTRIBUTES = {}
 
---- Numbers enter as float32 or int64, so that only the result is rounded to a narrower dtype.
+--- Casts a result to the promoted dtype. Lua numbers enter an op as float32 or int64, so this is the only rounding.
 local function narrowed(y, dtype)
   if y._dtype == "bool" or promotion.outranks(y._dtype, dtype) then return y end
   return promotion.cast(y, dtype)

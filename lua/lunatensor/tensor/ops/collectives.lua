@@ -21,7 +21,7 @@ local function group_integers(group)
   return { group.transport.first, group.transport.stride, group.size }
 end
 
---- Runs a C op of the group that gives a tensor like its input.
+--- Runs a collective C op over the group. Its result has the shape and dtype of its input.
 local function run_in_place(machine, name, group, x, stamp)
   local y = machine:allocate(x._shape, x._dtype)
   machine:run(
@@ -112,7 +112,7 @@ ops.define({
   collective = true,
 })
 
--- The integers that every process of the group should have been given. If one was not, their next collective raises.
+-- Passes on integers, such as token ids, that must be equal on all processes. If not, the next collective raises.
 ops.define({
   name = "witness",
   shape = function(_, x)

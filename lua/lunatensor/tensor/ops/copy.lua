@@ -17,7 +17,7 @@ local Tensor = class.Tensor
 
 local function fill(machine, result, value)
   local y = machine:allocate(result._shape, result._dtype)
-  if type(value) ~= "number" and dtypes.is_float[y._dtype] then -- Only integers can come from the size table.
+  if type(value) ~= "number" and dtypes.is_float[y._dtype] then -- A symbolic size reaches C as an integer.
     return machine:copy(machine:broadcast(fill(machine, { _shape = {}, _dtype = "int64" }, value), y._shape), y)
   end
   local real = type(value) == "number" and value or 0
@@ -42,7 +42,7 @@ local function like_placement(x)
   return x._placement and x._placement.axis and x._placement or nil
 end
 
--- Float32 zeros, placed as the input is.
+-- Float32 zeros, sharded as the input is.
 ops.define({
   name = "zeros_like",
   shape = function(_, x)
@@ -104,7 +104,7 @@ ops.define({
   gradient = pass_on,
 })
 
--- A copy of the first input, placed as the second is.
+-- A copy of the first input, sharded as the second is.
 ops.define({
   name = "copy_like",
   shape = rules.same_shape,

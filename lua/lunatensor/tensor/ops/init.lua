@@ -24,12 +24,12 @@
 ---
 --- Says along which axes the work can be split (sharding.lua). Without a rule, sharded inputs are gathered first.
 ---@field shard? fun(attributes: table, ...: lt.Layout|false): lt.ShardRule?
---- For what a shard rule cannot say: returns the list of outputs, or nil to go on to `shard`.
+--- A custom distribution, for what axis labels cannot express: returns the list of outputs, or nil to go on to `shard`.
 ---@field distribute? fun(attributes: table, inputs: (lt.Tensor|false)[], results: lt.Layout[]): lt.Tensor[]?
 ---@field linear? table<integer, true> inputs in each of which it is linear, so that a partial sum can stay partial
 ---@field additive? boolean it is the sum of its two inputs, so that partial sums can be added piece by piece
 ---@field once? table<integer, true> optional inputs that are added to the result: one rank of a partial sum gets them
----@field witnessed? integer an input of ids that all processes sharing the first input must have alike: that is checked
+---@field witnessed? integer an input of ids that is checked to be equal on all processes that share input 1
 ---
 ---@field packed? table<integer, true> inputs that `lower` takes in a packed layout; others are unpacked for it
 ---@field unread? table<integer, true> inputs of which only the shape and placement matter

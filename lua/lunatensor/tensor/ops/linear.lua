@@ -39,7 +39,7 @@ function linear.shape(x, weight, bias, transposed)
   return shapes.replace(x._shape, rank, outputs)
 end
 
---- Whether a packed weight is laid out for the other direction.
+--- Whether the product uses the transpose of what was packed, as a backward pass does.
 local function runs_backwards(packing, transposed)
   return packing and packing.transposed ~= (transposed or false)
 end
@@ -52,7 +52,7 @@ function linear.kernel(weight, transposed)
   return runs_backwards(weight._packing, transposed) and "linear_transposed" or "linear"
 end
 
---- Weights of one kind can share an instruction. nil for one that can share none.
+--- A key for fusion: weights with equal keys can be multiplied in one instruction. nil if this one cannot be fused.
 ---@param packing lt.Packing?
 ---@param transposed? boolean
 ---@return string?

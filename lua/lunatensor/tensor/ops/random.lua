@@ -63,7 +63,7 @@ function random.key()
   return key
 end
 
---- Which ranges of which axis a rank's piece is, as C takes them.
+--- For a shard: its axis and its index ranges, from which C finds each element's global coordinates.
 local function piece_integers(a)
   local integers = { a.ranges and a.axis - 1 }
   for _, range in ipairs(a.ranges or {}) do
@@ -148,7 +148,7 @@ local function draw(caller, op, shape, dtype, attributes)
   return op(random.key(), attributes)
 end
 
---- The largest value below 1 of the dtypes whose rounding could reach it.
+--- The upper ends for the 16-bit floats, to which a float32 just below 1 would otherwise round up as 1.
 local BELOW_ONE = { float16 = 1 - 2 ^ -11, bfloat16 = 1 - 2 ^ -8 }
 
 --- Uniform in [0, 1).

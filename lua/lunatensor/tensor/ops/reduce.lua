@@ -41,7 +41,7 @@ local function result_shape(a, x)
   return reduced(x._shape, a.axes, a.keepdim and 1 or nil)
 end
 
---- A result or its gradient, in the form that broadcasts against the input.
+--- A result or its gradient with the reduced axes restored as size 1, so that it broadcasts against the input.
 local function restored(call, y)
   local a = call.attributes
   return a.keepdim and y or ops.view(y, { shape = reduced(call.inputs[1]._shape, a.axes, 1) })

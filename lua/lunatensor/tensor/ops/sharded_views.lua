@@ -6,7 +6,8 @@ local shapes = require("lunatensor.tensor.sizes.shapes")
 local sharding = require("lunatensor.tensor.sharding")
 local tables = require("lunatensor.util.tables")
 
---- Merging more periods than this into a sharded axis would cost more in ranges than a gather does.
+--- Merging an outer axis into a sharded one repeats each rank's ranges once for each outer position. Beyond this many
+--- repeats, an all-gather is cheaper than tracking them.
 local MOST_PERIODS = 256
 
 local sharded_views = {}
@@ -61,8 +62,9 @@ define("expand", function(_, x, shape)
   return with_local_shape(placement.moved(x._placement, axis), shape)
 end)
 
---- In row-major order a rank's elements repeat with the period of the sharded axis and all after it. An axis of the
---- new shape can take over if the pattern, in flat positions, also repeats with its period, on its borders.
+--- The placement that shards `axis` of the new shape without moving data, or nil. In row-major order, which rank owns
+--- an element repeats with a period: the product of the sharded axis and those after it. The new axis fits if ownership
+--- also repeats with its period, and changes only at whole positions of it.
 local function reshaped(x, shape, axis)
   local from, length = x._placement, x._shape[x._placement.axis]
   local period, new_period = shapes.count(x._shape, from.axis), shapes.count(shape, axis)
@@ -86,7 +88,7 @@ end
 define("view", function(_, x, shape)
   local own = x._placement.axis
   local period = shapes.count(x._shape, own)
-  local function distance(axis) -- The same period is best, then the nearest axis, then the later one.
+  local function distance(axis) -- Prefer an equal period; then the nearest axis; of two, the later.
     return (shapes.count(shape, axis) == period and 0 or 100) + math.abs(axis - own - 0.25)
   end
   local candidates = tables.map(shape, function(_, axis)

@@ -168,7 +168,8 @@ local function keep_partial(op, attributes, inputs, results)
   end)
 end
 
---- The placement that follows `lead` for a tensor with these labels: nil without the label, false if none fits.
+--- How a tensor with these axis labels must be sharded to match the input `lead`: nil (replicated) if it lacks the
+--- label, and false if no split matches.
 local function follow(lead, label, labels, shape)
   local axis = labels and tables.find(labels, label)
   if not axis then return nil end
@@ -203,7 +204,8 @@ local function split_along(lead, label, rule, op, attributes, inputs, results)
   end)
 end
 
---- The last sharded input leads, since that is where ops have their weights.
+--- Picks the input whose sharding the others must match. Later inputs are tried first, since ops take their weights
+--- last, and moving activations is cheaper than moving weights.
 local function follow_rule(op, attributes, inputs, results)
   local rule = op.shard and op.shard(attributes, compat.unpack(inputs))
   for i = rule and #inputs or 0, 1, -1 do

@@ -75,7 +75,8 @@ function placement.append(ranges, offset, count)
   end
 end
 
---- Deals out whole units in order, the first ranks getting one more. A short unit may end the axis.
+--- Splits an axis into one contiguous range for each rank, in whole units such as heads. Left-over units go to the
+--- first ranks, and the axis's last unit may be short.
 ---@param group lt.Group
 ---@param axis integer
 ---@param size integer
@@ -135,7 +136,7 @@ function placement.moved(from, axis, transform)
   return { group = from.group, axis = axis, ranges = moved }
 end
 
---- Ranges of an axis of size `from`, on one of size `to` that covers the same ground; nil if a border falls between.
+--- Rescales ranges from an axis of size `from` to one of size `to`; nil if a border would not be a whole position.
 ---@param ranges lt.Range[]
 ---@param from integer
 ---@param to integer
@@ -164,7 +165,7 @@ function placement.window(ranges, offset, count)
   return inside, before
 end
 
---- Ranges of one period, in each of several.
+--- Repeats the ranges of one period several times along the axis.
 ---@param ranges lt.Range[]
 ---@param period integer
 ---@param times integer
@@ -189,7 +190,7 @@ function placement.ranges_text(ranges)
   return #ranges > 0 and table.concat(tables.map(ranges, text), " ") or "none"
 end
 
---- Tells placements of one group apart.
+--- "axis 1: 0-3 | 4-7". Within one group it identifies the placement, so placements are compared by it.
 ---@param where lt.Placement
 ---@return string
 function placement.text(where)

@@ -1,5 +1,5 @@
---- An eager op leaves its result sharded, and whoever reads it runs the collective. Between processes that would hang
---- a script in which only the main one reads. So what a module or `value_and_grad` returns there is made whole first.
+--- An eager op leaves its result sharded, and the all-gather runs when it is read. Under MPI that would deadlock a
+--- script in which only rank 0 reads. So there the results of a module or of `value_and_grad` are gathered at once.
 
 local class = require("lunatensor.tensor.class")
 local compat = require("lunatensor.util.compat")
@@ -24,7 +24,7 @@ local function keep(value, gathered)
   return gathered
 end
 
---- A table in which something changes is copied.
+--- Gathers the tensors in a value. A table that holds one is copied, never changed.
 local function gather(value, gathered)
   if type(value) ~= "table" or gathered[value] then return gathered[value or false] or value end
   gathered[value] = class.is(value) and sharding.spans_processes(value) and sharding.replicate(value) or value

@@ -36,7 +36,7 @@ local function encode(value, parts, depth)
   return parts
 end
 
---- Metatables are code, so they are left out.
+--- Serializes a value. Metatables are dropped, since they hold functions.
 ---@param value any
 ---@return string
 function wire.encode(value)

@@ -53,8 +53,8 @@ function dims.at_most(a, b)
   return holds
 end
 
---- For an op that needs `a == b`, and raises if this returns false. An axis that the user named has no real example
---- to contradict the need, so it becomes a guard.
+--- Asserts `a == b` for an op, which raises if this returns false. An axis named in `lt.input` has only a made-up
+--- example value, so for such an axis the equality is assumed, and becomes a guard.
 ---@param a lt.Dim
 ---@param b lt.Dim
 ---@return boolean
@@ -104,7 +104,7 @@ function dims.stretches(part, whole)
   return part ~= whole and (part == 1 or not dims.equal(part, whole))
 end
 
---- The integer. A trace is then only good for that value, so an axis that the user named raises.
+--- Specializes a size to its example value, and guards the trace on that. Raises for an axis declared dynamic.
 ---@param size lt.Dim
 ---@return integer
 function dims.pin(size)

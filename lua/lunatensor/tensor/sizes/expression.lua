@@ -116,7 +116,7 @@ local function multiply(a, b)
   return sum_of(products)
 end
 
---- Every layer of a model repeats the same few sums and products, so an expression remembers its own.
+--- Sums and products are memoized on the expression, since every layer of a model repeats the same few.
 local function remembered(field, compute)
   return function(a, b)
     if type(a) == "number" then

@@ -110,7 +110,7 @@ function Size:__unm()
   return size.wrap(-self._dim)
 end
 
--- A fraction is rounded towards the side that keeps the comparison's answer.
+-- Sizes are whole, so a fraction in a comparison can be rounded without changing the answer: n <= 2.5 is n <= 2.
 local function rounded(value, round)
   return type(value) == "number" and round(value) or value
 end
