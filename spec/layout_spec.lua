@@ -3,8 +3,22 @@ local files = require("lunatensor.util.files")
 local tables = require("lunatensor.util.tables")
 
 -- Each folder may use those before it.
-local C_FOLDERS =
-  { "os", "base", "kernels", "tensor", "ops", "exec", "text", "bind", "http", "mpi", "lapack", "protobuf", "cli" }
+local C_FOLDERS = {
+  "os",
+  "base",
+  "kernels",
+  "tensor",
+  "ops",
+  "exec",
+  "text",
+  "bind",
+  "http",
+  "mpi",
+  "lapack",
+  "protobuf",
+  "audio",
+  "cli",
+}
 local LUA_FOLDERS = {
   "util",
   "tensor",
@@ -108,7 +122,7 @@ describe("the C", function()
   it("sees Lua through one header, and only in the bindings", function()
     forbid(C_FILES, function(file)
       if file.path == "bind/lua_api.h" or file.path:find("^bind/.*lunatensor%.h$") then return nil end
-      local binds = tables.find({ "bind", "http", "mpi", "lapack", "protobuf", "cli" }, file.folder)
+      local binds = tables.find({ "bind", "http", "mpi", "lapack", "protobuf", "audio", "cli" }, file.folder)
       return first_match(file.text, { '[<"]lua%.h', '[<"]lauxlib%.h', not binds and "lua_State" or nil })
     end)
   end)

@@ -179,7 +179,14 @@ describe("a checkpoint's config", function()
       { "bert", { hidden_size = "12" }, "hidden_size must be a positive integer, not '12'" },
       { "bert", { id2label = { ["0"] = "a", ["2"] = "b" } }, "none for the id 1" },
       { "llama", { quantization_config = { bits = 4 } }, "quantization_config" },
-      { "llama", { rope_scaling = { rope_type = "longrope" } }, "rope_type = 'longrope' is not supported" },
+      { "llama", { rope_scaling = { rope_type = "proportional" } }, "rope_type = 'proportional' is not supported" },
+      { "phi3", { rope_parameters = { rope_type = "longrope" } }, "short_factor must be a list of 2 positive numbers" },
+      { "gemma3_text", { attn_logit_softcapping = 50 }, "attn_logit_softcapping" },
+      { "gemma3_text", { layer_types = { "full_attention" } }, "layer_types has 1 items for 2 layers" },
+      { "qwen3_moe", { output_router_logits = true }, "output_router_logits" },
+      { "qwen3_moe", { num_experts_per_tok = 5 }, "num_experts_per_tok = 5" },
+      { "bart", { encoder_layerdrop = 0.1 }, "encoder_layerdrop" },
+      { "whisper", { decoder_attention_heads = 2 }, "decoder_attention_heads" },
       { "llama", { rope_scaling = { rope_type = "linear" } }, "factor must be a positive number" },
       { "llama", { partial_rotary_factor = 0.5 }, "partial_rotary_factor" },
       { "llama", { num_key_value_heads = 4 }, "cannot share 4 key heads" },
@@ -336,7 +343,7 @@ end)
 describe("lt.new", function()
   for _, family in ipairs(require("lunatensor.models").TYPES) do
     it("starts " .. family .. " with the spread that its config asks for", function()
-      local case = checkpoints.case(family, "sequence_classification")
+      local case = checkpoints.first_case(family, { "sequence_classification", "causal_lm", "seq2seq_lm" })
       lt.seed(0)
       local model = lt.new(case.config)
       assert.is_false(model.training)

@@ -20,9 +20,14 @@ local function first_tokens(model)
   return ids(is_seq2seq(model) and { { 0 }, { 0 } } or PROMPTS)
 end
 
+local function source_name(model)
+  return model.config.num_mel_bins and "input_features" or "input_ids"
+end
+
 local function inputs_for(model, tokens, with_source)
   if not is_seq2seq(model) then return { input_ids = tokens } end
-  return { decoder_input_ids = tokens, input_ids = with_source and ids(PROMPTS) or nil }
+  local source = model.config.num_mel_bins and lt.arange(64):to("float32"):sin():view({ 2, 4, 8 }) or ids(PROMPTS)
+  return { decoder_input_ids = tokens, [source_name(model)] = with_source and source or nil }
 end
 
 --- Greedy decoding: the tokens that each step was given, and the logits that it gave.
@@ -48,7 +53,7 @@ end
 
 local function traced(model)
   local first =
-    lt.trace(model, { "input_ids", "cache", "logits_to_keep", is_seq2seq(model) and "decoder_input_ids" or nil })
+    lt.trace(model, { source_name(model), "cache", "logits_to_keep", is_seq2seq(model) and "decoder_input_ids" or nil })
   return first, is_seq2seq(model) and lt.trace(model, { "decoder_input_ids", "cache", "logits_to_keep" }) or nil
 end
 
@@ -75,7 +80,7 @@ describe("decoding with a cache", function()
     assert_decodes_as_uncached(model:shard(7), model)
   end)
 
-  for _, variant in ipairs({ "gpt2", "llama", "bloom", "mistral" }) do
+  for _, variant in ipairs({ "gpt2", "llama", "bloom", "mistral", "lfm2" }) do
     it("gives a left-padded row of " .. variant .. " what it gives alone", function()
       local model = lt.load(checkpoints.folder(variant, "causal_lm"))
       local cache = model:new_cache(1, 8)

@@ -24,14 +24,18 @@ end
 
 local function assert_gradients(differentiate, model, case)
   local loss, gradients = differentiate(model, case.inputs)
-  assert.same(tables.sorted_keys(case.weights), tables.sorted_keys(gradients))
+  local trained = tables.merge(case.weights)
+  for _, name in ipairs(case.buffers) do
+    trained[name] = nil
+  end
+  assert.same(tables.sorted_keys(trained), tables.sorted_keys(gradients))
   tensors.assert_close(loss, case.outputs.loss, TOLERANCE)
   tensors.assert_close(checkpoints.joined(gradients), case.gradients, TOLERANCE)
 end
 
 --- The batch with fewer rows and tokens, and three choices in place of two.
 local function reshaped(case, rows, tokens)
-  local batch, length = {}, case.inputs.input_ids:size(-1)
+  local batch, length = {}, case.inputs.input_ids and case.inputs.input_ids:size(-1)
   for name, x in pairs(case.inputs) do
     x = x:slice(1, 1, rows)
     if case.head == "multiple_choice" and x:rank() == 3 then x = lt.cat({ x, x:slice(2, 1, 1) }, 2) end
@@ -44,8 +48,9 @@ local function reshaped(case, rows, tokens)
 end
 
 -- The sums of a forward pass: one for the words and two a layer, so 5 where this table has nothing. T5 has two tables
--- of words and three sums a decoder layer, GPT-J one a layer, and MobileBERT one for each feed-forward network.
-local SUMS = { gptj = 3, mobilebert = 9, t5 = 12, ["xlm-roberta"] = 3 }
+-- of words and three sums a decoder layer, and so has BART; Whisper has one table. GPT-J and GPT-NeoX have one a layer,
+-- MobileBERT one for each feed-forward network, and LFM2 none for its two convolutions.
+local SUMS = { bart = 10, gpt_neox = 3, gptj = 3, mobilebert = 9, t5 = 12, whisper = 9, ["xlm-roberta"] = 3 }
 
 --- A language head adds a gather of the loss's summaries and one of the logits, which are split by vocabulary.
 local function expected_collectives(case)
@@ -62,7 +67,7 @@ local function collectives(graph, batch)
 end
 
 local function is_main_head(case)
-  local head = case.variant == "t5" and "seq2seq_lm" or "masked_lm"
+  local head = case.config.is_encoder_decoder and "seq2seq_lm" or "masked_lm"
   local _, metadata = lt.safetensors.load("spec/fixtures/models/" .. case.variant .. ".safetensors")
   return case.variant == case.config.model_type and case.head == (metadata[head] and head or "causal_lm")
 end
@@ -90,7 +95,7 @@ for _, entry in ipairs(checkpoints.all()) do
       end
     end)
 
-    if tables.find({ "bert", "gpt2", "llama", "t5" }, case.variant) and case.gradients then
+    if tables.find({ "bert", "gpt2", "llama", "qwen3_moe", "t5" }, case.variant) and case.gradients then
       it("gives those gradients compiled, whole and on two ranks", function()
         local compiled = lt.compile(loss_and_gradients)
         assert_gradients(compiled, model, case)

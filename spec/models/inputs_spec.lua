@@ -14,26 +14,34 @@ local function load(variant, head)
   return lt.load(checkpoints.folder(variant, head))
 end
 
+local HEADS, SCALES_WORDS = { "question_answering", "causal_lm", "seq2seq_lm" }, { bart = true, gemma3_text = true }
+
 describe("each family", function()
   for _, family in ipairs(families.TYPES) do
-    it(family .. " traces with ids or embeddings, with and without a mask (huggingface/transformers#31200)", function()
-      local model = load(family, "question_answering")
-      local tokens = ids({ { 7, 8, 9 }, { 10, 11, 12 } })
-      local words = paths.get(model, models.assembly("spec", model).words)
-      local others = { decoder_input_ids = family == "t5" and tokens or nil }
-      local expected = model(tables.merge(others, { input_ids = tokens }))
-      for _, given in ipairs({
-        { input_ids = tokens },
-        { inputs_embeds = words(tokens) },
-        { inputs_embeds = words(tokens), attention_mask = lt.ones({ 2, 3 }, "int64") },
-      }) do
-        local batch = tables.merge(others, given)
-        tensors.assert_close(lt.trace(model, tables.sorted_keys(batch))(batch), expected)
-      end
-    end)
+    if family ~= "whisper" then
+      it(
+        family .. " traces with ids or embeddings, with and without a mask (huggingface/transformers#31200)",
+        function()
+          local model = lt.load(checkpoints.write(checkpoints.first_case(family, HEADS)))
+          local tokens = ids({ { 7, 8, 9 }, { 10, 11, 12 } })
+          local words = paths.get(model, models.assembly("spec", model).words)
+          local vectors = words(tokens) * (SCALES_WORDS[family] and model.config.hidden_size ^ 0.5 or 1)
+          local others = { decoder_input_ids = model.config.is_encoder_decoder and tokens or nil }
+          local expected = model(tables.merge(others, { input_ids = tokens }))
+          for _, given in ipairs({
+            { input_ids = tokens },
+            { inputs_embeds = vectors },
+            { inputs_embeds = vectors, attention_mask = lt.ones({ 2, 3 }, "int64") },
+          }) do
+            local batch = tables.merge(others, given)
+            tensors.assert_close(lt.trace(model, tables.sorted_keys(batch))(batch), expected)
+          end
+        end
+      )
+    end
 
     it(family .. " drops out only in training mode, the same eagerly, compiled and sharded", function()
-      local case = checkpoints.case(family, "question_answering")
+      local case = checkpoints.first_case(family, HEADS)
       case.config.attention_dropout, case.config.attn_pdrop, case.config.attention_probs_dropout_prob = 0.2, 0.2, 0.2
       local model = lt.load(checkpoints.write(case)):train()
       local function seeded_loss(f)
@@ -41,7 +49,7 @@ describe("each family", function()
         return f(case.inputs).loss:item()
       end
       local loss = seeded_loss(model)
-      assert.is_true(math.abs(loss - case.outputs.loss:item()) > 1e-4)
+      assert.equal(family ~= "lfm2", math.abs(loss - case.outputs.loss:item()) > 1e-4) -- LFM2 has no dropout.
       assert.near(loss, seeded_loss(lt.compile(model:shard(2))), 1e-5)
       assert.near(case.outputs.loss:item(), seeded_loss(model:eval()), 1e-5)
     end)
@@ -52,7 +60,7 @@ describe("packed rows", function()
   local packed =
     { input_ids = ids({ { 7, 8, 9, 10, 11 } }), segments = ids({ { 1, 1, 1, 2, 2 } }), cls_positions = ids({ 0, 3 }) }
 
-  for family, first in pairs({ bert = 0, distilbert = 0, roberta = 2, mpnet = 2, albert = 0, xlm = 0 }) do
+  for family, first in pairs({ bert = 0, distilbert = 0, roberta = 2, mpnet = 2, albert = 0, xlm = 0, modernbert = 0 }) do
     it("give each text of " .. family .. " what it gives alone", function()
       local model = load(family, "sequence_classification")
       local alone = lt.cat({

@@ -15,6 +15,7 @@ local FIXTURES = "spec/fixtures/models"
 ---@field head string
 ---@field config table
 ---@field weights table<string, lt.Tensor> as transformers saved them
+---@field buffers string[] the names of those weights that are not trained
 ---@field inputs table<string, lt.Tensor> a padded batch, with labels
 ---@field outputs table<string, lt.Tensor>
 ---@field gradients? lt.Tensor those of all parameters, flat, in the order of their names
@@ -46,10 +47,23 @@ function checkpoints.case(variant, head)
     head = head,
     config = described.config,
     weights = weights,
+    buffers = described.buffers or {},
     inputs = under(head .. "/input/", tensors),
     outputs = under(head .. "/output/", tensors),
     gradients = tensors[head .. "/gradients"],
   }
+end
+
+--- The case of the first of those heads that the variant has.
+---@param variant string
+---@param heads string[]
+---@return lt.CheckpointCase
+function checkpoints.first_case(variant, heads)
+  local _, metadata = open(variant)
+  for _, head in ipairs(heads) do
+    if metadata[head] then return checkpoints.case(variant, head) end
+  end
+  error(variant .. " has none of those heads")
 end
 
 --- Every variant and head that there is a case for.

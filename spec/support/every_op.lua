@@ -85,6 +85,11 @@ local function transformer(results, p, ids)
   results.rms_norm = ops.rms_norm(x, gain, { epsilon = 0.2 })
   results.cross_entropy, results.sum_of_squares = lt.cross_entropy(x, ids), ops.sum_of_squares(x)
 
+  local choices, experts = ids:mod(2):view({ rows, 1 }), { lt.eye(4), lt.ones({ 4, 4 }):tril() }
+  for name, transposed in tables.sorted_pairs({ routed_linear = false, routed_linear_transposed = true }) do
+    results[name] = ops.routed_linear(x:unsqueeze(2), choices, experts[1], experts[2], { transposed = transposed })
+  end
+
   local angles = lt.arange(rows * 2):view({ 1, rows, 2 })
   for name, interleaved in tables.sorted_pairs({ rope = false, rope_interleaved = true }) do
     results[name] = ops.rope(x:view({ 1, rows, 1, 4 }), angles:cos(), angles:sin(), { interleaved = interleaved })

@@ -61,7 +61,7 @@ end
 describe("a batch of unequal rows", function()
   for _, case in ipairs(checkpoints.all()) do
     local is_family = checkpoints.case(case.variant, case.head).config.model_type == case.variant
-    if is_family and CHECKS[case.head] then
+    if is_family and CHECKS[case.head] and case.variant ~= "whisper" then
       it(("gives what each gives alone, with %s's %s head"):format(case.variant, case.head), function()
         CHECKS[case.head](lt.load(checkpoints.folder(case.variant, case.head)))
       end)

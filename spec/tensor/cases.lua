@@ -204,6 +204,11 @@ local others = {
     local attributes = { epsilon = 1e-5 }
     return ops.layer_norm(t.cube, t.row, t.x:select(1, 1), attributes), ops.rms_norm(t.cube, t.row, attributes)
   end,
+  routed_linear = function(t)
+    local choices = lt.tensor({ { 1, 0 }, { 1, 1 } }, "int64")
+    local up = ops.routed_linear(t.cube:slice(2, 1, 1), choices, t.x, t.y)
+    return up, ops.routed_linear(up, choices, t.y, t.x, { transposed = true })
+  end,
   rope = function(t)
     local angles = lt.arange(6):view({ 1, 3, 2 })
     return ops.rope(t.cube:view({ 2, 3, 1, 4 }), angles:cos(), angles:sin(), { interleaved = false })

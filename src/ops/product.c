@@ -5,6 +5,7 @@ const lt_op *const lt_product_ops[] = {
     &lt_linear_op,
     &lt_gated_linear_op,
     &lt_linear_transposed_op,
+    &lt_routed_linear_op,
     &lt_pack_op,
     &lt_unpack_op,
     &lt_embedding_op,

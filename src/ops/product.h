@@ -13,9 +13,9 @@ enum {
   LT_TILE_PRODUCTS = 1 << 24 /* the multiplications in a full tile */
 };
 
-extern const lt_op lt_matmul_op, lt_linear_op, lt_gated_linear_op, lt_linear_transposed_op, lt_pack_op,
-    lt_unpack_op, lt_embedding_op, lt_embedding_backward_op, lt_pack_with_feedback_op, lt_cholesky_rows_op,
-    lt_decode_gguf_op;
+extern const lt_op lt_matmul_op, lt_linear_op, lt_gated_linear_op, lt_linear_transposed_op,
+    lt_routed_linear_op, lt_pack_op, lt_unpack_op, lt_embedding_op, lt_embedding_backward_op,
+    lt_pack_with_feedback_op, lt_cholesky_rows_op, lt_decode_gguf_op;
 extern const lt_op lt_lstm_op, lt_lstm_backward_op, lt_gru_op, lt_gru_backward_op;
 
 /* Checks that the operand is a weight of that format and size, and describes it. */

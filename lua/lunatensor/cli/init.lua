@@ -3,8 +3,20 @@
 
 local cli = {}
 
-local COMMANDS =
-  { "repl", "generate", "chat", "embed", "classify", "train", "quantize", "serve", "trace", "download", "info" }
+local COMMANDS = {
+  "repl",
+  "generate",
+  "chat",
+  "embed",
+  "classify",
+  "transcribe",
+  "train",
+  "quantize",
+  "serve",
+  "trace",
+  "download",
+  "info",
+}
 local FAILURE, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 local function command(name)

@@ -1,6 +1,7 @@
 --- The public API with its annotations: what `help` shows, and what docs/api.md is made from.
 
 local annotations = require("lunatensor.cli.annotations")
+local compat = require("lunatensor.util.compat")
 local lt = require("lunatensor")
 local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
@@ -42,6 +43,7 @@ local CLASSES = {
   { "filling", "lt.Filling" },
   { "entity", "lt.Entity" },
   { "answer", "lt.Answer" },
+  { "transcript", "lt.Transcript" },
   { "tokenizer", "lt.Tokenizer", "files" },
   { "tensorizer", "lt.Tensorizer", "files pack" },
   { "dataset", "lt.Dataset" },
@@ -135,7 +137,7 @@ end
 
 local function add_functions(index, entries, prefix, holder)
   local values = {}
-  for key, value in pairs(holder) do
+  for key, value in compat.pairs(holder) do
     values[key] = value
   end
   for key, value in tables.sorted_pairs(values) do

@@ -9,6 +9,7 @@ local compat = require("lunatensor.util.compat")
 local errors = require("lunatensor.util.errors")
 local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
+local models = require("lunatensor.models.model")
 local new_stream = require("lunatensor.generation.stream")
 local new_turn = require("lunatensor.generation.turn")
 local options = require("lunatensor.generation.options")
@@ -28,6 +29,7 @@ local generation = {}
 ---@return lt.Generation
 function generation.prepare(caller, model, given, adapter)
   expect.model(caller, model, "causal_lm", "seq2seq_lm")
+  if next(models.source_inputs(model)) then errors.raise("%s: this model listens: use model:transcribe", caller) end
   local chosen = options.resolve(caller, model, given)
   if chosen.adapter ~= nil then adapter = chosen.adapter end
   chosen.pinned = adapters.pin(caller, model, adapter)

@@ -33,7 +33,7 @@ function head_choice.named(family, config)
     if head ~= "base" and class:sub(-#suffix) == suffix and not (found and looks_back) then found = head end
   end
   local bare = class:lower():match("^" .. family.name:lower() .. "(.*)model$")
-  return found or (bare == "" or bare == "encoder") and "base" or nil
+  return found or (bare == "" or bare == "encoder" or bare == "text") and "base" or nil
 end
 
 --- For a checkpoint that names no known class: the family's language head if its weights are there.

@@ -187,7 +187,10 @@ end
 ---@return { files: table<string, string>, generation_config: table, tensorizer: lt.Tensorizer? }
 function load.small_files(opened)
   return {
-    files = task_files.sentence_files(opened.source),
+    files = tables.merge(
+      task_files.sentence_files(opened.source),
+      task_files.speech_files(opened.config, opened.source)
+    ),
     generation_config = task_files.generation_config(opened.config, opened.source),
     tensorizer = tensorizers.from_source(opened.source, opened.config),
   }

@@ -17,6 +17,7 @@ local METHODS = {
   start = { "generation", "start" },
   stream = { "generation", "stream" },
   tag = { "tasks.tag" },
+  transcribe = { "tasks.speech", "transcribe" },
   save = { "loading.save", "save" },
 }
 

@@ -8,6 +8,7 @@ local tables = require("lunatensor.util.tables")
 local task_files = {}
 
 local GENERATION = "generation_config.json"
+local PREPROCESSOR = "preprocessor_config.json"
 local SENTENCE_FILES = { "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json" }
 local TOKEN_IDS = { "bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id" }
 
@@ -43,6 +44,14 @@ function task_files.sentence_files(source)
   return found
 end
 
+--- What a model of speech has beside its weights, by name.
+---@param config lt.Config
+---@param source lt.Source
+---@return table<string, string>
+function task_files.speech_files(config, source)
+  return { [PREPROCESSOR] = config.num_mel_bins and source:read(PREPROCESSOR) or nil }
+end
+
 --- The contents to save, by name. With a head a model is no longer a sentence embedder, and must not load as one;
 --- without one it is no cross-encoder.
 ---@param model lt.Model
@@ -51,7 +60,10 @@ function task_files.files(model)
   local generates = model.head == "causal_lm" or model.head == "seq2seq_lm"
   local generation = generates and json.document(model.generation_config) or nil
   local files_apply = (model.head ~= "base") == embedders.is_cross_encoder(model.files)
-  return tables.merge(files_apply and model.files or nil, { [GENERATION] = generation })
+  return tables.merge(
+    files_apply and model.files or nil,
+    { [GENERATION] = generation, [PREPROCESSOR] = model.files[PREPROCESSOR] }
+  )
 end
 
 --- Whether a file of that name would mislead if it stayed behind from another model.

@@ -76,7 +76,7 @@ function weights.packing(model, entry, options)
   local narrowed = assembly.in_backbone[entry.tensor] or heads[model.head].over_vocabulary
   for _, name in ipairs(entry.names) do
     local layer, key = paths.holder(model, name)
-    if getmetatable(layer) == nn.Linear and key == "weight" then
+    if (getmetatable(layer) == nn.Linear or layer.packable) and key == "weight" then
       local sensitive = layer.sensitive or name:match("^(.*)%.") == assembly.last_layer
       return narrowed and options.precision or "float32",
         { transposed = layer.transposed, sensitive = sensitive },

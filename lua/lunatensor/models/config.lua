@@ -43,7 +43,7 @@ local BOUNDS = {
   rotary_dim = MOST_HEAD_WIDTH,
 }
 -- Each of the first counts layers, and each of the second the parts of one.
-local DEPTHS = { "num_hidden_layers", "num_decoder_layers", "num_hidden_groups" }
+local DEPTHS = { "num_hidden_layers", "num_decoder_layers", "decoder_layers", "num_hidden_groups" }
 local REPEATS = { "inner_group_num", "num_feedforward_networks" }
 
 --- A field that may be null, which is then not the same as leaving it out.
@@ -83,9 +83,10 @@ local READ_BY_SHARED_CODE = {
   is_causal = true,
 }
 
+--- On LuaJIT 1.0 is an integer, so a default that is a whole float other than 0 must be written as a kind.
 local function kind_of(field)
   if type(field) == "table" then return field end
-  local number = compat.number_kind(field) == "integer" and check.positive_integer or check.non_negative
+  local number = compat.number_kind(field) == "integer" and field > 0 and check.positive_integer or check.non_negative
   return check.default(type(field) == "number" and number or check[type(field)], field)
 end
 
@@ -237,10 +238,12 @@ function configs.read(given, schema, label)
       config[name] = value
     end
   end
+  json.keep_floats(config, given)
   for name, field in tables.sorted_pairs(tables.merge(COMMON_FIELDS, schema.fields)) do
     local kind, value = kind_of(field), rawget(config, name)
     local stays_nil = value == nil and kind.nullable and (unread[name] or kind.default == nil)
     if not stays_nil then rawset(config, name, check.argument(label, name, value, kind)) end
+    if kind.accept == check.non_negative.accept then json.mark_float(config, name) end
   end
   if rawget(config, "num_labels") or config.id2label then configs.set_labels(config, label_names(config, label)) end
   set_aside(config, unread, schema.fields, READ_BY_SHARED_CODE)

@@ -29,7 +29,9 @@ end
 ---@param model lt.Model
 ---@return number
 function expect.positions(model)
-  return (model.config.max_position_embeddings or math.huge) - model.tensorizer.settings.position_offset
+  local config = model.config
+  local most = config.rotary_settings and config.rotary_settings.most_cached or config.max_position_embeddings
+  return (most or math.huge) - model.tensorizer.settings.position_offset
 end
 
 --- Raises if the model has too few positions for that option.

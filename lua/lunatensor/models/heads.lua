@@ -22,6 +22,7 @@ local tables = require("lunatensor.util.tables")
 ---@field prefix? string|false the field that holds the backbone, if not the family's; false puts its fields in the model
 ---@field last_layer? string the path of the linear layer that gives the logits, if it is inside a step
 ---@field bias_name? string a second name for the bias of the last layer
+---@field logits_bias? string the name of a buffer [1, logits] that is added to the logits
 ---@field encoder_only? boolean
 ---@field aligned_labels? boolean a causal_lm head whose label i is for position i
 ---@field prepare? fun(given: table, config: lt.Config): table completes the inputs

@@ -16,6 +16,8 @@ local tables = require("lunatensor.util.tables")
 ---@field causal_switch? string the config field that makes an encoder attend only backwards
 ---@field decoder_weight? string of an encoder-decoder: a checkpoint without this weight holds the encoder alone
 ---@field state? fun(config: lt.Config, layer: integer): lt.LayerState[] what a decoder's layer remembers; see state.lua
+---@field source_inputs? fun(config: lt.Config): table<string, (integer|string)[]> what its encoder takes in place of tokens
+---@field registered? boolean it is a user's
 ---@field accepts_segments? boolean several texts may be packed in a row
 ---@field deviation? fun(config: lt.Config, name: string, shape: integer[]): number of a fresh weight
 
@@ -23,35 +25,50 @@ local models = {}
 
 models.TYPES = {
   "albert",
+  "bart",
   "bert",
   "bloom",
   "distilbert",
   "electra",
+  "gemma3_text",
   "gpt2",
   "gpt_neo",
+  "gpt_neox",
   "gptj",
+  "lfm2",
   "llama",
   "megatron-bert",
   "mistral",
   "mobilebert",
+  "modernbert",
   "mpnet",
+  "phi3",
   "qwen2",
   "qwen3",
+  "qwen3_moe",
   "roberta",
+  "smollm3",
   "t5",
+  "whisper",
   "xlm",
   "xlm-roberta",
   "xlnet",
 }
 
+--- Those that `lt.register_family` has added.
+---@type table<string, lt.Family>
+models.registered = {}
+
 ---@param model_type any
 ---@param label string names the config in messages
 ---@return lt.Family
 function models.family(model_type, label)
+  if models.registered[model_type] then return models.registered[model_type] end
   if not tables.find(models.TYPES, model_type) then
     local problem = model_type == nil and "there is no model_type"
       or "the model_type " .. errors.describe(model_type) .. " is not supported"
-    errors.raise("%s: %s (these are: %s)", label, problem, table.concat(models.TYPES, ", "))
+    local known = tables.extend(tables.slice(models.TYPES, 1), tables.sorted_keys(models.registered))
+    errors.raise("%s: %s (these are: %s)", label, problem, table.concat(known, ", "))
   end
   return (require("lunatensor.models.families." .. model_type:gsub("%-", "_")))
 end

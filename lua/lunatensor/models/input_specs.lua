@@ -55,9 +55,13 @@ end
 ---@param model lt.Model
 ---@param names string[]
 ---@param cached? lt.StateLayout if the names include a cache
+---@param own table<string, (integer|string)[]> the shapes of the float inputs that its family declares
 ---@return table
-return function(model, names, cached)
+return function(model, names, cached, own)
   local specs, chosen = all_specs(model, cached), {}
+  for name, shape in pairs(own) do
+    specs[name] = input(shape)
+  end
   if tables.find(names, "target_mapping") then specs.labels = integers("batch", "target") end
   for _, name in ipairs(names) do
     if not specs[name] then

@@ -23,6 +23,7 @@ local tables = require("lunatensor.util.tables")
 ---@field mask? lt.Tensor [batch, keys]
 ---@field segments? lt.Tensor
 ---@field cache? lt.Cache|lt.PagedBatch
+---@field cached_layers? table<integer, true> the layers that have used the cache, if the model wants to know
 ---@field outputs? lt.LayerOutputs the lists that the caller asked for
 ---@field bias? lt.Tensor for the attention scores
 ---@field rotate? fun(x: lt.Tensor): lt.Tensor gives queries and keys their positions
@@ -37,7 +38,7 @@ inputs.BY_TOKEN = { "input_ids", "inputs_embeds", "attention_mask", "token_type_
 local UNSUPPORTED = {
   past_key_values = "pass a cache from model:new_cache as 'cache'",
   head_mask = "use a hook, or model:rewrite",
-  encoder_hidden_states = "only t5 has cross-attention",
+  encoder_hidden_states = "only encoder-decoders have cross-attention",
   encoder_outputs = "a cache keeps what the encoder gave",
   input_mask = "use attention_mask",
   lengths = "use attention_mask",
@@ -114,6 +115,7 @@ local function read_cache(given, context)
   context.cache = batches.is(given.cache) and given.cache or check.argument("model", "cache", given.cache, cache.kind)
   if not context.causal then errors.raise("model: only a decoder takes a cache") end
   context.cache:enter(context)
+  context.cached_layers = given.cached_layers
 end
 
 --- The vectors of the tokens, [batch, length, width], and the context for the layers that take them.

@@ -3,6 +3,7 @@
 local cache = require("lunatensor.nn.state.cache")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
+local create = require("lunatensor.tensor.ops.create")
 local errors = require("lunatensor.util.errors")
 local fields = require("lunatensor.nn.fields")
 local heads = require("lunatensor.models.heads")
@@ -107,6 +108,9 @@ local function add_head(self, assembly)
   end
   assembly.last_layer = recipe.last_layer or assembly.last_layer
   if recipe.bias_name then paths.set(self, recipe.bias_name, paths.get(self, assembly.last_layer).bias) end
+  if recipe.logits_bias then
+    self[recipe.logits_bias] = parameters.buffer(parameters.new({ 1, self.config.vocab_size }, "bias", create.zeros))
+  end
   if head.over_vocabulary and self.config.tie_word_embeddings then
     paths.set(self, assembly.last_layer .. ".weight", paths.get(self, assembly.words).weight)
   end
@@ -136,6 +140,21 @@ function model.new(family, config, head, options)
   return self
 end
 
+--- A cache holds only what layers put there, so a layer that looks back without it would see only the new tokens.
+local function check_cache_use(self, assembly, given)
+  local config, settings = self.config, self.config.rotary_settings
+  for layer = 1, assembly.family.registered and config.num_hidden_layers or 0 do
+    if not given.cached_layers[layer] then
+      local message = "model: layer %d of %s does not use the cache: give it an lt.blocks.Attention with that 'layer'"
+      errors.raise(message, layer, config.model_type)
+    end
+  end
+  local past = settings and settings.most_cached and cache.kind.accept(given.cache) and given.cache.past
+  if past and past:gt(0) and (past + (given.input_ids or given.inputs_embeds):axis(2)):gt(settings.most_cached) then
+    errors.raise("model: past %d tokens LongRoPE changes every key, so pass the whole text", settings.most_cached)
+  end
+end
+
 --- The outputs without the head: `last_hidden_state`, and `pooler_output` if there is a pooler.
 ---@param given table
 ---@return table
@@ -144,7 +163,9 @@ function Model:run_backbone(given)
   if given.segments and not self.accepts_segments then
     errors.raise("model: %s cannot take several texts in a row, so it takes no segments", self.config.model_type)
   end
+  if given.cache then given = tables.merge(given, { cached_layers = {} }) end
   local outputs = assembly.prefix and self[assembly.prefix](given) or assembly.family.Backbone.forward(self, given)
+  if given.cache then check_cache_use(self, assembly, given) end
   return layer_outputs.finish(given, outputs)
 end
 
@@ -152,12 +173,14 @@ end
 ---@param x lt.Tensor
 ---@return lt.Tensor
 function Model:read_out(x)
-  for _, step in ipairs(model.assembly("read_out", self).steps) do
+  local assembly = model.assembly("read_out", self)
+  for _, step in ipairs(assembly.steps) do
     x = (type(step) == "string" and paths.get(self, step) or step)(x)
   end
-  return x
+  return assembly.recipe.logits_bias and x + self[assembly.recipe.logits_bias] or x
 end
 
+--- Runs it. The result has `logits` or the like, and `loss` if labels were given.
 ---@param given table tensors under transformers' names; nn/state/cache.lua tells how to decode
 ---@return table
 function Model:forward(given)
@@ -185,6 +208,14 @@ end
 ---@return boolean
 function model.is_encoder_decoder(self)
   return self.config.is_encoder_decoder == true and not assembly_of(self).encoder_only
+end
+
+--- The shapes of the inputs that its encoder takes in place of tokens, by name. Most models have none.
+---@param self lt.Model
+---@return table<string, (integer|string)[]>
+function model.source_inputs(self)
+  local declared = assembly_of(self).family.source_inputs
+  return declared and declared(self.config) or {}
 end
 
 --- The ranks that share a model, if it is sharded.
@@ -238,11 +269,14 @@ end
 ---@param names string[]
 ---@return table
 function Model:input_specs(names)
-  return input_specs(self, names, tables.find(names, "cache") and model.state_layout("trace", self))
+  local layout = tables.find(names, "cache") and model.state_layout("trace", self)
+  return input_specs(self, names, layout, model.source_inputs(self))
 end
 
 ---@return string[]
 function Model:usual_inputs()
+  local own = tables.sorted_keys(model.source_inputs(self))
+  if own[1] then return tables.extend(own, { "decoder_input_ids" }) end
   return { "input_ids", "attention_mask", model.is_encoder_decoder(self) and "decoder_input_ids" or nil }
 end
 

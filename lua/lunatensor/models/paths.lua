@@ -11,13 +11,15 @@ end
 ---@param path string
 ---@return table, string|integer
 function paths.holder(root, path)
-  local holder = root
+  local holder, before = root, ""
   for part in path:gmatch("([^.]+)%.") do
-    local key = key_of(part)
+    local key = key_of(before .. part)
     if holder[key] == nil then holder[key] = {} end
-    holder = holder[key]
+    -- A model's `head` is the name of its head, so ModernBERT's "head.dense" is one field, with a dot in its key.
+    before = type(holder[key]) == "string" and key .. "." or ""
+    if before == "" then holder = holder[key] end
   end
-  return holder, key_of(path:match("[^.]+$"))
+  return holder, key_of(before .. path:match("[^.]+$"))
 end
 
 ---@param root table

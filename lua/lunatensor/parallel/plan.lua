@@ -11,7 +11,7 @@ local tables = require("lunatensor.util.tables")
 ---@class lt.Cut
 ---@field axis integer
 ---@field unit? integer positions that stay together, such as a head's
----@field groups? integer equal blocks along the axis that are each split alike, such as a fused Q, K and V
+---@field groups? integer|integer[] equal blocks along the axis that are each split alike, such as a fused Q, K and V; or their relative sizes
 
 --- The first rule that matches one of a parameter's names splits it. A parameter without one is replicated.
 ---@class lt.PlanRule: lt.Cut
@@ -26,8 +26,28 @@ local RULE = {
   pattern = check.required(check.string),
   axis = check.required(check.integer),
   unit = check.positive_integer,
-  groups = check.positive_integer,
+  groups = check.either(check.positive_integer, check.list_of(check.positive_integer)),
 }
+
+local function sum(list)
+  local total = 0
+  for _, item in ipairs(list) do
+    total = total + item
+  end
+  return total
+end
+
+--- The ranges of a block of size `period`, scaled to each of blocks that are `sizes` times as large.
+local function in_proportion(ranges, period, sizes)
+  local all, start = {}, 0
+  for _, size in ipairs(sizes) do
+    for _, range in ipairs(ranges) do
+      placement.append(all, start + range.offset * size, range.count * size)
+    end
+    start = start + period * size
+  end
+  return all
+end
 
 --- Where a cut puts a tensor of that shape. Without a unit of its own it keeps, if it can, to the borders on which
 --- a packed weight is cut as it is. Then a layer split by columns and the next, split by rows, agree.
@@ -37,15 +57,17 @@ local RULE = {
 ---@param group lt.Group
 ---@return lt.Placement
 function plan.place(name, shape, cut, group)
-  local axis, groups, unit = shapes.axis("shard: " .. name, cut.axis, #shape), cut.groups or 1, cut.unit or 1
-  if shape[axis] % groups ~= 0 then
+  local axis, unit = shapes.axis("shard: " .. name, cut.axis, #shape), cut.unit or 1
+  local sizes = type(cut.groups) == "table" and cut.groups or nil
+  local groups = sizes and sum(sizes) or cut.groups or 1
+  if groups == 0 or shape[axis] % groups ~= 0 then
     errors.raise("shard: axis %d of %s has the size %d, which is not %d equal groups", axis, name, shape[axis], groups)
   end
   local period = math.floor(shape[axis] / groups)
   if unit == 1 and period >= packing.BLOCK * group.size then unit = packing.BLOCK end
   local one = placement.even(group, axis, period, unit)
   return assert(placement.moved(one, axis, function(ranges)
-    return placement.repeated(ranges, period, groups)
+    return sizes and in_proportion(ranges, period, sizes) or placement.repeated(ranges, period, groups)
   end))
 end
 

@@ -10,6 +10,7 @@ local models = require("lunatensor.models.model")
 local pooling = require("lunatensor.models.blocks.pooling")
 local scores = require("lunatensor.tasks.scores")
 local tables = require("lunatensor.util.tables")
+local zero_shot = require("lunatensor.tasks.zero_shot")
 
 local classify = {}
 
@@ -33,8 +34,12 @@ local FUNCTIONS = {
 
 ---@class lt.ClassifyOptions: lt.BatchOptions
 ---@field function_to_apply? "softmax"|"sigmoid"|"none" to the logits; by default as the config's problem needs
+---@field candidate_labels? string[] zero-shot: the labels to choose from, for a model of entailment
+---@field hypothesis_template? string zero-shot: a sentence with {} in the label's place; "This example is {}." by default
+---@field multi_label? boolean zero-shot: score each label by itself, so that several can hold
 
-local OPTIONS = tables.merge(batches.OPTIONS, { function_to_apply = check.one_of(tables.sorted_keys(FUNCTIONS)) })
+local OPTIONS =
+  tables.merge(batches.OPTIONS, zero_shot.OPTIONS, { function_to_apply = check.one_of(tables.sorted_keys(FUNCTIONS)) })
 
 ---@class lt.RerankOptions: lt.BatchOptions
 ---@field top_k? integer how many to give; all by default
@@ -49,7 +54,12 @@ local function logits_of(caller, model, rows, options)
   local pool = models.assembly(caller, model).recipe.pool
   local by_first_token = pool == pooling.first or pool == pooling.pooler
   local plan = { forward = forward, packed = by_first_token, batch_size = options.batch_size }
-  rows = batches.numberize(caller, model, rows, { max_length = options.max_length })
+  rows = batches.numberize(
+    caller,
+    model,
+    rows,
+    { max_length = options.max_length, truncation = options.candidate_labels and "only_first" }
+  )
   return batches.collect(caller, model, rows, plan)
 end
 
@@ -67,14 +77,22 @@ function classify.classify(model, input, options)
   expect.model("classify", model, "sequence_classification")
   options = check.options("classify", options, OPTIONS)
   local rows, is_single = expect.items("classify", input, expect.ROW)
-  local to_scores = FUNCTIONS[options.function_to_apply or usual_function(model.config)]
-  local results = tables.map(logits_of("classify", model, rows, options), function(logits)
+  local labels = options.candidate_labels or model.labels
+  local all_logits, to_scores
+  if zero_shot.is_asked(options) then
+    local pairs_logits = logits_of("classify", model, zero_shot.pairs(model, rows, options), options)
+    all_logits, to_scores = zero_shot.logits(model, pairs_logits, options)
+  else
+    all_logits = logits_of("classify", model, rows, options)
+    to_scores = FUNCTIONS[options.function_to_apply or usual_function(model.config)]
+  end
+  local results = tables.map(all_logits, function(logits)
     local values, best, by_label = to_scores(logits), scores.best(logits), {}
-    for i, label in ipairs(model.labels) do
+    for i, label in ipairs(labels) do
       by_label[label] = values[i]
     end
     jobs.pause()
-    return setmetatable({ label = model.labels[best], score = values[best], scores = by_label }, Classification)
+    return setmetatable({ label = labels[best], score = values[best], scores = by_label }, Classification)
   end)
   return is_single and results[1] or results
 end

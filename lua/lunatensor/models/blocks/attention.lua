@@ -1,18 +1,20 @@
 --- Multi-head attention, with grouped queries, rotary positions and a cache where the context has them.
 
-local compat = require("lunatensor.util.compat")
 local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 
 ---@class lt.AttentionBlockOptions
----@field names { query?: string, key?: string, value?: string, fused?: string, output?: string } of the projections
+---@field names { query?: string, key?: string, value?: string, fused?: string, output?: string, query_norm?: string, key_norm?: string }
 ---@field layer? integer its place in a cache
 ---@field dropout number of the attention weights
 ---@field bias? boolean true by default
+---@field key_bias? boolean as `bias` by default
 ---@field output_bias? boolean as `bias` by default
 ---@field transposed? boolean
 ---@field interleaved? boolean a fused projection holds each head's query, key and value together
 ---@field head_norm? number queries and keys are RMS-normalised in each head, with this epsilon
+---@field head_norm_class? table of those norms, if not RMSNorm
+---@field rotation? string|false the context's field that gives queries and keys their positions; "rotate" by default
 ---@field scale? number
 ---@field window? integer
 ---@field widths? { query: integer, value: integer } of the inputs, if they aren't the hidden size
@@ -29,23 +31,25 @@ function Attention:init(config, options)
   local function linear(from, to, bias)
     return nn.Linear(from, to, { bias = bias, transposed = options.transposed })
   end
+  local function bias_of(role)
+    if options[role] == nil then return options.bias end
+    return options[role]
+  end
   self.options, self.head_dim = options, config.head_dim
+  self.queries_a_key = math.floor(config.num_attention_heads / config.num_key_value_heads)
   if names.fused then
-    self[names.fused] = linear(widths.query, 3 * queries, options.bias)
+    self[names.fused] = linear(widths.query, queries + 2 * keys, options.bias)
   else
     self[names.query] = linear(widths.query, queries, options.bias)
-    self[names.key] = linear(widths.query, keys, options.bias)
+    self[names.key] = linear(widths.query, keys, bias_of("key_bias"))
     self[names.value] = linear(widths.value, keys, options.bias)
     self[names.value].sensitive = true -- In SmolLM2 these are 3% of the weights, and a fifth of what int4 loses.
   end
-  if names.output then
-    local bias = options.output_bias
-    if bias == nil then bias = options.bias end
-    self[names.output] = linear(queries, config.hidden_size, bias)
-  end
+  if names.output then self[names.output] = linear(queries, config.hidden_size, bias_of("output_bias")) end
   if options.head_norm then
-    self.q_norm = nn.RMSNorm(config.head_dim, { eps = options.head_norm })
-    self.k_norm = nn.RMSNorm(config.head_dim, { eps = options.head_norm })
+    local Norm = options.head_norm_class or nn.RMSNorm
+    self[names.query_norm or "q_norm"] = Norm(config.head_dim, { eps = options.head_norm })
+    self[names.key_norm or "k_norm"] = Norm(config.head_dim, { eps = options.head_norm })
   end
   self.dropout = nn.Dropout(options.dropout)
 end
@@ -58,13 +62,15 @@ function Attention:split_heads(x)
 end
 
 local function split_fused(self, fused)
-  local width, parts = fused:axis(3):floor_div(3), {}
-  local by_head = self.options.interleaved
-    and fused:view({ fused:axis(1), fused:axis(2), width:floor_div(self.head_dim), 3, self.head_dim })
-  for i = 1, 3 do
-    parts[i] = by_head and by_head:select(4, i) or self:split_heads(fused:slice(3, width * (i - 1) + 1, width * i))
+  local width = fused:axis(3):floor_div(self.queries_a_key + 2)
+  if self.options.interleaved then
+    local by_head = fused:view({ fused:axis(1), fused:axis(2), width:floor_div(self.head_dim), 3, self.head_dim })
+    return by_head:select(4, 1), by_head:select(4, 2), by_head:select(4, 3)
   end
-  return compat.unpack(parts)
+  local function part(before, count)
+    return self:split_heads(fused:slice(3, width * before + 1, width * (before + count)))
+  end
+  return part(0, self.queries_a_key), part(self.queries_a_key, 1), part(self.queries_a_key + 1, 1)
 end
 
 --- One of the projections, by heads.
@@ -93,6 +99,7 @@ function Attention:attend(q, k, v, context, kind)
     scale = options.scale,
     dropout = self.dropout:active_rate(),
   }
+  if context.cached_layers and options.layer then context.cached_layers[options.layer] = true end
   local wanted = context.outputs and context.outputs[kind and "cross_attentions" or "attentions"]
   local heads = cache and cache:attend(kind or "attention", options.layer, q, k, v, how)
     or layer_outputs.attention(wanted, q, k, v, how)
@@ -105,18 +112,19 @@ end
 ---@param value_input? lt.Tensor what the values are made from, if not from `x`
 ---@return lt.Tensor
 function Attention:forward(x, context, value_input)
-  local fused = self.options.names.fused
+  local names = self.options.names
   local q, k, v
-  if fused then
-    q, k, v = split_fused(self, self[fused](x))
+  if names.fused then
+    q, k, v = split_fused(self, self[names.fused](x))
   else
     q, k, v = self:project("query", x), self:project("key", x), self:project("value", value_input or x)
   end
-  if self.q_norm then
-    q, k = self.q_norm(q), self.k_norm(k)
+  if self.options.head_norm then
+    q, k = self[names.query_norm or "q_norm"](q), self[names.key_norm or "k_norm"](k)
   end
-  if context.rotate then
-    q, k = context.rotate(q), context.rotate(k)
+  local rotate = self.options.rotation ~= false and context[self.options.rotation or "rotate"]
+  if rotate then
+    q, k = rotate(q), rotate(k)
   end
   return self:attend(q:transpose(2, 3), k:transpose(2, 3), v:transpose(2, 3), context)
 end

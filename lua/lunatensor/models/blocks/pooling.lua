@@ -58,6 +58,25 @@ function pooling.last(outputs, given, config)
   return wanted and pooling.last_where(hidden, wanted) or hidden:select(2, hidden:axis(2))
 end
 
+--- The mean of the tokens that are not masked.
+---@type lt.Pooling
+function pooling.mean(outputs, given)
+  one_text_a_row(given)
+  local hidden = outputs.last_hidden_state
+  if not given.attention_mask then return hidden:mean(2) end
+  local weights = given.attention_mask:ne(0):to("float32"):unsqueeze(3)
+  return (hidden * weights):sum(2) / weights:sum(2)
+end
+
+--- The last end token, at which an encoder-decoder's decoder has read the whole text.
+---@type lt.Pooling
+function pooling.last_end_token(outputs, given, config)
+  if not given.input_ids then
+    errors.raise("model: %s classifies at a text's end token, so it needs input_ids", config.model_type)
+  end
+  return pooling.last_where(outputs.last_hidden_state, given.input_ids:eq(config.eos_token_id))
+end
+
 --- What the config's `summary_type` says. Like transformers', it counts padding as tokens.
 ---@type lt.Pooling
 function pooling.summary(outputs, given, config)

@@ -43,14 +43,16 @@ end
 ---@param embedding lt.Embedding with a `padding_idx` if positions count from there
 ---@param given table
 ---@param context lt.Context
+---@param offset? integer the row of the first position
 ---@return lt.Tensor
-function positions.learned(embedding, given, context)
+function positions.learned(embedding, given, context, offset)
   if given.position_ids or context.segments then return embedding(positions.ids(given, context)) end
   local padding, needed = embedding.padding_idx, context.keys._dim
-  local most = embedding.weight:size(1) - (padding and padding + 1 or 0)
+  local most = embedding.weight:size(1) - (padding and padding + 1 or offset or 0)
   if not dims.require_at_most(needed, most) then
     errors.raise("model: %s tokens are more than the %d positions that it has", dims.text(needed), most)
   end
+  if offset then return embedding(positions.ids(given, context) + offset) end
   return embedding(padding and after_padding(given, context, padding) or positions.ids(given, context))
 end
 

@@ -11,6 +11,7 @@ local join = require("lunatensor.tensor.ops.join")
 ---@param count integer
 ---@return lt.Tensor[]
 return function(x, context, layer, count)
+  if context.cached_layers then context.cached_layers[layer] = true end
   if context.cache and not context.past then return context.cache:recall(layer, x, count) end
   local all = context.cache and context.cache:extend_recent(layer, x) or x
   local padded, delayed = join.cat({ create.zeros({ x:axis(1), count - 1, x:axis(3) }), all }, 2), {}

@@ -1,6 +1,7 @@
 --- Rotary positions, and the ways in which configs stretch them to longer texts.
 
 local check = require("lunatensor.util.check")
+local arithmetic = require("lunatensor.tensor.ops.arithmetic")
 local configs = require("lunatensor.models.config")
 local json = require("lunatensor.util.json")
 local ops = require("lunatensor.tensor.ops")
@@ -13,6 +14,8 @@ local rotary = {}
 ---@field frequencies number[] radians a position, for each pair
 ---@field gain? number scales the cosines and sines
 ---@field interleaved? boolean
+---@field stretch? fun(frequencies: lt.Tensor, length: lt.Tensor): lt.Tensor for frequencies that depend on a text's length
+---@field most_cached? integer beyond this length the frequencies change at once, and cached keys would be wrong
 
 ---@param theta number
 ---@param width integer
@@ -70,11 +73,59 @@ function SCALINGS.yarn(field, config, theta, width)
   return share, yarn_gain(field, field("factor"))
 end
 
+-- These depend on the length of the text. Each fills in the settings.
+local BY_LENGTH = {}
+
+--- Past the trained length, the base grows with the text (NTK scaling).
+function BY_LENGTH.dynamic(settings, field, config, width)
+  local factor, trained = field("factor"), config.max_position_embeddings
+  local powers = positions.constant(
+    tables.map(settings.frequencies, function(_, pair)
+      return pair > 1 and -2 * (pair - 1) / (width - 2) or 0.0
+    end),
+    "float32"
+  )
+  function settings.stretch(frequencies, length)
+    local growth = (length:to("float32") * (factor / trained) - (factor - 1)):clamp(1)
+    return frequencies * (growth:log() * powers):exp()
+  end
+end
+
+--- LongRoPE has two lists of divisors: one for texts within the trained length, and one for longer texts.
+function BY_LENGTH.longrope(settings, field, config)
+  local pairs_count, list = #settings.frequencies, check.list_of(check.positive)
+  local divisors = check.kind(("a list of %d positive numbers"):format(pairs_count), function(value)
+    return list.accept(value) and #value == pairs_count
+  end)
+  local short = positions.constant(field("short_factor", nil, divisors), "float32")
+  local long = positions.constant(field("long_factor", nil, divisors), "float32")
+  local trained = config.original_max_position_embeddings
+    or field("original_max_position_embeddings", config.max_position_embeddings)
+  local factor = field("factor", config.max_position_embeddings / trained)
+  settings.gain = field("attention_factor", factor > 1 and math.sqrt(1 + math.log(factor) / math.log(trained)) or 1)
+  settings.most_cached = trained
+  function settings.stretch(frequencies, length)
+    return frequencies / arithmetic.where(length:gt(trained), long, short)
+  end
+end
+
+--- How a family reads the settings, where it differs from Llama.
+---@class lt.RotaryDefaults
+---@field theta? number where the parameters have none; by default the config's `rope_theta`, or 10000
+---@field share? number of each head that is rotated, where the parameters have none. Without one, all must be
+---@field layer_type? string the family has settings for each type of layer, and these are this one's
+---@field unscaled? boolean `rope_scaling` is not for this type of layer
+---@field names? table<string, string> the family's old names for types of scaling
+
 --- transformers 5 has one object, which may be nested by layer type; 4 has `rope_scaling` and a theta beside it.
-local function parameters_of(config, label)
-  local given = config.rope_parameters or config.rope_scaling or {}
-  if given.sliding_attention then configs.refuse(label, "rope_parameters for each layer type", given) end
-  given = check.argument(label, "rope_parameters", given.full_attention or given, check.table)
+local function parameters_of(config, label, defaults)
+  local given = config.rope_parameters or not defaults.unscaled and config.rope_scaling or {}
+  if given.sliding_attention and not defaults.layer_type then
+    configs.refuse(label, "rope_parameters for each layer type", given)
+  end
+  if given.full_attention or given.sliding_attention then
+    given = check.argument(label, "rope_parameters", given[defaults.layer_type or "full_attention"] or {}, check.table)
+  end
   return function(name, default, kind)
     local value = given[name]
     if value == json.null then value = nil end
@@ -92,16 +143,27 @@ rotary.FIELDS = {
 ---@param config lt.Config
 ---@param width integer of a head
 ---@param label string
+---@param defaults? lt.RotaryDefaults
 ---@return lt.RotarySettings
-function rotary.settings(config, width, label)
-  local field = parameters_of(config, label)
-  local theta = field("rope_theta", config.rope_theta or 10000)
+function rotary.settings(config, width, label, defaults)
+  defaults = defaults or {}
+  local field = parameters_of(config, label, defaults)
+  local theta = field("rope_theta", defaults.theta or config.rope_theta or 10000)
   local name = field("rope_type", field("type", "default", check.string), check.string)
-  local part = field("partial_rotary_factor", config.partial_rotary_factor or 1)
-  if part ~= 1 then configs.refuse(label, "partial_rotary_factor", part, "1") end
+  name = defaults.names and defaults.names[name] or name
+  local part = field("partial_rotary_factor", defaults.share or config.partial_rotary_factor or 1)
+  if part > 1 or (part < 1 and not defaults.share) then configs.refuse(label, "partial_rotary_factor", part, "1") end
+  width = math.floor(width * part)
+  if width == 0 or width % 2 ~= 0 then configs.refuse(label, "head_dim", width, "even widths") end
   local frequencies = rotary.frequencies(theta, width)
-  if name == "default" then return { frequencies = frequencies } end
-  if not SCALINGS[name] then configs.refuse(label, "rope_type", name, "default, linear, llama3 and yarn") end
+  if name == "default" or BY_LENGTH[name] then
+    local settings = { frequencies = frequencies }
+    if BY_LENGTH[name] then BY_LENGTH[name](settings, field, config, width) end
+    return settings
+  end
+  if not SCALINGS[name] then
+    configs.refuse(label, "rope_type", name, "default, linear, dynamic, llama3, longrope and yarn")
+  end
   local factor, share, gain = field("factor"), SCALINGS[name](field, config, theta, width)
   local function slowed(frequency, i)
     return frequency * (1 - share(frequency, i - 1) * (1 - 1 / factor))
@@ -115,7 +177,8 @@ end
 function rotary.new(settings)
   local frequencies = positions.constant(settings.frequencies)
   return function(position_ids)
-    local angles = position_ids:unsqueeze(3):to("float32") * frequencies
+    local now = settings.stretch and settings.stretch(frequencies, position_ids:max() + 1) or frequencies
+    local angles = position_ids:unsqueeze(3):to("float32") * now
     local cos, sin = angles:cos(), angles:sin()
     if settings.gain then
       cos, sin = cos * settings.gain, sin * settings.gain

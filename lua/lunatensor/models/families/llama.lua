@@ -1,4 +1,4 @@
---- Llama (Touvron et al., 2023). Mistral and Qwen are this model with other configs.
+--- Llama (Touvron et al., 2023). Mistral, Phi-3, Qwen and SmolLM3 are this model with other configs.
 
 local Attention = require("lunatensor.models.blocks.attention")
 local MLP = require("lunatensor.models.blocks.mlp")
@@ -24,24 +24,30 @@ function Block:init(config, layer)
   local variant = config.block_variant
   self.input_layernorm = rms_norm(config)
   self.self_attn = Attention(config, {
-    names = { query = "q_proj", key = "k_proj", value = "v_proj", output = "o_proj" },
+    names = variant.attention_names or { query = "q_proj", key = "k_proj", value = "v_proj", output = "o_proj" },
     layer = layer,
     bias = variant.attention_bias or false,
     output_bias = variant.output_bias,
     head_norm = variant.head_norm,
     window = variant.window and variant.window(layer),
+    rotation = variant.rotates and variant.rotates(layer) and "rotate",
     dropout = config.attention_dropout,
   })
   self.post_attention_layernorm = rms_norm(config)
-  self.mlp = MLP(
-    config,
-    { names = { gate = "gate_proj", up = "up_proj", down = "down_proj" }, bias = variant.mlp_bias or false }
-  )
+  self.mlp = variant.mlp and variant.mlp(layer)
+    or MLP(
+      config,
+      { names = { gate = "gate_proj", up = "up_proj", down = "down_proj" }, bias = variant.mlp_bias or false }
+    )
+  self.dropout = variant.dropout and nn.Dropout(variant.dropout)
 end
 
 function Block:forward(x, context)
-  x = x + self.self_attn(self.input_layernorm(x), context)
-  return x + self.mlp(self.post_attention_layernorm(x))
+  local function dropped(y)
+    return self.dropout and self.dropout(y) or y
+  end
+  x = x + dropped(self.self_attn(self.input_layernorm(x), context))
+  return x + dropped(self.mlp(self.post_attention_layernorm(x)))
 end
 
 local Backbone = nn.module("LlamaModel")
@@ -66,15 +72,20 @@ end
 ---@field mlp_bias? boolean
 ---@field head_norm? number
 ---@field window? fun(layer: integer): integer?
+---@field rotates? fun(layer: integer): boolean
+---@field rotary? lt.RotaryDefaults
+---@field attention_names? table<string, string>
+---@field mlp? fun(layer: integer): lt.Module? in place of the usual
+---@field dropout? number on what each sublayer adds
 
 --- The `derive` of a family with that variant.
 ---@param variant_of fun(config: lt.Config, label: string): lt.BlockVariant
 local function derive(variant_of)
   return function(config, label)
     local width = config.head_dim or math.floor(config.hidden_size / config.num_attention_heads)
-    if width == 0 or width % 2 ~= 0 then configs.refuse(label, "head_dim", width, "even widths") end
-    local settings = rotary.settings(config, width, label)
-    return { is_causal = true, head_dim = width, rotary_settings = settings, block_variant = variant_of(config, label) }
+    local variant = variant_of(config, label)
+    local settings = rotary.settings(config, width, label, variant.rotary)
+    return { is_causal = true, head_dim = width, rotary_settings = settings, block_variant = variant }
   end
 end
 

@@ -7,14 +7,12 @@ local MLP = require("lunatensor.models.blocks.mlp")
 local activations = require("lunatensor.models.blocks.activations")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
-local create = require("lunatensor.tensor.ops.create")
-local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
-local join = require("lunatensor.tensor.ops.join")
 local nn = require("lunatensor.nn")
 local pooling = require("lunatensor.models.blocks.pooling")
 local positions = require("lunatensor.models.blocks.positions")
 local readouts = require("lunatensor.models.blocks.readouts")
+local seq2seq = require("lunatensor.models.blocks.seq2seq")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
 
@@ -77,39 +75,13 @@ function Backbone:init(config, options)
   self.decoder = not options.encoder_only and Stack(config, self.shared, true) or nil
 end
 
-local function encode(self, given)
-  return self.encoder(inputs.embed(tables.merge(given, { cache = false }), self.shared))
-end
-
-local function has_target(given)
-  return given.decoder_input_ids or given.decoder_inputs_embeds
-end
-
 --- With nothing for the decoder, its result is the encoder's.
 function Backbone:forward(given)
-  if not (self.decoder and has_target(given)) then return { last_hidden_state = encode(self, given) } end
-  local x, context = inputs.embed(given, self.shared, { causal = true, prefix = "decoder_" })
-  local source = (given.input_ids or given.inputs_embeds or not context.cache) and encode(self, given) or nil
-  local source_length = source and source:axis(2) or given.attention_mask and context.cache:source_length()
-  context.source, context.source_mask = source, inputs.mask(given, "attention_mask", context.batch, source_length)
-  return {
-    last_hidden_state = self.decoder(x, context),
-    encoder_last_hidden_state = not context.cache and source or nil,
-  }
-end
-
---- A `prepare` that gives the decoder that input one step late, unless it has its own.
-local function decoder_reads(name)
-  return function(given, config)
-    if has_target(given) then return given end
-    if not given[name] then
-      errors.raise("model: the decoder needs decoder_input_ids, or %s to make them from", name)
-    end
-    local ids = assert(inputs.tensor(given, name, { "batch", "length" }, "integers")):to("int64")
-    local first = create.full({ ids:axis(1), 1 }, config.decoder_start_token_id, "int64")
-    local late = join.cat({ first, ids:slice(2, 1, ids:axis(2) - 1) }, 2)
-    return tables.merge(given, { decoder_input_ids = late:masked_fill(late:eq(-100), config.pad_token_id) })
+  local function encode(source)
+    return self.encoder(inputs.embed(source, self.shared))
   end
+  if self.decoder and seq2seq.has_target(given) then return seq2seq.run(given, self.shared, encode, self.decoder) end
+  return { last_hidden_state = encode(tables.merge(given, { cache = false })) }
 end
 
 local function lm_head(config, words)
@@ -120,11 +92,6 @@ local function lm_head(config, words)
     end)
   end
   return steps
-end
-
-local function last_end_token(outputs, given, config)
-  if not given.input_ids then errors.raise("model: t5 classifies at a text's end token, so it needs input_ids") end
-  return pooling.last_where(outputs.last_hidden_state, given.input_ids:eq(config.eos_token_id))
 end
 
 local function derive(config, label)
@@ -167,7 +134,7 @@ return {
       dropout_rate = 0.1,
       classifier_dropout = 0.0,
       layer_norm_epsilon = 1e-6,
-      initializer_factor = 1.0,
+      initializer_factor = check.default(check.non_negative, 1.0),
       feed_forward_proj = "relu",
       dense_act_fn = configs.optional(activations.kind()),
       is_gated_act = configs.optional(check.boolean),
@@ -186,11 +153,11 @@ return {
     derive = derive,
   },
   heads = {
-    seq2seq_lm = { readout = lm_head, prefix = false, prepare = decoder_reads("labels") },
+    seq2seq_lm = { readout = lm_head, prefix = false, prepare = seq2seq.decoder_reads("labels") },
     sequence_classification = {
-      pool = last_end_token,
+      pool = pooling.last_end_token,
       readout = readouts.two_layers("classification_head", "tanh", { "classifier_dropout" }),
-      prepare = decoder_reads("input_ids"),
+      prepare = seq2seq.decoder_reads("input_ids"),
     },
     token_classification = {
       readout = readouts.linear("classifier", { dropout = { "classifier_dropout" } }),
@@ -199,7 +166,7 @@ return {
     question_answering = {
       readout = readouts.linear("qa_outputs"),
       prefix = false,
-      prepare = decoder_reads("input_ids"),
+      prepare = seq2seq.decoder_reads("input_ids"),
     },
   },
   shard_rules = function(config)
