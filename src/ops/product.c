@@ -34,7 +34,7 @@ lt_status lt_as_weight(const lt_tensor *operand, int64_t format, int64_t rows, i
     return LT_OK;
   }
   *weight = (lt_weight){operand->data, (lt_format)format, LT_PACKED, rows, columns, 0, 0};
-  LT_REQUIRE(rows < 1L << 46 && columns < 1L << 46, error);
+  LT_REQUIRE(rows < INT64_C(1) << 46 && columns < INT64_C(1) << 46, error);
   LT_REQUIRE(lt_is_dense(operand, LT_UINT8, lt_divide_up(rows, LT_PANEL_ROWS) * lt_panel_bytes(weight)),
              error);
   LT_REQUIRE((uintptr_t)operand->data % sizeof(float) == 0, error);
