@@ -57,6 +57,8 @@ local CLASSES = {
   { "sweep", "lt.SweepResult" },
   { "plot", "lt.Plot" },
   { "job", "lt.Job" },
+  { "service", "lt.Service", "engine created new_number" },
+  { "exchange", "lt.Exchange" },
   { "estimate", "lt.Estimate" },
 }
 

@@ -5,6 +5,7 @@ local check = require("lunatensor.util.check")
 local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
 local exchanges = require("lunatensor.serve.exchange")
+local expect = require("lunatensor.models.expect")
 local jobs = require("lunatensor.util.jobs")
 local json = require("lunatensor.util.json")
 local requests = require("lunatensor.serve.requests")
@@ -117,6 +118,7 @@ local function start_turns(service, request, served)
   end
   for index = 0, n * #request.rows - 1 do
     local one = { index = index, row = request.rows[math.floor(index / n) + 1], top = {} }
+    requests.refuse_huge(one.row, expect.positions(service.model))
     local options = tables.merge(request.options, { seed = request.options.seed + index % n })
     if request.top_logprobs then
       options.logprobs, options.num_beams = true, 1

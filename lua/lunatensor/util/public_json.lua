@@ -42,4 +42,11 @@ function public.array(list)
   return json.array(check.argument("array", "the list", list or {}, check.list))
 end
 
+--- Marks a whole number, so that it is written as `2.0` on LuaJIT too. Only `encode` and chat templates take the result.
+---@param number number the value
+---@return any
+function public.float(number)
+  return json.float(check.argument("float", "the number", number, check.number))
+end
+
 return public

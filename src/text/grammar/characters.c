@@ -22,8 +22,8 @@ static lt_expression endings(encoder *self, int32_t start, int following) {
   if (first > last) return LT_NOTHING;
   while (self->next < self->end && self->next->last < first) self->next++;
   if (self->next == self->end || self->next->first > last) return LT_NOTHING;
-  if (first == start && last == end && self->next->first <= start && self->next->last >= end)
-    return self->any[following];
+  const bool all = first == start && last == end && self->next->first <= start && self->next->last >= end;
+  if (all || following == 0) return self->any[following];
   return branch(self, CONTINUATION, FANOUT, start, following - 1);
 }
 

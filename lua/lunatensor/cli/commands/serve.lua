@@ -66,7 +66,7 @@ local function new_service(given, model, role)
       options[other] = lt.load(given[other], { precision = given.precision, local_files_only = given.offline })
     end
   end
-  return require("lunatensor.serve").new(options)
+  return lt.openai(options)
 end
 
 function serve.run(given)

@@ -76,7 +76,7 @@ function grammars.compile(tokenizer, source)
       jobs.pause()
     end
     if not matcher:read(grammar.start, "") then
-      errors.raise("%s allows no text that this model's tokens can spell", source.label)
+      errors.raise("%s allows no text, or none that this model's tokens can spell", source.label)
     end
   end
   table.insert(store.recent, 1, grammar)

@@ -27,11 +27,19 @@ local function list_of(test, least)
   end
 end
 
+-- The reader takes NaN and Infinity, which no reply can hold.
+local function is_finite(value)
+  for _, item in next, type(value) == "table" and value or {} do
+    if not is_finite(item) then return false end
+  end
+  return type(value) ~= "number" or math.abs(value) < math.huge
+end
+
 local TYPES = check.one_of({ "null", "boolean", "integer", "number", "string", "array", "object" })
 local SCHEMA = check.kind("a schema", is_schema)
 local SCHEMAS = check.kind("a list of schemas", list_of(is_schema, 1))
 local NUMBER = check.kind("a number", function(value)
-  return type(value) == "number" and math.abs(value) < math.huge
+  return type(value) == "number" and is_finite(value)
 end)
 local NAMED_SCHEMAS = check.kind("an object of schemas", function(map)
   if not json.is_object(map) then return false end
@@ -44,8 +52,8 @@ end)
 -- Those that say something about the value itself.
 local ASSERTIONS = {
   type = check.either(TYPES, check.kind("a list of those", list_of(TYPES.accept, 1))),
-  enum = check.kind("a list", list_of(type, 0)),
-  const = check.any,
+  enum = check.kind("a list of JSON values", list_of(is_finite, 0)),
+  const = check.kind("a JSON value", is_finite),
   anyOf = SCHEMAS,
   oneOf = SCHEMAS,
   minimum = NUMBER,
