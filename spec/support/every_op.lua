@@ -1,6 +1,6 @@
 -- One function that uses every public op with each of its attributes, and the frozen samples that were made of it.
 -- A sample is never made again. After adding an op or an attribute, use it here, and freeze a further one:
---   require("spec.support.every_op").freeze("spec/fixtures/graph-v1-ops/2")
+--   require("spec.support.every_op").freeze("spec/fixtures/graph-v1-ops/3")
 local files = require("lunatensor.util.files")
 local lt = require("lunatensor")
 local ops = require("lunatensor.tensor.ops")
@@ -99,6 +99,45 @@ local function transformer(results, p, ids)
   results.attention_masked = lt.attention(q, k, k, { mask = ids:ne(0), segments = ids:eq(1), bias = x:select(2, 1) })
 end
 
+local function further_functions(results, x, y, ids)
+  local small = x * 0.5
+  for name in ("round log1p expm1 tan asin acos atan sinh cosh asinh atanh"):gmatch("%S+") do
+    results[name] = small[name](small)
+  end
+  for name in ("log2 log10 acosh"):gmatch("%S+") do
+    results[name] = x[name](x + 3)
+  end
+  results.atan2, results.prod, results.steps = x:atan2(y + 2), x:prod(2), x:slice(2, 2, 4, 2):clone()
+  results.sort, results.sort_indices = x:sort(2)
+  results.lower_bound = results.sort:searchsorted(x)
+  results.upper_bound = results.sort:searchsorted(x, { right = true })
+  results.scatter, results.scatter_add = x:scatter(2, ids:unsqueeze(2), y), x:scatter_add(2, ids:unsqueeze(2), y)
+  results.checked = ops.checked(x, x:isfinite(), { message = "x must be finite" })
+end
+
+local function layers(results, x, weight)
+  local images, steps, state = x:view({ x:axis(1), 1, 2, 2 }), x:unsqueeze(2), weight:slice(1, 1, 1):slice(2, 1, 1)
+  results.convolution =
+    images:conv2d(weight:view({ 4, 1, 2, 2 }), nil, { stride = { 1, 2 }, padding = { 1, 2 }, dilation = 2 })
+  results.max_pool = images:max_pool2d({ 2, 1 }, { stride = 1, padding = { 1, 0 } })
+  local hidden, _, cells = ops.lstm(steps, weight:slice(2, 1, 1), state, state * 2)
+  results.lstm, results.lstm_cells = hidden, cells
+  local three = weight:slice(1, 1, 3)
+  results.gru = ops.gru(steps:slice(3, 1, 3), three:slice(2, 1, 1), state, three:select(2, 2))
+end
+
+--- The signs of singular vectors and eigenvectors depend on the LAPACK, so the samples hold their squares.
+local function linear_algebra(results, weight)
+  local square = weight * 0.25 + lt.arange(1, 5):diag()
+  local tall, symmetric = square:slice(2, 1, 2), square:matmul(square:transpose(1, 2)) / 8
+  local u, singular_values = lt.linalg.svd(tall)
+  local eigenvalues, eigenvectors = lt.linalg.eigh(symmetric)
+  results.svd, results.singular_values = u:slice(2, 1, 2) ^ 2, singular_values
+  results.eigh, results.eigenvalues, results.cholesky = eigenvectors ^ 2, eigenvalues, lt.linalg.cholesky(symmetric)
+  results.qr = lt.linalg.qr(square, { mode = "complete" }) ^ 2
+  results.solve, results.lstsq = lt.linalg.solve(square, weight), lt.linalg.lstsq(tall, weight)
+end
+
 local function draws(results, x)
   results.uniform = ops.uniform(random.key(), { shape = { 2 }, dtype = "float32", low = 1, high = 3 })
   results.normal = ops.normal(random.key(), { shape = { 2 }, dtype = "float32", mean = 1, deviation = 3 })
@@ -114,6 +153,9 @@ local function forward(p, ids)
   arrangements(results, p.x, p.y)
   transformer(results, p, ids)
   draws(results, p.x)
+  further_functions(results, p.x, p.y, ids)
+  layers(results, p.x, p.weight)
+  linear_algebra(results, p.weight)
   for _, result in tables.sorted_pairs(results) do
     if result:dtype() == "float32" then table.insert(squares, ops.sum_of_squares(result):unsqueeze(1)) end
   end
