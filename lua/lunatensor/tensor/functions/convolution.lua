@@ -24,10 +24,10 @@ local AXES = { { "length" }, { "height", "width" } }
 ---@return lt.Kind
 function convolution.per_axis(rank, kind)
   return {
-    expected = kind.expected .. (rank > 1 and ", or a pair of them" or ""),
+    expected = kind.expected .. " below 2^31" .. (rank > 1 and ", or a pair of them" or ""),
     accept = function(value)
       local list = check.list_of(kind).accept(type(value) == "number" and { value, rank > 1 and value or nil } or value)
-      return list and #list == rank and list or nil
+      return list and #list == rank and math.max(list[1], list[rank]) < 2 ^ 31 and list or nil
     end,
   }
 end

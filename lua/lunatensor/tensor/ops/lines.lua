@@ -82,7 +82,10 @@ end, function(call, grad)
   local x, a = promotion.cast(call.inputs[1], "float32"), call.attributes
   local is_zero = x:eq(0)
   local nonzero, other_zeros = x:masked_fill(is_zero, 1), is_zero:sum(a.axis, { keepdim = true }) - is_zero
-  return (grad * ops.prod(nonzero, a) / nonzero):masked_fill(other_zeros:gt(0), 0)
+  -- A single other zero stays in as a factor, since second derivatives depend on it.
+  local zeros = x:masked_fill(is_zero:logical_not(), 0)
+  local factor = (zeros:sum(a.axis, { keepdim = true }) - zeros):masked_fill(other_zeros:gt(1), 0) + other_zeros:eq(0)
+  return grad * ops.prod(nonzero, a) / nonzero * factor
 end)
 
 -- lower_bound(sorted, values): where each value would be inserted, before its equals or with `right` after them.
