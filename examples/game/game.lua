@@ -7,10 +7,9 @@ local engine, model_name, is_demo = ...
 collectgarbage("incremental", 200, 4) -- Small steps, which fit in a frame.
 
 local BUDGET = 0.004
-local REPLY = { max_new_tokens = 64, temperature = 0.2, stop_strings = "\n" }
 local SAVE_FILE = is_demo and os.tmpname() or "hollowmere.save"
 local INK, FAINT, PANEL, NIGHT, ALARM = 0xe8e4d8, 0x8a8f9c, 0x222735, 0x14171f, 0xe06050
-local HELP = "Type and press Enter. Tab: whom you ask. Escape: interrupt. F5: save. F9: load."
+local HELP = "Type, and buy from Odo. Tab: whom you ask. Escape: interrupt. F5: save. F9: load."
 
 local LORE = "Hollowmere is a village under the north gate. Wolves come down from the hills in winter. Its inn is the "
   .. "Red Lantern. Answer in one short sentence. "
@@ -22,12 +21,27 @@ end
 local cast = {
   character("Brann", 0x7fb4e8, "who guards the gate against wolves", "Halt, for the gate is shut at night!"),
   character("Mirel", 0x9fd48a, "a kind herbalist", "Welcome, dear, I sell herbs and healing potions."),
-  character("Odo", 0xe8a05f, "the smith", "I forge swords and horseshoes all day."),
+  character("Odo", 0xe8a05f, "the smith", "I work iron at my forge all day."),
   character("Tilda", 0xe88fb4, "who keeps the inn", "Come in, I have warm beds and hot stew."),
   character("Wick", 0xc9b4f0, "a young shepherd", "I watch my sheep up in the hills."),
   character("Ansel", 0xe8d87f, "an old priest", "Bless you, I pray for all in the chapel."),
 }
 local EVERYONE = #cast + 1
+
+-- The smith sells through a tool, so the game gets an item and a price that it can trust.
+local SALE = {
+  type = "object",
+  properties = { item = { enum = { "sword", "shield", "horseshoe" } }, price = { type = "integer", minimum = 5, maximum = 40 } },
+  required = { "item", "price" },
+}
+cast[3].tools = { { name = "sell", description = "Sells an item for a price in gold.", parameters = SALE } }
+local EARLIER_SALE = {
+  { role = "user", content = "I want to buy a horseshoe." },
+  { role = "assistant", content = "", tool_calls = { { ["function"] = { name = "sell", arguments = { item = "horseshoe", price = 6 } } } } },
+  { role = "tool", content = "Sold a horseshoe for 6 gold." },
+  { role = "assistant", content = "Here is your horseshoe, friend." },
+}
+local gold = 50
 
 local listener, typed, lines, frames, status = 1, "", {}, 0, "Loading the model..."
 local model, lore
@@ -37,8 +51,9 @@ local job = lt.job(function()
   model = lt.load(model_name, { precision = "int8" })
   lore = model:chat({ system = LORE }):prefill()
   for _, member in ipairs(cast) do
-    member.chat = model:chat({ system = ("%sYou are %s, %s."):format(LORE, member.name, member.role) })
+    member.chat = model:chat({ system = ("%sYou are %s, %s."):format(LORE, member.name, member.role), tools = member.tools })
     member.chat:append({ { role = "user", content = "Hello." }, { role = "assistant", content = member.greeting } })
+    if member.tools then member.chat:append(EARLIER_SALE) end
   end
   status = HELP
 end)
@@ -49,14 +64,29 @@ local function add_line(text, color)
   return lines[#lines]
 end
 
--- Whoever is still speaking doesn't hear it.
+local function start_turn(member, input, tool_choice)
+  local options = { tool_choice = tool_choice, max_new_tokens = 64, temperature = 0.2, stop_strings = "\n" }
+  member.turn, member.line = member.chat:start(input, options), add_line(member.name .. ": ", member.color)
+end
+
+-- Whoever is still speaking doesn't hear it. A model this small cannot judge when a sale is due, so the game does.
 local function say(text)
   add_line("You: " .. text, INK)
   for i, member in ipairs(cast) do
     if (listener == i or listener == EVERYONE) and not member.turn then
-      member.turn, member.line = member.chat:start(text, REPLY), add_line(member.name .. ": ", member.color)
+      start_turn(member, text, member.tools and (text:lower():find("buy") and { name = "sell" } or "none"))
     end
   end
+end
+
+local function sell(member, call)
+  local item, price = call.arguments.item, call.arguments.price
+  local is_sold = price <= gold
+  gold = is_sold and gold - price or gold
+  local outcome = (is_sold and "Sold a %s for %d gold." or "The buyer cannot pay for a %s at %d gold."):format(item, price)
+  member.line.text = ("(%s You have %d left.)"):format(outcome, gold)
+  if is_demo then print(member.line.text) end
+  start_turn(member, { role = "tool", tool_call_id = call.id, content = outcome }, "none")
 end
 
 local function show_replies()
@@ -65,9 +95,19 @@ local function show_replies()
     if turn then member.line.text = member.line.text .. turn:read() end
     if turn and turn:done() then
       member.turn = nil
-      turn:result() -- Raises if the turn has failed.
-      if is_demo then print(member.line.text) end
+      local calls = turn:result().tool_calls -- Raises if the turn has failed.
+      if calls then
+        sell(member, calls[1])
+      elseif is_demo then
+        print(member.line.text)
+      end
     end
+  end
+end
+
+local function is_anyone_speaking()
+  for _, member in ipairs(cast) do
+    if member.turn then return true end
   end
 end
 
@@ -81,6 +121,7 @@ end
 -- Each character's part leaves out the lore, which the game reads anyway when it starts.
 local function save_game()
   local file <close> = assert(io.open(SAVE_FILE .. ".new", "wb"))
+  assert(file:write(string.pack("<i4", gold)))
   for _, member in ipairs(cast) do
     assert(file:write(string.pack("<s4", member.chat:save({ without = lore }))))
   end
@@ -91,7 +132,8 @@ end
 
 local function load_game()
   local file <close> = assert(io.open(SAVE_FILE, "rb"))
-  local bytes, position, chats = file:read("a"), 1, {}
+  local bytes, chats = file:read("a"), {}
+  local saved_gold, position = string.unpack("<i4", bytes)
   for i = 1, #cast do
     local state
     state, position = string.unpack("<s4", bytes, position)
@@ -101,6 +143,7 @@ local function load_game()
     member.chat:close()
     member.chat = chats[i]
   end
+  gold = saved_gold
   return "(Loaded.)"
 end
 
@@ -136,6 +179,7 @@ local demo = {
   { listener = 1, text = "Who are you?" },
   { key = "F5" },
   { listener = 2, text = "What do you sell?" },
+  { listener = 3, text = "I want to buy a shield." },
   { key = "F9" },
   { listener = EVERYONE, text = "What is your work?" },
 }
@@ -147,9 +191,9 @@ function game.update()
     job = not job:step(BUDGET) and job or nil
     return false
   end
-  local is_quiet = model:advance(BUDGET)
+  model:advance(BUDGET)
   show_replies()
-  if not (is_demo and is_quiet) then return false end
+  if not is_demo or is_anyone_speaking() then return false end
   local move = table.remove(demo, 1)
   if not move then
     os.remove(SAVE_FILE)

@@ -175,6 +175,7 @@ describe("tools", function()
       { prefix_allowed_tokens_fn = look, max_new_tokens = 1 }
     )
     assert.matches("You trade.\n\nYou can use these tools:\n- sell: Sells an item.", seen, 1, true)
+    assert.matches("It takes price (integer, from 1, up to 9).\n- wait: It takes no arguments.", seen, 1, true)
     assert.matches('assistant\n{"name": "sell", "arguments": {"price": 3}}<|im_end|>', seen, 1, true)
     assert.matches("user\nThe tool sell gave: <|im_end|><|im_end|>", seen, 1, true)
     assert.equal("No sale.", chat:say("And now?", wanting(model, "No sale.")).text)

@@ -158,6 +158,8 @@ describe("#examples", function()
     local command = "env LUA_PATH= LUA_CPATH= %s/examples/game examples/game/game.lua %s --headless --screenshot %s"
     local output = expect_success(process.start(command:format(host.BUILD, folder, picture))())
     assert.matches("You: Who are you%?\nBrann: .*\nMirel: .*\n%d+ frames", output)
+    local price, left = output:match("\n%(Sold a %a+ for (%d+) gold. You have (%d+) left.%)\nOdo: ")
+    assert.equal(50, price + left)
     assert.is_true(require("lunatensor.util.files").size(picture) > 800 * 480 * 3)
   end)
 end)

@@ -9,7 +9,7 @@ local tiny = {}
 
 local SIZES = { hidden_size = 32, intermediate_size = 64, num_attention_heads = 2, num_hidden_layers = 1 }
 local KINDS = {
-  chat = { tokenizer = "qwen2", model_type = "llama" },
+  chat = { tokenizer = "qwen2", model_type = "llama", positions = 1024 },
   encoder = { tokenizer = "bert", model_type = "bert" },
   classifier = { tokenizer = "bert", model_type = "bert", head = "sequence_classification", labels = { "no", "yes" } },
 }
@@ -23,7 +23,8 @@ function tiny.folder(name)
   if not folders[name] then
     local kind = KINDS[name]
     local tokenizer = lt.tokenizer("./spec/fixtures/tokenizers/" .. kind.tokenizer)
-    local config = { model_type = kind.model_type, vocab_size = tokenizer.vocab_size, max_position_embeddings = 256 }
+    local config = { model_type = kind.model_type, vocab_size = tokenizer.vocab_size }
+    config.max_position_embeddings = kind.positions or 256
     config.initializer_range, folders[name] = 0.2, scratch.path()
     lt.seed(1)
     lt.new(tables.merge(SIZES, config), { tokenizer = tokenizer, head = kind.head, labels = kind.labels })

@@ -5,19 +5,47 @@ local tables = require("lunatensor.util.tables")
 
 local SPACED = { spaces = true }
 
+local function as_text(value)
+  return type(value) == "string" and value or json.encode(value, SPACED)
+end
+
+local SCALARS = { string = true, integer = true, number = true, boolean = true }
+
+-- Such as "count (integer, from 1, up to 9: how many)". Nil for an argument that words would not do justice to.
+local function in_words(name, schema)
+  if type(schema) ~= "table" then return nil end
+  local choices = json.is_array(schema.enum) and table.concat(tables.map(schema.enum, as_text), " or ")
+  local facts = { choices or SCALARS[schema.type] and schema.type or nil }
+  if not facts[1] then return nil end
+  facts[#facts + 1] = schema.format and as_text(schema.format)
+  facts[#facts + 1] = schema.minimum and "from " .. as_text(schema.minimum)
+  facts[#facts + 1] = schema.maximum and "up to " .. as_text(schema.maximum)
+  return ("%s (%s%s)"):format(
+    name,
+    table.concat(facts, ", "),
+    schema.description and ": " .. as_text(schema.description) or ""
+  )
+end
+
+-- Small models recite a schema that they are shown, so simple arguments are told in words.
+local function arguments_of(tool)
+  local properties, told = tool.parameters.properties, {}
+  for i, name in ipairs(json.is_object(properties) and json.keys(properties) or { false }) do
+    told[i] = name and in_words(name, properties[name])
+    if not told[i] then return "JSON with the schema " .. as_text(tool.parameters) end
+  end
+  return told[1] and table.concat(told, ", ") or "no arguments"
+end
+
 local function description(tools)
   local lines = { "You can use these tools:" }
   for _, tool in ipairs(tools) do
-    local purpose = tool.description and ": " .. tool.description or ""
-    lines[#lines + 1] = ("- %s%s\n  Its arguments: %s"):format(tool.name, purpose, json.encode(tool.parameters, SPACED))
+    local purpose = tool.description and tool.description .. " " or ""
+    lines[#lines + 1] = ("- %s: %sIt takes %s."):format(tool.name, purpose, arguments_of(tool))
   end
   lines[#lines + 1] =
     'To use one, reply with only {"name": its name, "arguments": an object}. Otherwise reply in words.'
   return table.concat(lines, "\n")
-end
-
-local function as_text(value)
-  return type(value) == "string" and value or json.encode(value, SPACED)
 end
 
 local function with_calls_written(message, names)
