@@ -50,7 +50,7 @@ end
 
 local function parse_shape(path, tuple)
   local shape = {}
-  for item in tuple:gsub(",? *$", ","):gsub("^ *,$", ""):gmatch("([^,]*),") do
+  for item in tuple:gmatch("[^, ][^,]*") do
     local digits = item:match("^ *([0-9]+)L? *$") -- Python 2 wrote an L after each.
     if not digits or #digits > 15 then refuse(path, "its shape has the size %s", errors.describe(item)) end
     shape[#shape + 1] = tonumber(digits)
