@@ -21,8 +21,9 @@ local function can_share(read)
   return not read.task.begun and read.sequence == read.task.sequence and not read.sequence.source
 end
 
+--- It reads the tokens whose logits it wants, and the last in any case, since a step cannot be empty.
 local function most_shared(read)
-  return #read.sequence.ids - read.keep
+  return #read.sequence.ids - math.max(read.keep, 1)
 end
 
 local function take_prefix(read)
