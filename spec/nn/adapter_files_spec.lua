@@ -104,6 +104,14 @@ describe("an adapter's folder", function()
     end
   end)
 
+  it("opens on a base whose checkpoint leaves out a buffer", function()
+    local case, folder = checkpoints.case("bart", "seq2seq_lm"), scratch.path()
+    case.weights.final_logits_bias = nil
+    local model = shake(lt.load(checkpoints.write(case)):add_adapter("a"))
+    model:save_adapter("a", folder)
+    tensors.assert_close(lt.load(folder)(case.inputs).logits, model(case.inputs).logits)
+  end)
+
   it("from PEFT opens with the head of its task_type, and as many labels as its classifier has", function()
     local model, folder = classifier(tiny.folder("chat")), scratch.path()
     model:save_adapter("a", folder)

@@ -104,11 +104,11 @@ function load.outline(source, family, config, find, options)
   return model, roles, head_choice.policy(model, own, relabelled)
 end
 
---- The names of the weights that the checkpoint does not give, which an adapter is saved with.
+--- The names of the parameters that the checkpoint does not give, which an adapter is saved with.
 local function fresh_weights(model, roles, stored)
   local names = {}
   for _, entry in ipairs(parameters.list(model)) do
-    names[entry.names[1]] = roles[entry.tensor] and not stored[entry.tensor] or nil
+    names[entry.names[1]] = entry.is_parameter and roles[entry.tensor] and not stored[entry.tensor] or nil
   end
   return names
 end
