@@ -38,6 +38,14 @@ describe("the engine", function()
     return Engine.of(model).steps - before
   end
 
+  it("keeps the options that a turn was started with", function()
+    local bias = { [5] = 100 }
+    local turn = model:start(prompt(3), { max_new_tokens = 2, logit_bias = bias })
+    bias[5], bias[7] = nil, 100
+    model:advance(math.huge)
+    assert.same({ 5, 5 }, turn:result().ids)
+  end)
+
   it("takes turns that join and leave in the same steps, and gives each the bits that it has alone", function()
     local plans = { { prompt(3), SHORT }, { prompt(150), short({ temperature = 1, seed = 3, max_new_tokens = 9 }) } }
     plans[3], plans[4] = { prompt(40, 1), short({ num_beams = 2 }) }, { "a", { choices = { " the gate", " fox" } } }

@@ -1,5 +1,6 @@
 --- The options of one generation: the caller's, over the checkpoint's, over the defaults.
 
+local History = require("lunatensor.generation.history")
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local tables = require("lunatensor.util.tables")
@@ -325,6 +326,8 @@ function options.resolve(caller, model, given)
   given = check.options(caller, given, tables.merge(schema, BY_CALL, { logit_bias = biases(model.config.vocab_size) }))
   local chosen = tables.merge(DEFAULTS, of_checkpoint(caller, model.generation_config, schema), given)
   chosen.caller, chosen.do_sample = caller, samples(given, chosen)
+  -- A started turn reads these later, when the caller may have changed its own tables.
+  chosen.logit_bias, chosen.tool_choice = History.copy(given.logit_bias), History.copy(given.tool_choice)
   if given.max_length then chosen.max_new_tokens = given.max_new_tokens end
   if given.min_length then chosen.min_new_tokens = given.min_new_tokens end
   if chosen.do_sample then refuse_unsupported(caller, model.generation_config, UNSUPPORTED_IN_SAMPLING) end
