@@ -127,6 +127,7 @@ function Filling:pack(entry, factor)
     replace_memory(x, packing.pack, precision, tables.merge(options, { factor = factor }))
   end
   self.done = self.done + shapes.count(x._shape)
+  jobs.report("load", self.done, self.values)
   if self.options.report then self.options.report(self.done / self.values) end
 end
 
