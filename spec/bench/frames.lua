@@ -1,13 +1,15 @@
--- How well jobs keep to a frame's budget: `make bench-frames`. Run it on a quiet machine.
+-- How well jobs keep to a frame's budget: `make bench-frames`, with LUA=luajit too. Run it on a quiet machine.
+-- Steps are timed in the calling thread's CPU time, with the collector as the interpreter starts it.
 --   lua5.4 spec/bench/frames.lua [--stretches] [PHASE...]
 -- With --stretches it lists, by processor time, the longest stretches of work that have no pause in them.
 
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local errors = require("lunatensor.util.errors")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
-local NAME, BUDGET, LIMIT, ROUNDS = "openai-community/gpt2", 0.004, 0.005, 5
+local NAME, BUDGET, LIMIT, ROUNDS = "openai-community/gpt2", 0.004, 0.005, 3
 
 local function tokens(count)
   local ids = {}
@@ -65,9 +67,6 @@ local PHASES = {
   { name = "control", title = "the machine's noise: tanh", prepare = steady_work, work = repeat_it },
 }
 
--- The first is what docs/hosts.md advises, and the second is what lua5.4 starts with.
-local COLLECTORS = { { "incremental", 200, 4 }, { "generational" } }
-
 local function settle()
   collectgarbage()
   core.reclaim()
@@ -83,9 +82,9 @@ local function job_of(phase)
 end
 
 local function timed(f, ...)
-  local start = core.clock()
+  local start = core.thread_clock()
   local result = f(...)
-  return core.clock() - start, result
+  return core.thread_clock() - start, result
 end
 
 local function unsliced(phase)
@@ -126,8 +125,8 @@ local function race(phase)
     within = within + (seconds <= LIMIT and 1 or 0)
   end
   local seconds, held, at_once, collected = cancel(phase, #steps / ROUNDS)
-  local form = "| %s | %d | %.1f ms | %.1f%% | %.1f ms | %.1f ms | %.0f%% | %.1f ms | %.0f, %.0f, %.0f MB |"
-  local percentile, longest = steps[math.ceil(0.99 * #steps)] * 1e3, steps[#steps] * 1e3
+  local form = "| %s | %d | %.1f ms | %.2f%% | %.1f ms | %.1f ms | %.0f%% | %.1f ms | %.0f, %.0f, %.0f MB |"
+  local percentile, longest = steps[math.ceil(0.995 * #steps)] * 1e3, steps[#steps] * 1e3
   local figures = {
     #steps,
     in_steps * ROUNDS / #steps * 1e3,
@@ -137,7 +136,7 @@ local function race(phase)
     100 * whole / in_steps,
     seconds * 1e3,
   }
-  print(form:format(phase.title, table.unpack(tables.extend(figures, { held / 1e6, at_once / 1e6, collected / 1e6 }))))
+  print(form:format(phase.title, compat.unpack(tables.extend(figures, { held / 1e6, at_once / 1e6, collected / 1e6 }))))
 end
 
 local function place(job)
@@ -163,7 +162,7 @@ local function list_stretches(phase)
   until over
   collectgarbage("restart")
   for key, times in tables.sorted_pairs(found) do
-    print(("%s: %4d up to %5.1f ms: %s"):format(phase.name, #times, math.max(table.unpack(times)) * 1e3, key))
+    print(("%s: %4d up to %5.1f ms: %s"):format(phase.name, #times, math.max(compat.unpack(times)) * 1e3, key))
   end
 end
 
@@ -177,13 +176,10 @@ end
 
 lt.load(NAME):close()
 if stretches then return for_chosen_phases(list_stretches) end
-print(("job:step(%g), %d threads, %s"):format(BUDGET, lt.info().threads, lt.info().isa))
-for _, collector in ipairs(COLLECTORS) do
-  collectgarbage(table.unpack(collector))
-  print(("\ncollectgarbage: %s\n"):format(table.concat(collector, ", ")))
-  print(
-    "| Work | Steps | Mean | Within 5 ms | 99th percentile | Longest | Throughput | Cancel | Held, cancelled, collected |"
-  )
-  print("|---|---|---|---|---|---|---|---|---|")
-  for_chosen_phases(race)
-end
+local lua = rawget(_G, "jit") and "LuaJIT" or _VERSION
+print(("%s, job:step(%g), %d threads, %s\n"):format(lua, BUDGET, lt.info().threads, lt.info().isa))
+print(
+  "| Work | Steps | Mean | Within 5 ms | 99.5th percentile | Longest | Throughput | Cancel | Held, cancelled, collected |"
+)
+print("|---|---|---|---|---|---|---|---|---|")
+for_chosen_phases(race)
