@@ -15,10 +15,13 @@ function ranks.leader(model, group)
   local leader, orders, started = {}, {}, 0
 
   function leader.start(_, row, options)
-    local turn, number = model:start(row, options), started + 1
-    -- The service's processors only watch. JSON keeps the order of keys, which reaches the prompt.
+    -- JSON keeps the order of keys, which reaches the prompt. Encoding may pause, so it comes before the turn exists.
+    local prompt = json.encode(row)
+    local turn = model:start(row, options)
+    local number = started + 1
+    -- The service's processors only watch, and functions cannot be sent.
     local sent = tables.merge(options, { logits_processor = options.logits_processor and {} })
-    started, orders[#orders + 1] = number, { start = number, row = json.encode(row), options = sent }
+    started, orders[#orders + 1] = number, { start = number, row = prompt, options = sent }
     local front = {}
     for _, name in ipairs({ "done", "read", "read_thinking", "result" }) do
       front[name] = function()
