@@ -57,7 +57,6 @@ end)
 describe("a GGUF file", function()
   for name, ids in tables.sorted_pairs(TOKENS.ids) do
     local path = ("%s/%s.gguf"):format(FOLDER, name)
-    local it = name == "gemma3" and pending or it
 
     it("of " .. name .. " gives llama.cpp's logits", function()
       -- llama.cpp looks GELU up in a table of float16.
