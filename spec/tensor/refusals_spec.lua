@@ -55,6 +55,7 @@ local REFUSALS = {
   { "the key must be a tensor", "lt.nn.MultiheadAttention(3, 1)(x)" },
   { "must be bool or float", "lt.nn.MultiheadAttention(3, 1)(x, x, x, { key_padding_mask = ids[{ {}, 1 }] })" },
   { "at least two axes", "lt.nn.init.xavier_normal_(x[1])" },
+  { "a list of ids, not a tensor", "lt.tokenizer(require('spec.support.tiny').folder('chat')):decode(ids[1])" },
   { "cannot be read while tracing", "lt.compile(function(y) return y:allclose(y) end)(x)" },
   { "nonzero cannot be traced", "lt.compile(function(y) pcall(y.nonzero, y) return y end)(x)" },
 }

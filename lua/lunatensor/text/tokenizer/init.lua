@@ -149,7 +149,7 @@ local function decode(self, caller, ids, skip_special_tokens)
 end
 
 local IDS = check.kind("a list of ids", function(ids)
-  return type(ids) == "table" and (ids[1] ~= nil or next(ids) == nil)
+  return type(ids) == "table" and (rawget(ids, 1) ~= nil or next(ids) == nil)
 end)
 
 --- The text of a list of ids. An id outside the vocabulary gives nothing.
