@@ -262,6 +262,12 @@ describe("the head", function()
     tensors.assert_close(model:parameters(), fresh():parameters(), 0)
   end)
 
+  it("keeps the layers that all of ModernBERT's heads begin with", function()
+    local case = checkpoints.case("modernbert", "masked_lm")
+    local model = load(case, { head = "sequence_classification", labels = { "a", "b" } })
+    assert.same({ true, true }, { keeps(model, case, "head.dense.weight"), keeps(model, case, "head.norm.weight") })
+  end)
+
   it("keeps all but its last layer when only the labels are new", function()
     local case = checkpoints.case("distilbert", "sequence_classification")
     local model = load(case, { labels = { 0, 1, 2 } })

@@ -104,8 +104,13 @@ function head_choice.apply(caller, family, config, head, options)
   return options.labels ~= nil and relabel(caller, config, head, options.labels)
 end
 
---- Only a head that was asked for starts fresh. It keeps what the checkpoint has for the same purpose: a pooler, the
---- layers that predict words, and those of its own head but for the last, when only the labels are new.
+--- Whether a weight is in layers that several heads begin with: a pooler, or ModernBERT's `head`.
+local function is_common_to_heads(name)
+  return name:find("pooler%.") or name:find("^head%.")
+end
+
+--- Only a head that was asked for starts fresh. It keeps what the checkpoint has for the same purpose: layers common
+--- to heads, those that predict words, and those of its own head but for the last, when only the labels are new.
 ---@param model lt.Model
 ---@param own string? the head that the checkpoint names
 ---@param relabelled boolean
@@ -115,7 +120,7 @@ function head_choice.policy(model, own, relabelled)
   return function(name)
     if relabelled and name:match("^(.*)%.") == last_layer then return "fresh" end
     if model.head == own then return "required" end
-    return (not own or is_language_head(model.head) or name:find("pooler%.")) and "optional" or "fresh"
+    return (not own or is_language_head(model.head) or is_common_to_heads(name)) and "optional" or "fresh"
   end
 end
 
