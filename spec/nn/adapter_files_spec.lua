@@ -112,6 +112,14 @@ describe("an adapter's folder", function()
     tensors.assert_close(lt.load(folder)(case.inputs).logits, model(case.inputs).logits)
   end)
 
+  it("from PEFT has as many labels as BART's classifier has", function()
+    local base, folder = checkpoints.folder("bart", "seq2seq_lm"), scratch.path()
+    classifier(base, { modules_to_save = { "classification_head" } }):save_adapter("a", folder)
+    local path = folder .. "/adapter_model.safetensors"
+    lt.safetensors.save(path, (lt.safetensors.load(path)))
+    assert.equal(#LABELS, #lt.load(folder).labels)
+  end)
+
   it("from PEFT opens with the head of its task_type, and as many labels as its classifier has", function()
     local model, folder = classifier(tiny.folder("chat")), scratch.path()
     model:save_adapter("a", folder)

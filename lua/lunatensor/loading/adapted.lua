@@ -13,7 +13,14 @@ local tokenizers = require("lunatensor.text.tokenizer")
 local adapted = {}
 
 -- The last layers of the families' classifiers.
-local CLASSIFIERS = { "classifier.out_proj", "classifier", "score", "logits_proj", "sequence_summary.summary" }
+local CLASSIFIERS = {
+  "classifier.out_proj",
+  "classifier",
+  "classification_head.out_proj",
+  "score",
+  "logits_proj",
+  "sequence_summary.summary",
+}
 
 --- The files of the model under an adapter. They are the folder's own if it has the weights too. Otherwise they are the
 --- named base's, under any that lie beside the adapter; and a vocabulary there brings the whole of its tokenizer.
