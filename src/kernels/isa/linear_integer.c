@@ -6,7 +6,9 @@ enum {
   PANELS = LT_LANES == 16 ? 4 : 1,
   HEIGHT = PANELS * LT_PANEL_ROWS,
   VECTORS = PANELS * PANEL_VECTORS,
-  MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1
+  MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1,
+  /* Up to this many rows take the weights as they stream in. With one panel, more than that is slower. */
+  STREAMED_ROWS = (PANELS > 1 ? 3 : 1) * MAX_ROWS - 1
 };
 
 /* The micro-kernel's operands: up to MAX_ROWS rows of x, against PANELS panels over their whole length. */
@@ -67,6 +69,19 @@ LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p,
   }
 }
 
+/* Any number of rows. All take a block while it is in the first cache, so their arithmetic overlaps with the
+   fetching of the next blocks. */
+LT_INLINE void add_block_to_rows(lt_format format, bool native, int rows, pass p, int64_t block) {
+  for (; rows >= MAX_ROWS; rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride)
+    add_block(format, native, MAX_ROWS, &p, block);
+  switch (rows) {
+  case 1: add_block(format, native, 1, &p, block); break;
+  case 2: add_block(format, native, lt_min(2, MAX_ROWS), &p, block); break;
+  case 3: add_block(format, native, lt_min(3, MAX_ROWS), &p, block); break;
+  default: break;
+  }
+}
+
 LT_INLINE void clear_sums(int rows, const pass *p) {
   for (int i = 0; i < rows; i++) memset(p->sums + i * p->sums_stride, 0, VECTORS * sizeof(vec));
 }
@@ -86,7 +101,7 @@ LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
   LT_UNROLLED for (int64_t byte = 0; byte < bytes; byte += LINE_BYTES) __builtin_prefetch(from + byte);
 }
 
-/* Decoding: with fewer than MAX_ROWS rows each weight is used once, so memory bandwidth is the limit, and the
+/* Decoding: with few rows each weight is used only a few times, so memory bandwidth is the limit, and the
    hardware prefetcher gets more of it from several sequential streams than from one.
 
    Where the micro-kernel takes one panel (AVX2, NEON), the tile's panels are split into contiguous runs,
@@ -128,16 +143,20 @@ LT_INLINE void stream_panels(lt_format format, bool native, int rows, const lt_p
       if (ahead < panel_bytes || j + HEIGHT < product->count) {
         LT_UNROLLED for (int i = 0; i < PANELS; i++) fetch_to_second_cache(p.panels[i] + ahead, block_bytes);
       }
-      add_block(format, native, rows, &p, block);
+      add_block_to_rows(format, native, rows, p, block);
     }
   }
 }
 
 LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product *product) {
-  if (PANELS == 1)
-    stream_runs(format, native, rows, product);
-  else
+  if (PANELS > 1)
     stream_panels(format, native, rows, product);
+  else if (rows == 1)
+    stream_runs(format, native, 1, product);
+  else if (rows == 2)
+    stream_runs(format, native, lt_min(2, MAX_ROWS), product);
+  else
+    stream_runs(format, native, lt_min(3, MAX_ROWS), product);
 }
 
 /* Prefill: the panels stay in the cache while the rows of x go by, MAX_ROWS at a time. Each group of rows
@@ -157,17 +176,12 @@ LT_INLINE void sweep_rows(lt_format format, bool native, int64_t rows, pass p) {
 }
 
 LT_INLINE void multiply(lt_format format, bool native, const lt_product *product) {
-  int64_t whole = product->rows / MAX_ROWS * MAX_ROWS;
+  int64_t whole = product->rows > STREAMED_ROWS ? product->rows / MAX_ROWS * MAX_ROWS : 0;
   for (int64_t j = 0; whole > 0 && j < product->count; j += HEIGHT)
     sweep_rows(format, native, whole, pass_at(product, j));
   lt_product rest = *product;
   rest.x = (const uint8_t *)rest.x + whole * rest.x_stride, rest.sums += whole * rest.sums_stride;
-  switch (product->rows - whole) {
-  case 1: stream(format, native, 1, &rest); break;
-  case 2: stream(format, native, lt_min(2, MAX_ROWS), &rest); break;
-  case 3: stream(format, native, lt_min(3, MAX_ROWS), &rest); break;
-  default: break;
-  }
+  if (product->rows > whole) stream(format, native, (int)(product->rows - whole), &rest);
 }
 
 /* The variants ------------------------------------------------------------------------------------------ */
