@@ -163,6 +163,9 @@ def write_tiny(folder, spec):
         "model.safetensors": {name: list(weight.shape) for name, weight in model.named_parameters()},
         **spec.get("files", {}),
     }
+    if spec["config"].get("tie_word_embeddings") is False and hasattr(model, "lm_head"):
+        # transformers 5 makes T5 tied whatever its config says, and unties it only for a checkpoint that has both.
+        files["model.safetensors"]["lm_head.weight"] = list(model.lm_head.weight.shape)
     for path in tokenizer.iterdir():
         Path(folder, path.name).write_bytes(path.read_bytes())
     for name, contents in files.items():

@@ -73,7 +73,7 @@ local function run_all(engine, adapter, plans, width)
     for i = #running, 1, -1 do
       if running[i]:is_over() then
         running[i]:result()
-        engine.store:keep(table.remove(running, i):detach())
+        table.remove(running, i):close()
       end
     end
     while spawned < #plans and #running < width do

@@ -99,7 +99,7 @@ function cases.lookup(given)
 end
 
 function cases.perplexity(given)
-  local model = load(given, { cache_precision = given.cache_precision })
+  local model = load(given, { precision = given.precision, cache_precision = given.cache_precision })
   return function()
     return model:perplexity({ input_ids = given.ids }, { max_length = given.window })
   end

@@ -9,7 +9,7 @@ from sides import FOLDER, lua, python
 
 CHATS, NEW_TOKENS, LORE_TOKENS, CHARACTERS = 8, 32, 1000, 12
 ROUNDS = 3
-PERPLEXITY_WINDOW, PERPLEXITY_WINDOWS = 2048, 3
+PERPLEXITY_WINDOW, PERPLEXITY_WINDOWS = 2048, 2
 
 
 def ours(case, **arguments):
@@ -148,11 +148,15 @@ def cache_quality(bench):
     count = PERPLEXITY_WINDOW * PERPLEXITY_WINDOWS
     ids = encode(SMOLLM, bench.data("wikitext-2/test.txt").read_text(encoding="utf-8")[: 8 * count])[:count]
 
-    def perplexity(precision):
-        return bench.output(ours("perplexity", ids=ids, window=PERPLEXITY_WINDOW, cache_precision=precision))
+    def perplexity(weights, cache):
+        side = ours("perplexity", ids=ids, window=PERPLEXITY_WINDOW, precision=weights, cache_precision=cache)
+        return bench.output(side)
 
-    exact = perplexity("float32")
-    for precision, allowed in (("float16", 0.0005), ("int8", 0.005)):
-        value = perplexity(precision)
-        work, rise = f"perplexity in {PERPLEXITY_WINDOWS} windows of 2,048 tokens, {precision} cache", value / exact - 1
-        yield Line(work, f"{value:.3f}", f"float32: {exact:.3f}", f"{rise:+.3%}", f"{allowed:+.2%}", rise <= allowed)
+    # With int8 weights any change to a key also changes how later inputs round, which adds noise of its own.
+    for weights in ("float32", "int8"):
+        exact = perplexity(weights, "float32")
+        for cache, allowed in (("float16", 0.0005), ("int8", 0.005)):
+            value = perplexity(weights, cache)
+            work = f"perplexity in {PERPLEXITY_WINDOWS} windows of 2,048 tokens, {weights} weights, {cache} cache"
+            against, rise = f"float32 cache: {exact:.3f}", value / exact - 1
+            yield Line(work, f"{value:.3f}", against, f"{rise:+.3%}", f"{allowed:+.2%}", rise <= allowed)

@@ -41,7 +41,7 @@ function Engine.of(model)
   local private = programs.private(model)
   if not private.engine then
     local self = { model = model, steps = 0, spawned = 0, started = {}, voices = Voices.new(model) }
-    self.tasks, self.store = setmetatable({}, { __mode = "k" }), Store.new(model.prefix_cache)
+    self.tasks, self.store = setmetatable({}, { __mode = "k" }), Store.new(model)
     private.engine = setmetatable(self, Engine)
   end
   return private.engine
@@ -50,7 +50,8 @@ end
 --- The layout of new sequences' blocks.
 ---@return lt.StateLayout
 function Engine:layout()
-  if not (self.state_layout and self.state_layout.ranks == models.group(self.model)) then
+  local known = self.state_layout
+  if not (known and known.ranks == models.group(self.model) and known.precision == self.model.cache_precision) then
     self.state_layout = models.state_layout("generate", self.model)
   end
   return self.state_layout

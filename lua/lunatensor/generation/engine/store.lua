@@ -4,14 +4,14 @@
 local core = require("lunatensor.util.core")
 
 ---@class lt.PrefixStore
----@field private limit integer bytes
+---@field private model lt.Model its `prefix_cache` is the limit
 local Store = {}
 Store.__index = Store
 
----@param limit integer
+---@param model lt.Model
 ---@return lt.PrefixStore
-function Store.new(limit)
-  return setmetatable({ limit = limit }, Store)
+function Store.new(model)
+  return setmetatable({ model = model }, Store)
 end
 
 local function weak_table()
@@ -33,7 +33,7 @@ local function oldest_that_fits(self, kept)
   end
   for i = #kept, 1, -1 do
     kept[i]:each_block(count)
-    if total > self.limit then return i + 1 end
+    if total > self.model.prefix_cache then return i + 1 end
   end
   return 1
 end
@@ -49,7 +49,7 @@ end
 ---@param sequence? lt.Sequence
 function Store:keep(sequence)
   if not sequence then return end
-  if sequence.source or sequence.length == 0 or self.limit == 0 or oldest_that_fits(self, { sequence }) > 1 then
+  if sequence.source or sequence.length == 0 or oldest_that_fits(self, { sequence }) > 1 then
     return sequence:close()
   end
   local kept = kept_by(self)

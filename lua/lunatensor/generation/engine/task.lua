@@ -149,10 +149,9 @@ function Task:detach()
   return sequence
 end
 
---- Ends its work, and lets go of all that it holds.
+--- Ends its work, and leaves what it has read to the prefix cache.
 function Task:close()
-  local sequence = self:detach()
-  if sequence then sequence:close() end
+  self.engine.store:keep(self:detach())
 end
 
 return Task

@@ -27,6 +27,7 @@ local tables = require("lunatensor.util.tables")
 
 ---@class lt.StateLayout
 ---@field layers integer
+---@field precision lt.CachePrecision
 ---@field groups lt.StateGroup[]
 ---@field ranks? lt.Group those that share the model
 ---@field forgets boolean some group keeps only a window
@@ -56,6 +57,7 @@ end
 function layouts.new(by_layer, precision, ranks)
   local slots = { attention = {}, source = {}, recent = {} }
   local self = setmetatable({ layers = #by_layer, groups = {}, ranks = ranks, forgets = false, slots = slots }, Layout)
+  self.precision = precision
   for layer, states in ipairs(by_layer) do
     for _, state in ipairs(states) do
       local index = group_for(self, state, precision)
