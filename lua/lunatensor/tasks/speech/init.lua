@@ -34,14 +34,14 @@ end
 
 ---@class lt.TranscribeOptions
 ---@field sampling_rate? number of the samples; a file has its own
----@field language? string a code such as "en" or "de"; by default it is detected in the first 30 s
+---@field language? string a code such as "en" or "de"; by default the generation config's, or else it is detected in the first 30 s
 ---@field task? "transcribe"|"translate" the latter writes English
 ---@field return_timestamps? boolean fill in `chunks`
 
 local OPTIONS = {
   sampling_rate = audio.RATE,
   language = check.string,
-  task = check.default(check.one_of({ "transcribe", "translate" }), "transcribe"),
+  task = check.one_of({ "transcribe", "translate" }),
   return_timestamps = check.default(check.boolean, false),
 }
 

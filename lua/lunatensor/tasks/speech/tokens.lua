@@ -21,6 +21,10 @@ local NEVER = -math.huge
 local Tokens = {}
 Tokens.__index = Tokens
 
+local function code_of(token)
+  return token:match("^<|(.+)|>$") or token
+end
+
 ---@param model lt.Model
 ---@return lt.SpeechTokens
 function tokens.of(model)
@@ -39,11 +43,12 @@ function tokens.of(model)
     return found
   end
   for token, value in pairs(ids_by_name("lang_to_id")) do
-    languages[token:match("^<|(.+)|>$") or token] = value
+    languages[code_of(token)] = value
   end
   for _, name in ipairs({ "suppress_tokens", "begin_suppress_tokens" }) do
     field(name, stored[name] or {}, check.list_of(id))
   end
+  field("forced_decoder_ids", stored.forced_decoder_ids or {}, check.list_of(check.table))
   return setmetatable({
     start = field("decoder_start_token_id"),
     finish = field("eos_token_id"),
@@ -55,21 +60,48 @@ function tokens.of(model)
   }, Tokens)
 end
 
+--- The name of the first of those ids that the generation config forces, as older checkpoints do.
+local function forced_among(self, ids)
+  for _, forced in ipairs(self.stored.forced_decoder_ids or {}) do
+    for name, id in pairs(ids) do
+      if forced[2] == id then return name end
+    end
+  end
+end
+
+--- The caller's language and task, or else those of the generation config, which a fine-tuned model often sets.
+local function language_and_task(self, language, task)
+  local stored = self.stored
+  if not (language or task or stored.language or stored.task) then
+    return forced_among(self, self.languages), forced_among(self, self.tasks)
+  end
+  if stored.language and not language then
+    language = code_of(tostring(stored.language))
+    if not self.languages[language] then
+      local message = "transcribe: the generation config's language %s is not a code: give the option 'language'"
+      errors.raise(message, errors.describe(stored.language))
+    end
+  end
+  return language, task or stored.task
+end
+
 --- The ids before the text. `false` holds the place of a language that is to be detected.
 ---@param language? string
----@param task string
+---@param task? string
 ---@param timestamps boolean
 ---@return (integer|false)[]
 function Tokens:prefix(language, task, timestamps)
   local prefix = { self.start }
   if next(self.languages) then
+    language, task = language_and_task(self, language, task)
+    task = task or "transcribe"
     if language and not self.languages[language] then
       local known = table.concat(tables.sorted_keys(self.languages), " ")
       errors.raise("transcribe: the model has no language %s (it has: %s)", errors.describe(language), known)
     end
     prefix[2] = self.languages[language or false] or false
     prefix[3] = self.tasks[task] or errors.raise("transcribe: the model has no token for the task '%s'", task)
-  elseif (language or "en") ~= "en" or task ~= "transcribe" then
+  elseif (language or "en") ~= "en" or task == "translate" then
     errors.raise("transcribe: this model only transcribes English")
   end
   if not timestamps then prefix[#prefix + 1] = self.first_time - 1 end
