@@ -27,9 +27,13 @@ local function next_logprobs(model, ids)
 end
 
 describe("the engine", function()
+  local slow_task = Engine.SLOW_TASK
   local model
   lazy_setup(function()
-    model = speakers.model()
+    model, Engine.SLOW_TASK = speakers.model(), math.huge -- The counts of steps must not depend on the clock.
+  end)
+  lazy_teardown(function()
+    Engine.SLOW_TASK = slow_task
   end)
 
   local function steps_for(work)

@@ -16,10 +16,6 @@ local models = require("lunatensor.models.model")
 local new_step = require("lunatensor.generation.engine.step")
 local programs = require("lunatensor.models.programs")
 
--- A step waits for the tasks that are about to ask for a read, so that it can hold them all. It doesn't wait for one
--- that has run for this many seconds, as in tokenizing a book.
-local SLOW_TASK = 0.02
-
 ---@class lt.Engine
 ---@field model lt.Model
 ---@field steps integer how many it has taken
@@ -34,6 +30,10 @@ local SLOW_TASK = 0.02
 ---@field private state_layout? lt.StateLayout
 local Engine = { __name = "engine" }
 Engine.__index = Engine
+
+--- A step waits for the tasks that are about to ask for a read, so that it can hold them all. It doesn't wait for one
+--- that has run for this many seconds, as in tokenizing a book.
+Engine.SLOW_TASK = 0.02
 
 ---@param model lt.Model
 ---@return lt.Engine
@@ -152,7 +152,7 @@ end
 function Engine:work()
   local task, waiting = survey(self)
   local can_step = self.step or #waiting > 0
-  if task and not (can_step and self.step_is_due and task.busy > SLOW_TASK and not processes(self)) then
+  if task and not (can_step and self.step_is_due and task.busy > Engine.SLOW_TASK and not processes(self)) then
     run_task(self, task)
   elseif can_step then
     run_step(self, waiting)
