@@ -193,7 +193,9 @@ function Dataset:map(transform)
   check.self("map", self, Dataset)
   check.argument("map", "its argument", transform, check.callable)
   local rows = {}
-  for position, row in jobs.ipairs(self) do
+  for position, row in
+    jobs.ipairs(self --[[@as table[] ]])
+  do
     local copy = tables.merge(row)
     local result = transform(copy, position)
     rows[position] = result == nil and copy
@@ -210,7 +212,9 @@ function Dataset:filter(test)
   check.self("filter", self, Dataset)
   check.argument("filter", "its argument", test, check.callable)
   local rows = {}
-  for position, row in jobs.ipairs(self) do
+  for position, row in
+    jobs.ipairs(self --[[@as table[] ]])
+  do
     if test(row, position) then rows[#rows + 1] = row end
   end
   return wrap(rows, origins[self])

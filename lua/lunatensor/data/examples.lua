@@ -129,7 +129,11 @@ local function read_rows(rows, label, task, options)
   local function read(given)
     local source = type(given) == "table" and given or { text = check.argument("trainer", "it", given, ROW) }
     for _, row in ipairs(layouts.rows(source, task)) do
-      (pack and add_blocks or add)(row, source)
+      if pack then
+        add_blocks(row)
+      else
+        add(row, source)
+      end
     end
   end
   for position, row in ipairs(rows) do

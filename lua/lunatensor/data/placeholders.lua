@@ -23,9 +23,9 @@ local function for_generator(row)
   return { [row.instruction and "output" or row.prompt and "completion" or "target"] = "" }
 end
 
---- By head: the fields that a row lacks, or nil.
+--- By head, or for generated texts: the fields that a row lacks, or nil.
 ---@type table<string, fun(row: table, learner: lt.Learner, like: lt.Examples?): table?>
-local MISSING = {}
+local MISSING = { generated = for_generator }
 
 function MISSING.sequence_classification(row, learner)
   return not has_any(row, LABELS) and { label = learner.several_labels and {} or 0 } or nil
@@ -59,9 +59,9 @@ end
 ---@param like? lt.Examples the training rows
 ---@return lt.Row[], boolean
 function placeholders.fill(rows, learner, options, like)
-  local missing, labelled = options.predict_with_generate and for_generator or MISSING[learner.head], true
+  local missing, labelled = MISSING[options.predict_with_generate and "generated" or learner.head], true
   local filled = jobs.map(rows, function(given)
-    local row = type(given) == "string" and { text = given } or given
+    local row = type(given) == "string" and { text = given } or given --[[@as table]]
     local fields = missing and type(row) == "table" and missing(row, learner, like)
     labelled = labelled and not fields
     return fields and tables.merge(row, fields) or row

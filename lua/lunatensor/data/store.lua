@@ -73,7 +73,7 @@ function Store:add(example, row)
   local count = example.choices and #example.choices or example.tokens and 1 or 0
   self.places[position], open[#open + 1] = #self.blocks + 1 + BLOCKS * #open, count
   for i = 1, count do
-    local tokens = example.choices and example.choices[i] or example.tokens
+    local tokens = example.choices and example.choices[i] or example.tokens --[[@as lt.NumberizedRow]]
     pack(open, tokens)
     length = math.max(length, #tokens.input_ids)
   end

@@ -192,7 +192,7 @@ end
 ---@param options lt.PlotOptions checked
 ---@return lt.Figure
 function figure.new(data, options)
-  local found = (options.kind == "heatmap" and of_grid or of_series)(data, options)
+  local found = (options.kind == "heatmap" and of_grid or of_series)(data, options) ---@type table
   for _, name in ipairs({ "title", "x_label", "y_label" }) do
     found[name] = options[name] and labels.printable(options[name])
   end

@@ -133,7 +133,7 @@ function Evaluator:run(caller, data, keeps_logits)
   return all,
     function()
       local perplexity = problem and problem.perplexity and found.loss and check.positive.accept(math.exp(found.loss))
-      local score = options.predict_with_generate and generated.score or problem and problem.score
+      local score = options.predict_with_generate and generated.score or problem and problem.score ---@type function?
       local own = options.compute_metrics
         and check.argument("trainer", "what compute_metrics returns", options.compute_metrics(all), check.table)
       return tables.merge(
