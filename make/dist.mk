@@ -38,7 +38,7 @@ $(VENDOR)/lua5.4 $(VENDOR)/luajit:
 	make/fetch-debian upstream $@ $(@F)
 
 $(VENDOR)/arm64:
-	make/fetch-debian arm64 $@ libblis-serial-dev lua5.4 libreadline8 libtinfo6
+	make/fetch-debian arm64 $@ libblis-serial-dev lua5.4 luajit libc6 libgcc-s1 libreadline8 libtinfo6
 
 # Each library builds from its sources with no configure step, given these files.
 $(VENDOR)/include: | $(VENDOR)/pcre2 $(VENDOR)/utf8proc $(VENDOR)/yajl

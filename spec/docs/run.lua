@@ -12,7 +12,8 @@ local CHECKOUT = files.real_path(".")
 -- The code to run, in which each line has the number that it has on the page, and the blocks that are not to be run.
 local function read_page(path)
   local lines, fragments, previous, inside = {}, {}, nil, nil
-  for line in io.lines(path) do
+  for written in io.lines(path) do
+    local line = written
     if line:find("^%s*```") then
       inside = line:find("```lua$") and (previous:find("<!-- not run -->", 1, true) and "fragment" or "code")
       if inside == "fragment" then fragments[#fragments + 1] = ("\n"):rep(#lines + 1) end

@@ -56,9 +56,7 @@ describe("#arm under qemu", function()
   for _, processor in ipairs(MODEL and { "cortex-a76" } or { "cortex-a72", "cortex-a76" }) do
     it("chats, trains, saves and reloads on a " .. processor, function()
       local root = os.getenv("VENDOR") .. "/arm64"
-      local form = "qemu-aarch64 -cpu %s -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=%s %s/usr/bin/%s"
-      local libraries = ("%s/lib/aarch64-linux-gnu:%s/usr/lib/aarch64-linux-gnu"):format(root, root)
-      local launch = form:format(processor, libraries, root, os.getenv("LUA_NAME"))
+      local launch = ("qemu-aarch64 -cpu %s -L %s %s/usr/bin/%s"):format(processor, root, root, os.getenv("LUA_NAME"))
       assert.matches("isa: neon", run_job(launch, "linux-arm64", "so", tostring))
     end)
   end

@@ -97,8 +97,8 @@ local function listed_tokens(source, config, ids)
   for content, id in pairs(ids) do
     by_id[check.argument(source:label("added_tokens.json"), "an id", id, check.count)] = { content = content }
   end
-  for id, entry in pairs(json.is_object(config.added_tokens_decoder) and config.added_tokens_decoder or {}) do
-    id = check.argument(source.name, "an added token's id", tonumber(id), check.count)
+  for key, entry in pairs(json.is_object(config.added_tokens_decoder) and config.added_tokens_decoder or {}) do
+    local id = check.argument(source.name, "an added token's id", tonumber(key), check.count)
     by_id[id] = without_nulls(check.argument(source.name, "an added token", entry, check.table))
   end
   return tables.map(tables.sorted_keys(by_id), function(id)
