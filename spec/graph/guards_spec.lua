@@ -136,6 +136,13 @@ describe("the guards", function()
     raises(function()
       scope.with({ overrides = { training = true } }, graph, lt.ones({ 2 }))
     end, "'training' has changed")
+    local layer = lt.nn.Dropout(0.5):eval()
+    graph = lt.trace(layer, lt.input({ 2 }))
+    graph(lt.ones({ 2 }))
+    raises(function()
+      local pinned = { [require("lunatensor.nn.fields").watched(layer)] = { training = true } }
+      scope.with({ pinned = pinned }, graph, lt.ones({ 2 }))
+    end, "'training' has changed")
   end)
 
   it("trace again if a module changes while the tracing job pauses, but not if the function changes it", function()

@@ -238,7 +238,8 @@ describe("a task", function()
     }) do
       Probe.forward, layer.mlp = forward, Probe()
       layer.mlp.count = 0
-      assert.same({ expected, 5 }, { generate(model), layer.mlp.count })
+      local traces = programs.trace_count(model)
+      assert.same({ expected, 5, traces + 1 }, { generate(model), layer.mlp.count, programs.trace_count(model) })
     end
     assert.is_number(layer.mlp.last:sum():item())
   end)

@@ -55,13 +55,13 @@ local function in_runtime(title, cases, tolerance)
   end)
 end
 
---- The batch with fewer rows and tokens.
+--- The batch with fewer rows and tokens. A model of speech has only its decoder's, which are shorter.
 local function smaller(batch, rows, tokens)
-  local length, cut = batch.input_ids:size(-1), {}
+  local length, cut = (batch.input_ids or batch.decoder_input_ids or batch.labels):size(-1), {}
   for name, x in pairs(batch) do
     cut[name] = x:slice(1, 1, rows)
     for axis = 2, x:rank() do
-      if x:size(axis) == length then cut[name] = cut[name]:slice(axis, 1, tokens) end
+      if x:size(axis) == length then cut[name] = cut[name]:slice(axis, 1, tokens - (batch.input_ids and 0 or 2)) end
     end
   end
   return cut

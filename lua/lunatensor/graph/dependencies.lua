@@ -217,7 +217,6 @@ function Dependencies:finish(captured)
       if not is_guarded then values[key] = NO_PART end
     end
   end
-  self.readings = {}
 end
 
 ---@return boolean

@@ -88,10 +88,11 @@ end
 ---@return string?
 function guards.outdated(graph)
   local current = scope.current()
-  if current.overrides or graph._unchanged_at ~= scope.changes then
+  local overridden = current.overrides or current.pinned
+  if overridden or graph._unchanged_at ~= scope.changes then
     local problem = counted_change(graph)
     if problem then return problem end
-    if not current.overrides then graph._unchanged_at = scope.changes end
+    if not overridden then graph._unchanged_at = scope.changes end
   end
   for _, dependencies in ipairs(graph._dependencies) do
     local problem = dependencies:polled_change()

@@ -112,6 +112,7 @@ end
 ---@param bf16? boolean
 ---@return lt.Program
 function Program.new(graph, inputs, bf16)
+  jobs.pause()
   unpack_written(graph)
   local self = setmetatable({ inputs = tables.map(inputs, class.outline), whole = {} }, Program)
   local cleaned = Program.clean(graph, true)

@@ -44,6 +44,15 @@ function FORMS.lower_bound(a, sorted, values)
   return compare(sorted:unsqueeze(a.axis), values:unsqueeze(a.axis + 1)):sum(a.axis + 1)
 end
 
+--- Every expert computes every row, and each row keeps its own expert's result.
+function FORMS.routed_linear(a, x, choices, ...)
+  local result = ops.full({ shape = {}, value = 0, dtype = "float32" })
+  for i, weight in ipairs({ ... }) do
+    result = ops.where(choices:eq(i - 1):unsqueeze(-1), ops.linear(x, weight, a), result)
+  end
+  return result
+end
+
 function FORMS.sum_of_squares(_, x)
   return (x:to("float32") ^ 2):sum()
 end
