@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import soxr
 import transformers
 from scipy.io import wavfile
-from scipy.signal import resample_poly
 
 MODEL = "openai/whisper-tiny"
 STORY = (
@@ -41,7 +41,7 @@ def speak(case):
             ["espeak-ng", "-v", case["voice"], "-s", "130", "-w", f"{folder}/a.wav", case["text"]], check=True
         )
         rate, samples = wavfile.read(f"{folder}/a.wav")
-    return resample_poly(samples / 32768, 16000, rate)
+    return soxr.resample((samples / 32768).astype(np.float32), rate, 16000)
 
 
 def hear(model, processor, case):

@@ -239,6 +239,11 @@ HUB = {
             ("answers across windows", "answer", ASKED, HISTORY, {"max_length": 36, "stride": 12}),
         ],
     },
+    "answerdotai/ModernBERT-base": masked("[MASK]"),
+    "EleutherAI/pythia-70m": {
+        "head": "causal_lm",
+        "cases": [generation("greedy tokens", max_new_tokens=16), PERPLEXITY[0]],
+    },
     "google-t5/t5-small": {"head": "seq2seq_lm", "cases": SEQ2SEQ},
     "google/flan-t5-small": {"head": "seq2seq_lm", "cases": SEQ2SEQ},
 }

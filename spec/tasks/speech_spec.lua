@@ -21,8 +21,9 @@ end
 
 describe("audio", function()
   it("has the log-mel features of transformers", function()
-    local times = lt.arange(3000):to("float32") / 16000
-    local sound = ((times * 9000 + 300) * times * (2 * math.pi)):sin() * 0.5
+    local sound = lt.tensor(tables.map(lt.arange(3000):totable(), function(i)
+      return math.sin(2 * math.pi * (300 + 9000 * i / 16000) * i / 16000) * 0.5
+    end))
     local features =
       audio.log_mel(sound, { feature_size = 80, sampling_rate = 16000, n_fft = 400, hop_length = 160 }, 30)
     local expected = lt.tensor(json.read("spec/fixtures/tasks/speech.json").features)
