@@ -28,6 +28,7 @@ describe("resize_token_embeddings", function()
     bert = "masked_lm",
     mobilebert = "masked_lm",
     t5 = "seq2seq_lm",
+    bart = "seq2seq_lm",
   }) do
     it("keeps " .. variant .. "'s logits, adds their mean, and saves", function()
       local case, folder = checkpoints.case(variant, head), scratch.path()
