@@ -186,6 +186,9 @@ function Dataset:labels()
   return tables.sorted_keys(seen)
 end
 
+---@type fun(rows: lt.Dataset): (fun(): integer, table)
+local each_row = jobs.ipairs --[[@as function]]
+
 --- A data set of what `transform` makes of each row. It is given a copy, which it may change and need not return.
 ---@param transform fun(row: table, position: integer): table?
 ---@return lt.Dataset
@@ -193,9 +196,7 @@ function Dataset:map(transform)
   check.self("map", self, Dataset)
   check.argument("map", "its argument", transform, check.callable)
   local rows = {}
-  for position, row in
-    jobs.ipairs(self --[[@as table[] ]])
-  do
+  for position, row in each_row(self) do
     local copy = tables.merge(row)
     local result = transform(copy, position)
     rows[position] = result == nil and copy
@@ -212,9 +213,7 @@ function Dataset:filter(test)
   check.self("filter", self, Dataset)
   check.argument("filter", "its argument", test, check.callable)
   local rows = {}
-  for position, row in
-    jobs.ipairs(self --[[@as table[] ]])
-  do
+  for position, row in each_row(self) do
     if test(row, position) then rows[#rows + 1] = row end
   end
   return wrap(rows, origins[self])

@@ -101,8 +101,10 @@ end
 
 --- Some data sets have each example written out whole as `text`, beside its parts.
 local function is_written_out(row)
-  local answer = row.completion or row.output
-  return type(row.text) == "string" and type(answer) == "string" and row.text:find(answer, 1, true) ~= nil
+  local function holds(part)
+    return type(part) == "string" and row.text:find(part, 1, true) ~= nil
+  end
+  return type(row.text) == "string" and holds(row.prompt or row.instruction) and holds(row.completion or row.output)
 end
 
 local function for_generator(row, task)
