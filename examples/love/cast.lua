@@ -7,7 +7,7 @@ return {
   villagers = {
     { name = "Brann", role = "guard", color = { 0.5, 0.7, 0.9 }, greeting = "Halt! I guard the gate against wolves." },
     { name = "Mirel", role = "herbalist", color = { 0.6, 0.83, 0.54 }, greeting = "Welcome, I sell healing herbs." },
-    { name = "Osric", role = "smith", color = { 0.92, 0.58, 0.4 }, greeting = "I forge swords and shields of iron." },
+    { name = "Osric", role = "smith", color = { 0.92, 0.58, 0.4 }, greeting = "I work iron at my forge all day." },
     { name = "Tilda", role = "innkeeper", color = { 0.93, 0.8, 0.45 }, greeting = "Come in, I have beds and stew." },
     { name = "Wren", role = "hunter", color = { 0.55, 0.82, 0.8 }, greeting = "Hush, I am tracking deer." },
     { name = "Aldous", role = "priest", color = { 0.78, 0.64, 0.92 }, greeting = "Bless you, I pray for us all." },

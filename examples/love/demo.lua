@@ -1,5 +1,6 @@
--- Plays the game: everyone answers a shout, the game is saved, and restoring it takes back a later turn.
+-- Plays the game: everyone answers a shout, the smith sells, the game is saved, and restoring it takes back a later turn.
 
+local shop = require("shop")
 local village = require("village")
 
 local function wait()
@@ -21,6 +22,10 @@ return coroutine.wrap(function()
   for _, villager in ipairs(village.villagers) do
     report(villager)
   end
+  village.say(village.villagers[3], "I want to buy a shield.")
+  wait()
+  report(village.villagers[3])
+  print(("%d gold left"):format(shop.gold))
   village.save()
   wait()
   village.say(guard, "Open the gate.")

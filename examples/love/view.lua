@@ -1,5 +1,7 @@
 -- Draws the villagers, the player's line, and the model's share of each frame.
 
+local shop = require("shop")
+
 local graphics = love.graphics
 
 local INK, FAINT, PANEL = { 0.91, 0.89, 0.85 }, { 0.56, 0.58, 0.63 }, { 0.13, 0.15, 0.21 }
@@ -25,6 +27,9 @@ local function draw_villager(villager, x, y, is_listening)
   fill(SKIN, x + 20, y + 12, 16, 16)
   fill(villager.color, x + 14, y + 30, 28, 20)
   write(villager.color, villager.name .. ", the " .. villager.role, x + 56, y + 22, CARD_WIDTH - 60)
+  if villager.role == "smith" then
+    write(FAINT, ("Ask to buy. You have %d gold."):format(shop.gold), x + 56, y + 40, CARD_WIDTH - 60)
+  end
   graphics.setScissor(x, y, CARD_WIDTH, CARD_HEIGHT - 6)
   write(FAINT, villager.heard and "You: " .. villager.heard or "", x + 14, y + 60, CARD_WIDTH - 28)
   write(INK, (villager.says or "") .. (villager.turn and "_" or ""), x + 14, y + 100, CARD_WIDTH - 28)

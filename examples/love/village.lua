@@ -3,8 +3,7 @@
 local assets = require("assets")
 local cast = require("cast")
 local lt = assets.require_library()
-
-local REPLY = { max_new_tokens = 32, temperature = 0.3, stop_strings = "\n" }
+local shop = require("shop")
 
 local village = { villagers = cast.villagers, status = "Loading" }
 
@@ -27,16 +26,25 @@ function village.open()
     model = lt.load(assets.model_files("model"), { precision = "int8" })
     lore = model:chat({ system = cast.world }):prefill()
     for _, villager in ipairs(village.villagers) do
-      villager.chat, villager.says = lore:fork({ messages = first_messages(villager) }), villager.greeting
+      local tools = villager.role == "smith" and shop.TOOLS or nil
+      villager.chat, villager.says =
+        lore:fork({ messages = first_messages(villager), tools = tools }), villager.greeting
+      if tools then villager.chat:append(shop.EARLIER_SALE) end
     end
   end)
+end
+
+local function start_turn(villager, input, tool_choice)
+  local options = { max_new_tokens = 48, temperature = 0.3, stop_strings = "\n", tool_choice = tool_choice }
+  villager.says, villager.turn = "", villager.chat:start(input, options)
 end
 
 --- Starts a villager's reply. One who is still talking stops, and remembers what was said so far.
 function village.say(villager, text)
   if village.job then return end
   if villager.turn then villager.turn:stop() end
-  villager.heard, villager.says, villager.turn = text, "", villager.chat:start(text, REPLY)
+  villager.heard = text
+  start_turn(villager, text, villager.role == "smith" and shop.tool_choice(text) or nil)
 end
 
 function village.shout(text)
@@ -60,6 +68,7 @@ end
 function village.save()
   if village.is_busy() then return end
   begin("Saving", function()
+    assert(love.filesystem.write("gold", tostring(shop.gold)))
     for _, villager in ipairs(village.villagers) do
       assert(love.filesystem.write(save_name(villager), villager.chat:save({ without = lore })))
     end
@@ -69,6 +78,7 @@ end
 function village.restore()
   if village.is_busy() then return end
   begin("Restoring", function()
+    shop.gold = tonumber(love.filesystem.read("gold") or "") or shop.gold
     for _, villager in ipairs(village.villagers) do
       local state = love.filesystem.read(save_name(villager))
       if state then
@@ -81,6 +91,12 @@ function village.restore()
   end)
 end
 
+local function end_turn(villager)
+  local reply = villager.turn:result()
+  villager.says, villager.turn = reply.text, nil
+  if reply.tool_calls then start_turn(villager, shop.sell(reply.tool_calls[1]), "none") end
+end
+
 --- Works for about that many seconds.
 function village.update(seconds)
   if village.job then
@@ -91,9 +107,7 @@ function village.update(seconds)
   for _, villager in ipairs(village.villagers) do
     if villager.turn then
       villager.says = villager.says .. villager.turn:read()
-      if villager.turn:done() then
-        villager.says, villager.turn = villager.turn:result().text, nil
-      end
+      if villager.turn:done() then end_turn(villager) end
     end
   end
 end

@@ -19,6 +19,11 @@ function app.load()
   embedder.tensorizer = embedder.tensorizer:with({ split_special_tokens = true }) -- "[SEP]" in a request is only text.
 end
 
+--- Runs in each worker.
+function app.start_worker()
+  require("openai").open(speaker, embedder)
+end
+
 local function set_type(media_type)
   ngx.header["Content-Type"], ngx.header["X-Content-Type-Options"] = media_type .. "; charset=utf-8", "nosniff"
 end

@@ -33,6 +33,7 @@ describe("#hosts", function()
       output:match("Brann %(5 messages%): (.-)\nMirel .*Brann %(7 messages%).*Brann %(5 messages%): (.*)\n$")
     assert.equal(assert(first, output), restored)
     assert.matches("Osric.*Tilda.*Wren.*Aldous", output)
+    assert.is_true(tonumber(output:match("\n(%d+) gold left")) <= 45)
   end)
 
   it("Neovim runs a job on a timer", function()
@@ -111,6 +112,16 @@ describe("#hosts nginx", function()
       local expected = model:chat():say(text, { max_new_tokens = 128 })
       assert.same({ expected.text, expected.finish_reason }, { read_reply(clients[i]) })
     end
+  end)
+
+  it("speaks OpenAI's protocol", function()
+    local request = { model = "speaker", messages = { { role = "user", content = "Hello" } }, max_tokens = 8 }
+    local expected = lt.load(tiny.folder("chat"), { precision = "int8" }):chat():say("Hello", { max_new_tokens = 8 })
+    local status, body = ask("v1/chat/completions", json.encode(request))
+    assert.same({ 200, expected.text }, { status, json.decode(body).choices[1].message.content })
+    request.stream, request.regex = true, "yes|no"
+    assert.matches('"content":"[yn].*data: %[DONE%]', select(2, ask("v1/chat/completions", json.encode(request))))
+    assert.same({ 200, 400 }, { ask("v1/embeddings", '{"input": "a"}'), (ask("v1/completions", "{")) })
   end)
 
   it("refuses bad requests", function()
