@@ -86,13 +86,14 @@ end
 
 local function derive(config, label)
   local width = math.floor(config.hidden_size / config.num_attention_heads)
+  local far_theta = config.global_rope_theta or 160000
   local function settings(layer_type, theta)
     return rotary.settings(config, width, label, { layer_type = layer_type, theta = theta })
   end
   return {
     hidden_act = config.hidden_activation,
-    rotary_settings = settings("full_attention", config.global_rope_theta or 160000),
-    window_rotary_settings = settings("sliding_attention", config.local_rope_theta or 10000),
+    rotary_settings = settings("full_attention", far_theta),
+    window_rotary_settings = settings("sliding_attention", config.local_rope_theta or far_theta),
     attention_types = layer_types.list(config, label, function(layer)
       return (layer - 1) % (config.global_attn_every_n_layers or 3) == 0 and "full_attention" or "sliding_attention"
     end),
@@ -132,7 +133,7 @@ return {
       local_attention = 128,
       global_attn_every_n_layers = configs.optional(check.positive_integer),
       global_rope_theta = configs.optional(check.positive),
-      local_rope_theta = configs.optional(check.positive),
+      local_rope_theta = configs.optional(check.positive, 10000),
       layer_types = layer_types.kind(),
       pad_token_id = configs.optional(check.integer, 50283),
     }),

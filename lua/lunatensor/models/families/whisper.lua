@@ -3,15 +3,28 @@
 local bart_layer = require("lunatensor.models.blocks.bart_layer")
 local check = require("lunatensor.util.check")
 local configs = require("lunatensor.models.config")
+local create = require("lunatensor.tensor.ops.create")
 local errors = require("lunatensor.util.errors")
 local inputs = require("lunatensor.models.inputs")
+local join = require("lunatensor.tensor.ops.join")
 local layer_outputs = require("lunatensor.models.layer_outputs")
 local nn = require("lunatensor.nn")
 local positions = require("lunatensor.models.blocks.positions")
 local readouts = require("lunatensor.models.blocks.readouts")
+local scope = require("lunatensor.tensor.scope")
 local seq2seq = require("lunatensor.models.blocks.seq2seq")
 local stack = require("lunatensor.models.blocks.stack")
 local tables = require("lunatensor.util.tables")
+
+local MOST_SINUSOIDS = 2 ^ 24
+
+--- All the sines of each position, and then all its cosines. Checkpoints store them too, and training leaves them alone.
+local function sinusoids(count, width)
+  local half = math.floor(width / 2)
+  local rates = (create.arange(half):to("float32") * (-math.log(10000) / math.max(half - 1, 1))):exp()
+  local angles = create.arange(count):to("float32"):unsqueeze(2) * rates
+  return join.cat({ angles:sin(), angles:cos() }, 2)
+end
 
 local Encoder = nn.module("WhisperEncoder")
 
@@ -20,7 +33,7 @@ function Encoder:init(config)
   self.conv1 = nn.Conv1d(config.num_mel_bins, width, 3, { padding = 1 })
   self.conv2 = nn.Conv1d(width, width, 3, { stride = 2, padding = 1 })
   self.embed_positions = nn.Embedding(config.max_source_positions, width)
-  nn.buffer(self.embed_positions.weight) -- Sines and cosines, which checkpoints store and training leaves alone.
+  self.embed_positions.weight = nn.buffer(scope.outside(sinusoids, config.max_source_positions, width))
   self.layers = stack.layers(config.encoder_layers, bart_layer.Layer, config, { norm_first = true, key_bias = false })
   self.layer_norm, self.dropout = nn.LayerNorm(width), nn.Dropout(config.dropout)
 end
@@ -64,6 +77,14 @@ function Backbone:forward(given)
   return seq2seq.run(given, self.decoder.embed_tokens, self.encoder, self.decoder)
 end
 
+local function derive(config, label)
+  if config.d_model % 2 ~= 0 then configs.refuse(label, "d_model", config.d_model, "even widths") end
+  if config.max_source_positions > MOST_SINUSOIDS / config.d_model then
+    configs.refuse(label, "max_source_positions", config.max_source_positions)
+  end
+  return bart_layer.derive(config, label)
+end
+
 ---@type lt.Family
 return {
   name = "Whisper",
@@ -99,7 +120,7 @@ return {
       max_position_embeddings = "max_target_positions",
     },
     only = { encoder_layerdrop = 0, decoder_layerdrop = 0, apply_spec_augment = false },
-    derive = bart_layer.derive,
+    derive = derive,
   },
   heads = {
     seq2seq_lm = { readout = readouts.linear("proj_out", { bias = false }), prepare = seq2seq.decoder_reads("labels") },
