@@ -180,16 +180,16 @@ describe("the command", function()
       wide = lt.ones({ 1, 1 }):expand({ 2 ^ 23, 2 ^ 23 })
       interrupted(function() wide:sum(2) end)
       interrupted(function() lt.job(function() wide:sum(2) end):step(math.huge) end)
-      lt.ones({ 2 }):sum():item()
+      lt.ones({ 2 }):sum():item() + 0.5
     ]]
-    assert.equal('"interrupted"\n"interrupted"\n2.0\n', output_of({ "repl" }, code))
+    assert.equal('"interrupted"\n"interrupted"\n2.5\n', output_of({ "repl" }, code))
   end)
 end)
 
 describe("the REPL", function()
   it("has lt, prints values, keeps locals, and waits for the end of a statement", function()
-    local input = 'local x = lt.ones({ 2 })\nfor _ = 1, 2 do\n  x = x * 2\nend\nx:totable(), "a\\n", nil\n1 +\n2\n'
-    assert.equal('{ 4.0, 4.0 }\t"a\\n"\tnil\n3\n', output_of({ "repl" }, input))
+    local input = 'local x = lt.ones({ 2 })\nfor _ = 1, 2 do\n  x = x * 1.5\nend\nx:totable(), "a\\n", nil\n1 +\n2\n'
+    assert.equal('{ 2.25, 2.25 }\t"a\\n"\tnil\n3\n', output_of({ "repl" }, input))
   end)
 
   it("stops a piped script at its first error", function()

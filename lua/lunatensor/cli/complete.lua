@@ -1,9 +1,10 @@
 --- What Tab offers in the REPL: globals, and the fields and methods along a path such as `model.tokenizer:en`.
 
+local compat = require("lunatensor.util.compat")
 local tables = require("lunatensor.util.tables")
 
 local function add_keys(names, map)
-  for key in pairs(type(map) == "table" and map or {}) do
+  for key in compat.pairs(type(map) == "table" and map or {}) do
     if type(key) == "string" and key:find("^[A-Za-z][A-Za-z0-9_]*$") then names[key] = true end
   end
 end

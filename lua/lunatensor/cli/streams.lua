@@ -73,6 +73,17 @@ local function read(format)
   return text
 end
 
+--- The next line with its end. LuaJIT's own reader would drop what follows a zero byte.
+local function read_whole_line()
+  if _VERSION ~= "Lua 5.1" then return read("L") end
+  local bytes = {}
+  repeat
+    local byte = read(1)
+    bytes[#bytes + 1] = byte
+  until not byte or byte == "\n"
+  return bytes[1] and table.concat(bytes)
+end
+
 local lines_read, encoding = 0, nil
 
 --- Up to that many more lines, decoded as a data file is; "" at the end. UTF-16 and UTF-32 cannot be cut at a byte 10,
@@ -80,7 +91,7 @@ local lines_read, encoding = 0, nil
 local function read_text(most_lines)
   local parts = {}
   while most_lines and #parts < most_lines do
-    local line = read("L")
+    local line = read_whole_line()
     if not line then break end
     parts[#parts + 1] = line
   end

@@ -21,7 +21,7 @@ end
 local function is_unfinished(text, environment)
   local chunk, problem = compile(text, environment)
   local _, as_expression = load("return " .. text, "=repl", "t")
-  return not chunk and (problem .. "\n" .. as_expression .. "\n"):find("<eof>\n") ~= nil
+  return not chunk and (problem .. "\n" .. as_expression .. "\n"):find("<eof>'?\n") ~= nil
 end
 
 local function show(...)
