@@ -8,6 +8,7 @@ local errors = require("lunatensor.util.errors")
 local jobs = require("lunatensor.util.jobs")
 local objects = require("lunatensor.data.readers.objects")
 local shuffle = require("lunatensor.util.shuffle")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 local text = require("lunatensor.data.readers.text")
 
@@ -277,5 +278,7 @@ function Dataset:__tostring()
   local origin = origins[self] and " from " .. origins[self] or ""
   return ("dataset of %d row%s%s%s"):format(#self, #self == 1 and "" or "s", fields, origin)
 end
+
+stray_options.guard_all(Dataset)
 
 return dataset

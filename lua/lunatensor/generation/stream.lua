@@ -3,6 +3,7 @@
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
 local replies = require("lunatensor.generation.replies")
+local stray_options = require("lunatensor.util.stray_options")
 
 ---@class lt.Stream
 ---@field reply? lt.Reply once the iterator has given nil
@@ -60,6 +61,8 @@ function Stream:__tostring()
     #self.writer.ids
   )
 end
+
+stray_options.guard_all(Stream)
 
 --- What a `for` loop takes. In Lua 5.4 the last value makes the loop close the stream when it is left early.
 ---@param engine lt.Engine

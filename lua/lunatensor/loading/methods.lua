@@ -1,6 +1,7 @@
 --- The methods that a loaded model has beside its own. Each is loaded when it is first called.
 
 local Model = require("lunatensor.models.model").Model
+local stray_options = require("lunatensor.util.stray_options")
 
 -- name = { module, field }; without a field, the module itself. It is a function that takes the model first.
 local METHODS = {
@@ -22,9 +23,11 @@ local METHODS = {
 }
 
 for name, entry in pairs(METHODS) do
+  local guarded
   Model[name] = function(...)
     local module = require("lunatensor." .. entry[1])
-    return (entry[2] and module[entry[2]] or module)(...)
+    guarded = guarded or stray_options.guard(name, entry[2] and module[entry[2]] or module)
+    return guarded(...)
   end
 end
 

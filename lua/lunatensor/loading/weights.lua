@@ -106,7 +106,7 @@ end
 ---@field place fun(x: lt.Tensor) puts a tensor where its placement says
 
 --- The stages that each tensor goes through.
----@class lt.Filling: lt.WeightOrigins
+---@class lt.WeightFilling: lt.WeightOrigins
 ---@field model lt.Model
 ---@field options lt.LoadPlan
 ---@field values number

@@ -49,7 +49,7 @@ module.LAZY = LAZY
 
 setmetatable(Module --[[@as table]], {
   __index = function(_, name)
-    return LAZY[name] and require("lunatensor." .. LAZY[name][1])[LAZY[name][2]]
+    return LAZY[name] and stray_options.guard(name, require("lunatensor." .. LAZY[name][1])[LAZY[name][2]])
   end,
 })
 

@@ -7,6 +7,7 @@ local errors = require("lunatensor.util.errors")
 local groups = require("lunatensor.tensor.sharding.groups")
 local mpi = require("lunatensor.parallel.mpi")
 local placement = require("lunatensor.tensor.sharding.placement")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
 ---@class lt.StateOptions
@@ -200,6 +201,8 @@ end
 function methods:print(...)
   if expect("print", self).is_main then print(...) end
 end
+
+stray_options.guard_all(methods)
 
 local function on_threads(own)
   own._groups.world, own._groups.data = placement.threads(1), placement.threads(1)

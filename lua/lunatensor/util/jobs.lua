@@ -6,6 +6,7 @@ local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
+local stray_options = require("lunatensor.util.stray_options")
 
 local jobs = {}
 
@@ -253,5 +254,7 @@ Job.close, Job.__close = Job.cancel, Job.cancel
 function Job:__tostring()
   return "job (" .. self.status .. ")"
 end
+
+stray_options.guard_all(Job)
 
 return jobs

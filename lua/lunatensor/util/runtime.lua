@@ -17,6 +17,7 @@ function Fields:__tostring()
   return table.concat(lines, "\n")
 end
 
+--- The version, the instruction set and BLIS kernel that were chosen, and the number of threads.
 ---@return { version: string, isa: string, blis_kernel: string, threads: integer }
 function runtime.info()
   local isa, blis_kernel = core.processor()

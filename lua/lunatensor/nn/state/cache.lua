@@ -29,6 +29,7 @@ local memory = require("lunatensor.tensor.memory")
 local placement = require("lunatensor.tensor.sharding.placement")
 local shapes = require("lunatensor.tensor.sizes.shapes")
 local size = require("lunatensor.tensor.sizes.size")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
 -- The axes of each of its tensors, after the layer and the choice of key or value.
@@ -256,5 +257,7 @@ Cache.__close = Cache.close
 function Cache:__tostring()
   return ("cache of %d rows, with %d of %d positions filled"):format(self:rows(), self:length(), self:capacity())
 end
+
+stray_options.guard_all(Cache)
 
 return cache

@@ -4,6 +4,7 @@ local check = require("lunatensor.util.check")
 local dims = require("lunatensor.tensor.sizes.dims")
 local expression = require("lunatensor.tensor.sizes.expression")
 local ops = require("lunatensor.tensor.ops")
+local stray_options = require("lunatensor.util.stray_options")
 
 ---@class lt.Size
 ---@field _dim lt.Dim
@@ -194,6 +195,8 @@ end
 function Size:__tostring()
   return tostring(self:value())
 end
+
+stray_options.guard_all(Size)
 
 function Size.__concat(a, b)
   return tostring(a) .. tostring(b)

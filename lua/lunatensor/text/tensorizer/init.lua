@@ -8,6 +8,7 @@ local rows = require("lunatensor.text.tensorizer.rows")
 local sequences = require("lunatensor.text.tensorizer.sequences")
 local settings = require("lunatensor.text.tensorizer.settings")
 local sources = require("lunatensor.io.source")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 local tokenizers = require("lunatensor.text.tokenizer")
 
@@ -199,5 +200,7 @@ function Tensorizer:__tostring()
     chosen.padding_side
   )
 end
+
+stray_options.guard_all(Tensorizer)
 
 return tensorizers

@@ -9,11 +9,12 @@ local families = require("lunatensor.text.tokenizer.families")
 local files = require("lunatensor.util.files")
 local folder = require("lunatensor.text.tokenizer.folder")
 local json = require("lunatensor.util.json")
-local new_tokens = require("lunatensor.text.tokenizer.new_tokens")
 local new_stream = require("lunatensor.text.tokenizer.stream")
+local new_tokens = require("lunatensor.text.tokenizer.new_tokens")
 local post_processors = require("lunatensor.text.tokenizer.post_processor")
 local sources = require("lunatensor.io.source")
 local staging = require("lunatensor.util.staging")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
 local tokenizers = {}
@@ -173,6 +174,7 @@ function Tokenizer:decoder(options)
   end, options.after or {})
 end
 
+--- The id of a token, spelt as in the vocabulary; nil if there is none.
 ---@param token string
 ---@return integer?
 function Tokenizer:token_to_id(token)
@@ -181,6 +183,7 @@ function Tokenizer:token_to_id(token)
   return added and added.id or self.parts.native:find(token)
 end
 
+--- The token of an id, spelt as in the vocabulary; nil if there is none.
 ---@param id integer
 ---@return string?
 function Tokenizer:id_to_token(id)
@@ -320,6 +323,7 @@ function Tokenizer:save(path)
   tokenizers.write_files(path, self:files())
 end
 
+--- Lets go of its memory now.
 function Tokenizer:close()
   check.self("close", self, Tokenizer)
   self.parts.native:close()
@@ -330,5 +334,7 @@ Tokenizer.__close = Tokenizer.close
 function Tokenizer:__tostring()
   return ("tokenizer %s (%s, %d tokens)"):format(self.name, self.parts.model, self.vocab_size)
 end
+
+stray_options.guard_all(Tokenizer)
 
 return tokenizers

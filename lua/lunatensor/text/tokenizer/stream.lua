@@ -3,6 +3,7 @@
 
 local check = require("lunatensor.util.check")
 local compat = require("lunatensor.util.compat")
+local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
 
 local REPLACEMENT = compat.utf8.char(0xfffd)
@@ -46,6 +47,8 @@ end
 function Decoder:__tostring()
   return ("streaming decoder (%d ids held back)"):format(#self.ids - self.shown)
 end
+
+stray_options.guard_all(Decoder)
 
 ---@param decode fun(ids: integer[]): string
 ---@param after integer[] ids whose text is already shown
