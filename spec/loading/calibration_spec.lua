@@ -1,3 +1,4 @@
+local checkpoints = require("spec.support.checkpoints")
 local divergence = require("lunatensor.loading.divergence")
 local error_feedback = require("lunatensor.tensor.error_feedback")
 local files = require("lunatensor.util.files")
@@ -5,11 +6,13 @@ local lt = require("lunatensor")
 local packing = require("lunatensor.tensor.packing")
 local programs = require("lunatensor.models.programs")
 local scratch = require("spec.support.scratch")
+local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
 local tiny = require("spec.support.tiny")
 
 local assert_close, raises = tensors.assert_close, tensors.assert_raises
 
+local SMALL = { num_hidden_layers = 1, hidden_size = 64, num_attention_heads = 2, num_key_value_heads = 2 }
 local TEXT = files.read("LICENSE")
 
 --- Inputs that lie mostly in 8 directions, as a layer's do.
@@ -69,6 +72,19 @@ describe("calibration", function()
       tiny.folder("chat"),
       tiny.folder("classifier"),
       folder_of({ model_type = "gpt2", n_layer = 1, n_embd = 40, n_head = 2, n_positions = 64 }, "gpt2"),
+      folder_of(
+        tables.merge(
+          SMALL,
+          {
+            model_type = "qwen3_moe",
+            num_experts = 2,
+            num_experts_per_tok = 1,
+            moe_intermediate_size = 32,
+            initializer_range = 0.1,
+          }
+        ),
+        "qwen2"
+      ),
       folder_of({ model_type = "t5", num_layers = 1, d_model = 32, d_kv = 8, num_heads = 2, d_ff = 64 }, "t5"),
     }) do
       local original, plain, fitted = lt.load(folder), lt.load(folder, { precision = "int4" }), calibrated(folder)
@@ -107,6 +123,7 @@ describe("calibration", function()
     for _, case in ipairs({
       { tiny.folder("chat"), { calibration = TEXT, precision = "int8" }, "needs the precision int4" },
       { tiny.folder("chat"), { calibration = { " " }, precision = "int4" }, "there is no text" },
+      { checkpoints.folder("whisper", "seq2seq_lm"), { calibration = TEXT, precision = "int4" }, "reads text" },
       { packed, { calibration = TEXT, precision = "int4" }, "already" },
     }) do
       raises(function()

@@ -20,11 +20,21 @@ local WINDOW, MOST_TOKENS = 512, 8192
 --- The kind of the option, for `check`.
 calibration.TEXTS = check.either(check.string, check.list_of(check.string))
 
+--- Whether texts are all that the model needs as input.
+---@param model lt.Model
+---@return boolean
+function calibration.reads_text(model)
+  return next(models.source_inputs(model)) == nil
+end
+
 --- The ids of windows of one length, spread evenly over the texts.
 ---@param model lt.Model
 ---@param texts string|string[]
 ---@return integer[][]
 function calibration.windows(model, texts)
+  if not calibration.reads_text(model) then
+    errors.raise("calibration: needs a model that reads text, which %s does not", model.config.model_type)
+  end
   expect.tokenizer("calibration", model)
   local text = type(texts) == "table" and table.concat(texts, "\n\n") or texts --[[@as string]]
   if not text:find("%S") then errors.raise("calibration: there is no text") end

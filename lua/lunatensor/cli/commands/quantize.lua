@@ -1,6 +1,7 @@
 --- `lunatensor quantize`.
 
 local arguments = require("lunatensor.cli.arguments")
+local calibration = require("lunatensor.loading.calibration")
 local check = require("lunatensor.util.check")
 local divergence = require("lunatensor.loading.divergence")
 local errors = require("lunatensor.util.errors")
@@ -71,7 +72,8 @@ function quantize.run(given)
   local options = tables.merge(source, arguments.pick(given, { "precision", "quantize_embeddings" }))
   options.calibration = given.calibration and texts.read(given.calibration)
   local model, lost = load_with_bar(given.model, options), nil
-  if model.tokenizer or given.eval then -- Before saving, which may replace the original.
+  -- Before saving, which may replace the original.
+  if model.tokenizer and calibration.reads_text(model) or given.eval then
     local original = load.load(given.model, tables.merge(source, { precision = "float32" }))
     lost = divergence.measure(original, model, sample)
     original:close()
