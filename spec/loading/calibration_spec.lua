@@ -73,16 +73,13 @@ describe("calibration", function()
       tiny.folder("classifier"),
       folder_of({ model_type = "gpt2", n_layer = 1, n_embd = 40, n_head = 2, n_positions = 64 }, "gpt2"),
       folder_of(
-        tables.merge(
-          SMALL,
-          {
-            model_type = "qwen3_moe",
-            num_experts = 2,
-            num_experts_per_tok = 1,
-            moe_intermediate_size = 32,
-            initializer_range = 0.1,
-          }
-        ),
+        tables.merge(SMALL, {
+          model_type = "qwen3_moe",
+          num_experts = 2,
+          num_experts_per_tok = 1,
+          moe_intermediate_size = 32,
+          initializer_range = 0.1,
+        }),
         "qwen2"
       ),
       folder_of({ model_type = "t5", num_layers = 1, d_model = 32, d_kv = 8, num_heads = 2, d_ff = 64 }, "t5"),
