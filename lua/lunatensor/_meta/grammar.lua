@@ -4,8 +4,9 @@
 ---@class lt.core
 local core = {}
 
---- A part of a grammar, or a position in one. 0 matches nothing, and 1 the empty text.
----@alias lt.Expression integer
+--- An expression: the set of texts that a part of a grammar matches, or that may follow a position in it.
+--- 0 matches nothing, and 1 the empty text.
+---@alias lt.Language integer
 
 ---@class lt.NativeVocabulary
 ---@field build fun(self, tokenizer: lt.NativeTokenizer, spelled: integer[]): boolean
@@ -13,26 +14,26 @@ local core = {}
 ---@field close fun(self)
 
 ---@class lt.Matcher
----@field literal fun(self, bytes: string): lt.Expression
----@field characters fun(self, ranges: integer[]): lt.Expression
----@field sequence fun(self, parts: (lt.Expression|string)[]): lt.Expression
----@field choice fun(self, parts: (lt.Expression|string)[]): lt.Expression
----@field repeated fun(self, item: lt.Expression, least: number, most: number?): lt.Expression
----@field both fun(self, a: lt.Expression, b: lt.Expression): lt.Expression
----@field except fun(self, a: lt.Expression, b: lt.Expression): lt.Expression
----@field multiple fun(self, divisor: integer): lt.Expression
----@field rule fun(self): lt.Expression
----@field define fun(self, rule: lt.Expression, body: lt.Expression)
+---@field literal fun(self, bytes: string): lt.Language
+---@field characters fun(self, ranges: integer[]): lt.Language
+---@field sequence fun(self, parts: (lt.Language|string)[]): lt.Language
+---@field choice fun(self, parts: (lt.Language|string)[]): lt.Language
+---@field repeated fun(self, item: lt.Language, least: number, most: number?): lt.Language
+---@field both fun(self, a: lt.Language, b: lt.Language): lt.Language
+---@field except fun(self, a: lt.Language, b: lt.Language): lt.Language
+---@field multiple fun(self, divisor: integer): lt.Language
+---@field rule fun(self): lt.Language
+---@field define fun(self, rule: lt.Language, body: lt.Language)
 ---@field settle fun(self): boolean
----@field fault fun(self, expression: lt.Expression): string?
+---@field fault fun(self, expression: lt.Language): string?
 ---@field size fun(self): integer
----@field read fun(self, position: lt.Expression, bytes: string): lt.Expression?, boolean?
----@field tokens_needed fun(self, position: lt.Expression, room: number?): integer?
----@field forced_bytes fun(self, position: lt.Expression): string
----@field can_continue fun(self, position: lt.Expression): boolean
----@field can_extend fun(self, position: lt.Expression, prefix: string): boolean
----@field mask fun(self, position: lt.Expression, opening: boolean, room: number?): string
----@field restrict fun(self, position: lt.Expression, opening: boolean, room: number, scores: any, ends: integer[]): boolean
+---@field read fun(self, position: lt.Language, bytes: string): lt.Language?, boolean?
+---@field tokens_needed fun(self, position: lt.Language, room: number?): integer?
+---@field forced_bytes fun(self, position: lt.Language): string
+---@field can_continue fun(self, position: lt.Language): boolean
+---@field can_extend fun(self, position: lt.Language, prefix: string): boolean
+---@field mask fun(self, position: lt.Language, opening: boolean, room: number?): string
+---@field restrict fun(self, position: lt.Language, opening: boolean, room: number, scores: any, ends: integer[]): boolean
 ---@field close fun(self)
 
 ---@return lt.NativeVocabulary

@@ -1,5 +1,6 @@
---- Serving a model that is sharded over processes. The main rank has the clients and the protocol. Before each `advance`
---- it tells the others which turns it has started and cancelled, so that all make the same calls in the same order.
+--- Serving a model that is sharded over processes. The main rank has the clients and the protocol. Before each
+--- `advance` it tells the others which turns it has started and cancelled, so that all make the same calls in the same
+--- order.
 
 local groups = require("lunatensor.tensor.sharding.groups")
 local json = require("lunatensor.util.json")

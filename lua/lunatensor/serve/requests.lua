@@ -24,8 +24,8 @@ function requests.refuse(param, format, ...)
   error({ status = 400, param = param, message = format:format(...) }, 0)
 end
 
---- What a caught error means to the client. The library's own errors are about what it was asked for, and those that Lua
---- raises inside it have a file and a line.
+--- What a caught error means to the client. The library's own errors are about what it was asked for, and those that
+--- Lua raises inside it have a file and a line.
 ---@param problem any
 ---@return lt.Failure
 function requests.failure_of(problem)
@@ -113,7 +113,8 @@ function requests.fields(object, kinds, path)
   return fields
 end
 
--- Tokenizing cannot pause, and megabytes of it would hold up all other requests. Real text has about four bytes a token.
+-- Tokenizing cannot pause, and megabytes of it would hold up all other requests. Real text has about four bytes a
+-- token.
 local MOST_BYTES_A_TOKEN = 64
 
 --- Refuses, without tokenizing it, a row that is far too long for that many tokens.

@@ -1,4 +1,5 @@
---- `lt.json`: JSON for programs, such as a tool's result or a schema. What is decoded and encoded again is the same value.
+--- `lt.json`: JSON for programs, such as a tool's result or a schema. What is decoded and encoded again is the same
+--- value.
 
 local check = require("lunatensor.util.check")
 local errors = require("lunatensor.util.errors")
@@ -9,7 +10,8 @@ local public = {}
 --- JSON's null, which unlike nil can stand in a list or an object.
 public.null = json.null
 
---- The value of a JSON text. Objects keep the order of their keys, null is `lt.json.null`, and `[]` stays apart from `{}`.
+--- The value of a JSON text. Objects keep the order of their keys, null is `lt.json.null`, and `[]` stays apart from
+--- `{}`.
 ---@param text string the JSON
 ---@return any
 function public.decode(text)
@@ -42,7 +44,8 @@ function public.array(list)
   return json.array(check.argument("array", "the list", list or {}, check.list))
 end
 
---- Marks a whole number, so that it is written as `2.0` on LuaJIT too. Only `encode` and chat templates take the result.
+--- Marks a whole number, so that it is written as `2.0` on LuaJIT too. Only `encode` and chat templates take the
+--- result.
 ---@param number number the value
 ---@return any
 function public.float(number)

@@ -8,6 +8,7 @@ local target = {}
 
 function target.seeds()
   local seeds = {
+    '{"anyOf": [{"const": 1e99}, {"enum": [-1.5e-9, [0.0]]}], "allOf": [{"multipleOf": 977, "maximum": 1e9}], "default": NaN}',
     '{"propertyNames": {"maxLength": 2}, "patternProperties": {"a": {"format": "date"}, "b$": false}, "minProperties": 1}',
     '{"type": ["number", "null"], "multipleOf": 0.25, "exclusiveMaximum": -1e-3, "minimum": -1e3}',
     '{"oneOf": [{"const": [1, {}]}, {"$ref": "#/definitions/a~1b"}], "definitions": {"a/b": {"enum": [2]}}}',

@@ -1,5 +1,5 @@
---- The structure of a reply: thinking, then text that a grammar may hold, or tool calls. All of it is one grammar, so the
---- matcher's care for the token budget also ends thinking in time, and starts no call that could not be finished.
+--- The structure of a reply: thinking, then text that a grammar may hold, or tool calls. All of it is one grammar, so
+--- the matcher's care for the token budget also ends thinking in time, and starts no call that could not be finished.
 
 local characters = require("lunatensor.text.grammar.characters")
 local check = require("lunatensor.util.check")
@@ -159,7 +159,7 @@ local function expect_room(tokenizer, grammar, prompt, chosen)
     grammars.cursor(tokenizer, grammar, not prompt.runs_on), prompt.budget - structure.reserved(chosen)
   if cursor.may_end or (room > 0 and cursor:mask(room):find("[^%z]")) then return end
   local needed = cursor:tokens_needed()
-  if not needed then errors.raise("%s: this model's tokens cannot spell the shortest valid reply", chosen.caller) end
+    or errors.raise("%s: this model's tokens cannot spell the shortest valid reply", chosen.caller)
   local message = "%s: the shortest valid reply takes %d tokens, and there is room for %d: raise max_new_tokens"
   errors.raise(message, chosen.caller, math.max(needed, room + 1), math.max(room, 0))
 end

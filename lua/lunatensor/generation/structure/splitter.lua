@@ -14,7 +14,7 @@ local THINKING_ENDS = { "\n" .. END_THINK, END_THINK }
 ---@field private shown string[] the text since the last `push`
 ---@field private thoughts? string[]
 ---@field private thoughts_taken integer
----@field private position? lt.Expression in the grammar of calls
+---@field private position? lt.Language in the grammar of calls
 ---@field private called string the calls so far
 ---@field private whole integer how many of those bytes are whole calls
 local Splitter = {}

@@ -110,7 +110,7 @@ end
 ---@param matcher lt.Matcher
 ---@param source string
 ---@param label string what messages start with
----@return lt.Expression
+---@return lt.Language
 function gbnf.compile(matcher, source, label)
   local parser = { matcher = matcher, scanner = Scanner.new(source, label), rules = {} }
   read_rules(parser)

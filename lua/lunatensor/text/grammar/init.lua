@@ -18,7 +18,7 @@ local HEALED_TOKENS = 4
 ---@field key string
 ---@field matcher lt.Matcher
 ---@field vocabulary lt.NativeVocabulary
----@field start lt.Expression
+---@field start lt.Language
 ---@field parts table what else its source built
 
 ---@class lt.GrammarStore
@@ -57,7 +57,7 @@ end
 ---@class lt.GrammarSource
 ---@field key string the same for equal grammars
 ---@field label string what messages start with
----@field build fun(matcher: lt.Matcher): lt.Expression, table?
+---@field build fun(matcher: lt.Matcher): lt.Language, table?
 ---@field spelled? integer[] special tokens that count as their text; the others are never allowed
 
 ---@param tokenizer lt.Tokenizer
@@ -109,7 +109,7 @@ end
 ---@field may_end boolean the text so far is a whole match
 ---@field private tokenizer lt.Tokenizer
 ---@field private grammar lt.Grammar
----@field private position lt.Expression
+---@field private position lt.Language
 ---@field private opening boolean the next token is the first of a text
 ---@field private last string the last token's bytes
 local Cursor = {}
@@ -120,9 +120,9 @@ Cursor.__index = Cursor
 ---@param opening boolean whether the reply is a text of its own, and doesn't continue one
 ---@return lt.GrammarCursor
 function grammars.cursor(tokenizer, grammar, opening)
-  local self = setmetatable({ tokenizer = tokenizer, grammar = grammar, opening = opening, last = "" }, Cursor)
+  local self = { tokenizer = tokenizer, grammar = grammar, opening = opening, last = "" }
   self.position, self.may_end = grammar.matcher:read(grammar.start, "")
-  return self
+  return setmetatable(self, Cursor)
 end
 
 ---@return lt.GrammarCursor
@@ -188,7 +188,7 @@ end
 ---@private
 function Cursor:heal(ids, text)
   local matcher, tail, kept = self.grammar.matcher, "", #ids
-  local after = matcher:read(self.position, text) --[[@as lt.Expression]]
+  local after = matcher:read(self.position, text) --[[@as lt.Language]]
   for last = #ids, math.max(#ids - HEALED_TOKENS + 1, 1), -1 do
     tail = self.grammar.vocabulary:spelling(ids[last]) .. tail
     if matcher:can_extend(after, tail) then kept = last - 1 end

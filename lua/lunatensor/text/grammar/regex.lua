@@ -1,4 +1,5 @@
---- Regular expressions in JavaScript's dialect, which is JSON Schema's: parsed to a tree, then lowered to an expression.
+--- Regular expressions in JavaScript's dialect, which is JSON Schema's: parsed to a tree, then lowered to an
+--- expression.
 
 local Scanner = require("lunatensor.text.grammar.scanner")
 local characters = require("lunatensor.text.grammar.characters")
@@ -102,8 +103,8 @@ end
 
 ---@class lt.RegexLowering
 ---@field label string
----@field character? fun(set: lt.CharacterSet): lt.Expression how a character is written, if not as itself
----@field around? lt.Expression what may stand before and after a match that no anchor holds; by default nothing
+---@field character? fun(set: lt.CharacterSet): lt.Language how a character is written, if not as itself
+---@field around? lt.Language what may stand before and after a match that no anchor holds; by default nothing
 
 local EMPTY = 1
 
@@ -111,7 +112,7 @@ local EMPTY = 1
 ---@param matcher lt.Matcher
 ---@param tree lt.RegexNode
 ---@param how lt.RegexLowering
----@return lt.Expression
+---@return lt.Language
 function regex.lower(matcher, tree, how)
   -- `before` and `after` are given to the nodes at the pattern's edges. An anchor there drops them.
   local function lower(node, before, after)
@@ -150,7 +151,7 @@ end
 ---@param matcher lt.Matcher
 ---@param source string
 ---@param label string
----@return lt.Expression
+---@return lt.Language
 function regex.compile(matcher, source, label)
   return regex.lower(matcher, regex.parse(source, label), { label = label })
 end

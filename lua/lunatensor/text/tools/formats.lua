@@ -53,7 +53,8 @@ end
 ---@field shows_system boolean
 ---@field format? lt.ToolFormat how it writes calls, if that is a way we know
 
---- What the chat template does with tools. It is found by rendering a call, since names of models and of templates say little.
+--- What the chat template does with tools. It is found by rendering a call, since names of models and of templates say
+--- little.
 ---@param tokenizer lt.Tokenizer
 ---@return lt.TemplateTraits
 function formats.traits(tokenizer)

@@ -77,7 +77,7 @@ end
 ---@param matcher lt.Matcher
 ---@param format lt.ToolFormat
 ---@param list lt.Tool[]
----@return lt.Expression
+---@return lt.Language
 function tools.call_expression(caller, matcher, format, list)
   local alternatives = jobs.map(list, function(tool)
     local label = ("%s: the schema of the tool %s"):format(caller, errors.describe(tool.name))

@@ -37,7 +37,7 @@ end
 
 ---@param compiler lt.SchemaCompiler
 ---@param parts table[]
----@return lt.Expression
+---@return lt.Language
 function containers.array(compiler, parts)
   local matcher, prefix = compiler.matcher, 0
   local least, most = conjunction.counts(parts, "Items")
@@ -153,7 +153,7 @@ end
 --- Listed properties come in their order, and any others after them.
 ---@param compiler lt.SchemaCompiler
 ---@param parts table[]
----@return lt.Expression
+---@return lt.Language
 function containers.object(compiler, parts)
   local matcher, members = compiler.matcher, listed_members(compiler, parts)
   local other, least, most = other_member(compiler, parts, members), conjunction.counts(parts, "Properties")

@@ -1,5 +1,5 @@
---- JSON Schema (draft 2020-12) to an expression. Each value is lowered under the list of all schemas that apply to it, so
---- `allOf` and a `$ref` with siblings need no merging. Whatever matches is valid; not every valid text matches.
+--- JSON Schema (draft 2020-12) to an expression. Each value is lowered under the list of all schemas that apply to it,
+--- so `allOf` and a `$ref` with siblings need no merging. Whatever matches is valid; not every valid text matches.
 
 local Document = require("lunatensor.text.grammar.schema.document")
 local conjunction = require("lunatensor.text.grammar.schema.conjunction")
@@ -23,9 +23,9 @@ local MOST_CASES, MAX_DEPTH = 50000, 100
 ---@field matcher lt.Matcher
 ---@field document lt.SchemaDocument
 ---@field closed? boolean an object that lists properties has no others, unless it says so
----@field characters table<string, lt.Expression>
----@field patterns table<string, lt.Expression>
----@field package lowered table<string, { expression?: lt.Expression, rule?: lt.Expression }> by the parts' numbers
+---@field characters table<string, lt.Language>
+---@field patterns table<string, lt.Language>
+---@field package lowered table<string, { expression?: lt.Language, rule?: lt.Language }> by the parts' numbers
 ---@field package numbers table<table, integer>
 ---@field package numbered integer
 ---@field package cases number
@@ -141,15 +141,17 @@ end
 
 --- The values that satisfy all of the schemas. One that is met again inside itself becomes a rule.
 ---@param list lt.Schema[]
----@return lt.Expression
+---@return lt.Language
 function Compiler:value(list)
   local parts = self:parts(list)
   if not parts then return NOTHING end
   local key = key_of(self, parts)
   local entry = self.lowered[key]
+  if entry and entry.expression then return entry.expression end
   if entry then
-    entry.rule = entry.rule or not entry.expression and self.matcher:rule() or nil
-    return entry.expression or entry.rule
+    local rule = entry.rule or self.matcher:rule()
+    entry.rule = rule
+    return rule
   end
   if self.depth == MAX_DEPTH then
     errors.raise("%s has values nested more than %d deep", self.document.label, MAX_DEPTH)
@@ -169,7 +171,7 @@ schemas.text, schemas.ordered = Document.text, Document.ordered
 ---@param text string the schema's JSON
 ---@param label string what messages start with
 ---@param as_arguments? boolean the value is an object, with only the listed properties unless the schema says otherwise
----@return lt.Expression
+---@return lt.Language
 function schemas.compile(matcher, text, label, as_arguments)
   local self =
     setmetatable({ matcher = matcher, document = Document.new(text, label), closed = as_arguments }, Compiler)

@@ -148,7 +148,7 @@ end
 ---@param compiler lt.SchemaCompiler
 ---@param parts table[]
 ---@param fractions boolean
----@return lt.Expression
+---@return lt.Language
 function numbers.lower(compiler, parts, fractions)
   local matcher = compiler.matcher
   local low, high =

@@ -48,7 +48,7 @@ end
 --- One string, in each way that it can be written.
 ---@param compiler lt.SchemaCompiler
 ---@param text string
----@return lt.Expression
+---@return lt.Language
 function strings.exactly(compiler, text)
   if not text:find(NEEDS_ESCAPE) then return compiler.matcher:literal('"' .. text .. '"') end
   local parts = {}
@@ -70,7 +70,7 @@ end
 --- The strings in which the pattern matches somewhere.
 ---@param compiler lt.SchemaCompiler
 ---@param pattern string
----@return lt.Expression
+---@return lt.Language
 function strings.matching(compiler, pattern)
   if not compiler.patterns[pattern] then
     local label = ("%s: the pattern %s"):format(compiler.document.label, errors.describe(pattern))
@@ -97,7 +97,7 @@ end
 --- The strings that the parts allow, or nil if they allow all.
 ---@param compiler lt.SchemaCompiler
 ---@param parts table[]
----@return lt.Expression?
+---@return lt.Language?
 function strings.narrowed(compiler, parts)
   local matcher, found = compiler.matcher, nil
   local function narrow(expression)
@@ -116,7 +116,7 @@ end
 
 ---@param compiler lt.SchemaCompiler
 ---@param parts table[]
----@return lt.Expression
+---@return lt.Language
 function strings.lower(compiler, parts)
   return strings.narrowed(compiler, parts)
     or quoted(compiler, compiler.matcher:repeated(character(compiler, characters.ALL), 0))
