@@ -60,7 +60,7 @@ local function log_ticks(least, most, parts)
   return ticks
 end
 
----@class lt.Range
+---@class lt.AxisRange
 ---@field least number
 ---@field most number
 ---@field log? boolean
@@ -77,7 +77,7 @@ local function widened(range)
   return least - room, most + room
 end
 
----@param range lt.Range
+---@param range lt.AxisRange
 ---@param parts integer the most that its ticks should cut it into
 ---@return lt.Axis
 function axis.new(range, parts)

@@ -19,8 +19,8 @@ local tables = require("lunatensor.util.tables")
 ---@field x_label? string
 ---@field y_label? string
 ---@field series lt.Series[] none in a heat map
----@field x lt.Range
----@field y lt.Range in a heat map, of the values
+---@field x lt.AxisRange
+---@field y lt.AxisRange in a heat map, of the values
 ---@field cells number[][] of a heat map
 ---@field row_labels string[]
 ---@field column_labels string[]

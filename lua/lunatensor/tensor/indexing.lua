@@ -18,6 +18,7 @@ local tables = require("lunatensor.util.tables")
 local view_ops = require("lunatensor.tensor.ops.views")
 local views = require("lunatensor.tensor.views")
 
+---@class lt.Tensor
 local Tensor = class.Tensor
 
 local CALLER = "index"
@@ -125,6 +126,7 @@ local function selection(view, selectors)
   end
   local moved = neighbours and view or view:permute(inserted(order, indexed))
   local merged = #indexed == 1 and moved or moved:reshape(inserted(others, { count }))
+  ---@cast ids lt.Tensor
   return { moved = moved, merged = merged, axis = axis, ids = ids:flatten(), shape = inserted(others, ids._shape) }
 end
 
@@ -166,12 +168,12 @@ end
 --- is quicker than calling `type`.
 local names = {}
 
-function Tensor:__index(key)
+rawset(Tensor, "__index", function(x, key)
   if names[key] then return Tensor[key] end
-  if type(key) ~= "string" then return read(self, key) end
+  if type(key) ~= "string" then return read(x, key) end
   names[key] = true
   return Tensor[key]
-end
+end)
 
 function Tensor:__newindex(key, value)
   if type(key) ~= "string" then return write(self, key, value) end

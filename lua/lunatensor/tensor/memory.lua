@@ -61,7 +61,7 @@ local function fill(x, rows, axis, offset, path)
 end
 
 --- A tensor from a number, a boolean, a size object, or nested lists of numbers or booleans.
----@param data number|boolean|lt.Size|table
+---@param data any
 ---@param dtype? lt.Dtype float32 by default
 ---@return lt.Tensor
 function memory.tensor(data, dtype)

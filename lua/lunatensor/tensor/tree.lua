@@ -128,7 +128,7 @@ function tree.match(skeleton, value, leaves, loosely)
     if path then return within(keys[i], path, problem) end
   end
   local same_class = skeleton.metatable == false or metatable == skeleton.metatable
-  same_class = same_class or (skeleton.plain and tables.is_plain(value))
+  same_class = same_class or (skeleton.plain == true and tables.is_plain(value))
   if not loosely and not (same_class and count_keys(value) == #keys) then
     return {}, "has other fields than were traced"
   end

@@ -146,7 +146,7 @@ function Tensor:searchsorted(values, options)
   local right = check.options("searchsorted", options, { right = check.boolean }).right or nil
   promotion.operands("searchsorted", pair, 2)
   local dtype = promotion.common(pair)
-  local sorted, wanted = promotion.cast(self, dtype), promotion.cast(pair[2], dtype)
+  local sorted, wanted = promotion.cast(self, dtype), promotion.cast(pair[2] --[[@as lt.Tensor]], dtype)
   if axis > 1 then return ops.lower_bound(sorted, wanted, { axis = axis, right = right }) end
   return ops.lower_bound(sorted, wanted:flatten(), { axis = 1, right = right }):reshape(wanted._shape)
 end
@@ -172,7 +172,8 @@ end
 
 --- The distinct values, in rising order. It cannot be traced.
 ---@param options? lt.UniqueOptions
----@return lt.Tensor values, lt.Tensor? inverse_or_counts, lt.Tensor? counts
+---@return lt.Tensor values
+---@return lt.Tensor ... the inverse and the counts, if they are asked for
 function Tensor:unique(options)
   options = check.options("unique", options, { return_inverse = check.boolean, return_counts = check.boolean })
   memory.refuse_trace("unique")

@@ -59,7 +59,7 @@ end
 function decompositions.cross_entropy(_, logits, labels)
   labels = labels:to("int64")
   local picked = float32(logits):log_softmax():gather(-1, labels:clamp(0):unsqueeze(-1)):squeeze(-1)
-  return (-picked):masked_fill(labels:lt(0), 0)
+  return picked:neg():masked_fill(labels:lt(0), 0)
 end
 
 --- Grouped-query attention: each key head is repeated for its query heads.
