@@ -132,7 +132,7 @@ function class.use_counts(graph)
   local counts = {}
   for _, node in jobs.ipairs(graph.nodes) do
     for _, value in ipairs(node.inputs) do
-      counts[value] = (counts[value] or 0) + 1
+      if value then counts[value] = (counts[value] or 0) + 1 end
     end
   end
   for _, value in ipairs(graph.outputs) do

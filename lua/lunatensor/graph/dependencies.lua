@@ -186,7 +186,7 @@ function Dependencies:prune_table(state, is_used, pruned)
     if rawequal(value, NIL) then
       past_end = key
     else
-      local keep = settings
+      local keep = settings or false ---@type boolean
       if is_part(value) then keep = is_used(value) end
       if is_inspected(value) and self.readings[value] then keep = self:prune_table(value, is_used, pruned) end
       is_empty, is_needed, in_list = false, is_needed or keep, in_list or (keep and type(key) == "number")

@@ -85,9 +85,7 @@ end
 
 --- An op's original is recorded without its name, which a replacement with the same op takes over.
 local function visit(replace, node, inputs, tensors)
-  local trace, is_op =
-    scope.current().trace, --[[@as lt.Trace]]
-    ops[node.op] ~= nil
+  local is_op, trace = ops[node.op] ~= nil, assert(scope.current().trace)
   trace.origin = is_op and { module = node.module, where = node.where } or node
   local originals = replay.node(node, tables.slice(inputs, 1), tensors)
   trace.origin = node

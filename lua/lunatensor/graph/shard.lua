@@ -29,7 +29,7 @@ end
 local function add_input(trace, name, shape, x)
   if not x._placement then return trace:input(name, { _shape = shape, _dtype = x._dtype, _packing = x._packing }) end
   local axis = x._placement.axis
-  local pieces = tables.map(class.pieces(x), function(piece)
+  local pieces = tables.map(class.parts(x), function(piece)
     return add_input(trace, name, shapes.replace(shape, axis, piece._shape[axis]), piece)
   end)
   return sharding.wrap(pieces, x._placement, shape)

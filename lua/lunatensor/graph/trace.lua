@@ -206,7 +206,7 @@ function Trace:reference(x)
   if x._placement and x._placement.partial then class.rebind(x, scope.outside(sharding.replicate, x)) end
   if x._placement and self.expands then
     return sharding.wrap(
-      tables.map(class.pieces(x), function(piece)
+      tables.map(class.parts(x), function(piece)
         return self:capture(piece)
       end),
       x._placement,

@@ -49,7 +49,8 @@ Model.entry_points = { "run_backbone", "read_out" }
 
 ---@return lt.Assembly
 local function assembly_of(value)
-  return fields.is_module(value) and fields.private(value).assembly or nil
+  local private = fields.is_module(value) and fields.private(value) or {}
+  return private.assembly
 end
 
 local model = { Model = Model }

@@ -18,6 +18,7 @@ local tables = require("lunatensor.util.tables")
 ---@field before? boolean call it before the module, with the arguments; what it returns replaces the first of them
 ---@field gradient? boolean call it in the backward pass, with the gradient of the output, or with `before` of the first argument
 ---@field traceable? boolean it only computes with tensors, so it may be traced once and then run inside fused programs
+
 local OPTIONS = { before = check.boolean, gradient = check.boolean, traceable = check.boolean }
 
 --- A hook on one module.
@@ -39,7 +40,7 @@ local function set_hooks(module, added, removed)
     if hook ~= removed then list[#list + 1] = hook end
   end
   list[#list + 1] = added
-  scope.change(state, protocol.HOOKS, list[1] and list)
+  scope.change(state, protocol.HOOKS --[[@as any]], list[1] and list)
 end
 
 --- Takes the hook off its modules. A second call does nothing.

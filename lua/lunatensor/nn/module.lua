@@ -153,7 +153,7 @@ function Module:close()
   end
 end
 
-stray_options.guard_all(Module)
+stray_options.guard_all(Module --[[@as table]])
 
 -- These are looked up in the class, so that a field of the same name is not mistaken for one.
 local function method(self, name)
@@ -167,7 +167,7 @@ local PROTOCOL = {
   modules = Module.modules,
   parts = function(self, visit)
     fields.walk(self, function(path, part)
-      visit(path, part, class.is(part) and not parameters.is_parameter(part))
+      visit(path, part, class.is(part) and not parameters.is_parameter(part --[[@as lt.Tensor]]))
     end)
   end,
   fields = fields.watched,

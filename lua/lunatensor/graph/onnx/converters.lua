@@ -108,7 +108,7 @@ end
 -- New tensors, and copies.
 
 function converters.copy(b, _, node)
-  local x = node.inputs[1]
+  local x = node.inputs[1] --[[@as lt.Value]]
   return b.names[x], x.dtype ~= node.dtype and Builder.held(x.dtype) or nil
 end
 

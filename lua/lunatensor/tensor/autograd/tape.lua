@@ -171,7 +171,7 @@ local function reverse(call, grads, kept)
   end
   if not reached then return end
   local rule = call.op.gradient or require("lunatensor.tensor.autograd.second_order")(call.op.name)
-  if not rule then errors.raise("cannot differentiate through the op '%s'", call.op.name) end
+  if not rule then return errors.raise("cannot differentiate through the op '%s'", call.op.name) end
   local trace = scope.current().trace
   if trace then trace.origin = call.outputs[1]._value.node end
   local outgoing = { rule(call.again or call, compat.unpack(incoming, 1, #call.outputs)) }
