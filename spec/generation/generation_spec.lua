@@ -374,7 +374,7 @@ describe("generate", function()
       assert.equal(" the ", table.concat(tasks.pieces(gpt:stream(PROMPT, options))))
     end)
 
-    it("lets go of its cache when the loop is left", function()
+    it("lets go of its cache when the loop is left #needs_close", function()
       local stream, _, _, closing = gpt:stream(PROMPT)
       local during
       for _ in stream, nil, nil, closing do -- luacheck: ignore 512

@@ -78,7 +78,7 @@ describe("as a guest, the library", function()
 
   it("gives the same results and files under a locale with a decimal comma", function()
     local code = [[
-      assert(os.setlocale(%q) and tostring(0.5) == %q)
+      assert(os.setlocale(%q) and (jit or tostring(0.5) == %q))
       print(load(require("spec.hosts.work").chunk())())
       local folder, rows = require("spec.support.scratch").path(), { { text = "Größe", label = "yes" } }
       local model = lt.load(require("spec.support.tiny").folder("classifier"))
@@ -136,6 +136,10 @@ describe("as a guest, the library", function()
 
   it("raises, leaks nothing and goes on working when any allocation fails", function()
     assert.matches("train: %d+ allocations failed", run_script("allocations.lua 17"))
+  end)
+
+  it("frees twenty dropped models, chats, jobs and graphs", function()
+    assert.matches("20 models: 0 alive", run_script("dropped.lua 20"))
   end)
 
   it("holds its memory flat through many chats", function()

@@ -11,6 +11,11 @@ local function finish(job)
   return steps
 end
 
+local function set_multiplier(value)
+  if _VERSION == "Lua 5.5" then return collectgarbage("param", "stepmul", value) end
+  return collectgarbage("setstepmul", value)
+end
+
 local function in_use()
   collectgarbage()
   core.reclaim()
@@ -59,6 +64,54 @@ describe("a job", function()
     assert.error_matches(function()
       job:result()
     end, "ones: ")
+  end)
+
+  it("reports each stage of its work, and how far that has come", function()
+    local chat, encoder = tiny.folder("chat"), tiny.folder("encoder")
+    local job = lt.job(function()
+      local model = lt.load(chat)
+      model:generate(("a b "):rep(40), { max_new_tokens = 3, min_new_tokens = 3 })
+      lt.trainer({ model = model, train = { { text = "a b c" } }, max_steps = 4 }):train()
+      lt.load(encoder):embed({ "a", "b", "c", "d" }, { batch_size = 1 })
+    end)
+    assert.same({ 0 }, { job:progress() })
+    local stages, seen = {}, {}
+    while not job:step(0) do
+      local fraction, stage = job:progress()
+      if stage ~= stages[#stages] then stages[#stages + 1] = stage end
+      seen[tostring(stage) .. " " .. fraction] = assert(fraction >= 0 and fraction <= 1)
+    end
+    assert.same({ "load", "read", "generate", "train", "load", "read" }, stages)
+    assert.same({ true, true, 1 }, { seen["train 0.5"], seen["read 0.75"], (job:progress()) })
+  end)
+
+  it("collects within short steps, and leaves the collector's parameters, or a stopped one, alone", function()
+    local function churn()
+      local dropped = setmetatable({ {} }, { __mode = "v" })
+      local job = lt.job(function()
+        for i = 1, 2 * collectgarbage("count") / 64 + 2000 do
+          if dropped[1] == nil then return end
+          local _ = ("x"):rep(65536) .. i
+          coroutine.yield()
+        end
+      end)
+      repeat
+      until job:step(0.004)
+      return dropped[1] == nil
+    end
+    local multiplier = set_multiplier(200)
+    finally(function()
+      collectgarbage("restart")
+      set_multiplier(multiplier)
+    end)
+    assert.is_true(churn())
+    assert.equal(200, set_multiplier(200))
+    collectgarbage("stop")
+    local dropped = setmetatable({ {} }, { __mode = "v" })
+    finish(lt.job(function()
+      return ("x"):rep(2 * 1024 * math.floor(collectgarbage("count"))), coroutine.yield()
+    end))
+    assert.same({ false, { {} } }, { collectgarbage("isrunning"), dropped })
   end)
 
   it("closes its function's variables when it is cancelled #needs_close", function()

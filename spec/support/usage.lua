@@ -9,7 +9,7 @@ local usage = {}
 ---@param process? integer|string this one by default
 ---@return integer
 function usage.status(field, process)
-  return math.tointeger(files.read(("/proc/%s/status"):format(process or "self")):match(field .. ":%s*(%d+)"))
+  return tonumber(files.read(("/proc/%s/status"):format(process or "self")):match(field .. ":%s*(%d+)"))
 end
 
 return usage

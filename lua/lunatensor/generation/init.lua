@@ -80,6 +80,7 @@ local function run_all(engine, adapter, plans, width)
       spawned = spawned + 1
       running[#running + 1] = engine:spawn(adapter, plans[spawned])
     end
+    if running[1] then running[1]:report() end
     return #running == 0
   end
   errors.finally(engine.drive, function()

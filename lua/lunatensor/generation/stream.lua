@@ -22,6 +22,7 @@ Stream.__index = Stream
 local function next_piece(self, owner)
   local task, piece = self.task, self.writer:take(true)
   task.engine:drive(function()
+    task:report()
     piece = piece ~= "" and piece or self.writer:take(true)
     return piece ~= "" or task:is_over()
   end)

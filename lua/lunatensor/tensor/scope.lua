@@ -2,6 +2,7 @@
 --- Each coroutine has its own scope, so a host's other coroutines are never recorded.
 
 local errors = require("lunatensor.util.errors")
+local jobs = require("lunatensor.util.jobs")
 
 --- Each field's line says who sets it, and then who reads it.
 ---@class lt.Scope
@@ -31,13 +32,23 @@ scope.open_tapes = setmetatable({}, { __mode = "kv" })
 ---@type table<thread, lt.Scope>
 local scopes = setmetatable({}, { __mode = "k" })
 
+-- A paused job's scope can reach its own coroutine, through a model and its engine, and LuaJIT would never collect such
+-- an entry of `scopes`. So the job holds its scope, and this only finds it.
+---@type table<thread, lt.Scope>
+local scopes_of_jobs = setmetatable({}, { __mode = "kv" })
+
 ---@return lt.Scope
 function scope.current()
   local thread = coroutine.running() or scopes
-  local current = scopes[thread]
+  local current = scopes_of_jobs[thread] or scopes[thread]
   if not current then
     current = { tapes = {} }
-    scopes[thread] = current
+    local job = jobs.running()
+    if job then
+      job.scope, scopes_of_jobs[thread] = current, current
+    else
+      scopes[thread] = current
+    end
   end
   return current
 end

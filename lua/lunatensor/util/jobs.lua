@@ -24,6 +24,7 @@ end)
 
 ---@class lt.Job
 ---@field package thread thread
+---@field scope? table what its coroutine is in the middle of, for tensor/scope.lua
 ---@field package status "unfinished"|"finished"|"failed"|"cancelled"
 ---@field package deadline number
 ---@field package margin number seconds

@@ -1,6 +1,7 @@
 -- Calls every public function with wrong arguments and closed objects: lua5.4 spec/hosts/runs/arguments.lua CALLS SEED
 -- A call may succeed, or raise a message that points at this file. It may not crash, or fail inside the library.
 
+local compat = require("lunatensor.util.compat")
 local files = require("lunatensor.util.files")
 local lt = require("lunatensor")
 local reference = require("lunatensor.cli.reference")
@@ -169,7 +170,7 @@ local function arguments_for(entry)
   if count == 0 and draw(2) == 1 then
     list, count = { any_value(), any_value() }, 2
   end
-  return table.unpack(list, 1, count)
+  return compat.unpack(list, 1, count)
 end
 
 local faults, threads, say = {}, lt.info().threads, print
@@ -182,9 +183,9 @@ local function restore_settings()
 end
 
 local function try(name, f, ...)
-  local given = table.pack(...)
+  local given = compat.pack(...)
   local ok, message = pcall(function()
-    return tostring((f(table.unpack(given, 1, given.n))))
+    return tostring((f(compat.unpack(given, 1, given.n))))
   end)
   restore_settings()
   if ok or (type(message) == "string" and message:find("^[^:]*arguments%.lua:%d+: ")) then return end
