@@ -1,26 +1,16 @@
-/* The ops of a paged KV cache.
+/* The ops that read and write a paged KV cache.
 
    A block is uint8 [key heads, layers * slab bytes]: a slab (kernels/paged.h) for each head and layer. An op
    takes the blocks of all its sequences as one tensor list, in which each sequence's are adjacent and in
    order, and writes to them. Tokens lie end to end, whatever their sequence, and each has a place: int32 [2],
    the index that its sequence's first block has or would have in the list, and its position counted from 1.
  */
-#include "kernels/paged.h"
-#include "ops/transformer.h"
+#include "ops/slabs.h"
 #include "tensor/list.h"
 
 #include <string.h>
 
-enum { PRECISION, WIDTH, HAS_KEYS, FORMAT_INTEGERS };
-enum { MAX_SIZE = 1 << 24, TOKENS_STORED_IN_TILE = 16, TILE_BYTES = 1 << 17 };
-
-static lt_status read_format(const lt_call *call, lt_slab_format *format, lt_error *error) {
-  const int64_t *given = call->integers;
-  LT_REQUIRE(given[PRECISION] >= 0 && given[PRECISION] < LT_CACHE_PRECISIONS, error);
-  LT_REQUIRE(given[WIDTH] > 0 && given[WIDTH] < MAX_SIZE, error);
-  *format = (lt_slab_format){(lt_cache_precision)given[PRECISION], given[WIDTH], given[HAS_KEYS] != 0};
-  return LT_OK;
-}
+enum { TOKENS_STORED_IN_TILE = 16 };
 
 /* One layer's slabs in a list of blocks. */
 typedef struct {
@@ -29,13 +19,13 @@ typedef struct {
   int64_t heads, offset;
 } layer_slabs;
 
-enum { LAYER = FORMAT_INTEGERS, LAYER_INTEGERS };
+enum { LAYER = LT_SLAB_INTEGERS, LAYER_INTEGERS };
 
 static lt_status read_slabs(const lt_call *call, const lt_tensor *blocks, layer_slabs *slabs,
                             lt_error *error) {
-  LT_TRY(read_format(call, &slabs->format, error));
+  LT_TRY(lt_read_slab_format(call, &slabs->format, error));
   LT_REQUIRE(blocks->list && blocks->rank == 1, error);
-  LT_REQUIRE(call->integers[LAYER] >= 0 && call->integers[LAYER] < MAX_SIZE, error);
+  LT_REQUIRE(call->integers[LAYER] >= 0 && call->integers[LAYER] < LT_SLAB_MAX_SIZE, error);
   int64_t bytes = lt_slab_offsets_of(slabs->format, LT_BLOCK_POSITIONS).end;
   slabs->blocks = blocks->list;
   slabs->heads = blocks->shape[0];
@@ -53,7 +43,7 @@ typedef struct {
 } token_place;
 
 static bool are_places(const lt_tensor *places, int64_t tokens) {
-  return tokens < MAX_SIZE && lt_is_dense(places, LT_INT32, 2 * tokens);
+  return tokens < LT_SLAB_MAX_SIZE && lt_is_dense(places, LT_INT32, 2 * tokens);
 }
 
 /* The positions that a token sees, its own being the last. A window of 0 is none. */
@@ -125,7 +115,7 @@ static lt_status check_queries(const lt_call *call, const layer_slabs *slabs, lt
   const lt_tensor *q = call->inputs[Q], *bias = call->inputs[BIAS];
   LT_REQUIRE(q->rank == 4 && is_by_head(q, q->shape[1], q->shape[2], slabs->format.width), error);
   int64_t tokens = q->shape[1], heads = q->shape[2], longest = call->integers[LONGEST];
-  LT_REQUIRE(heads < MAX_SIZE && (slabs->heads > 0 ? heads % slabs->heads == 0 : heads == 0), error);
+  LT_REQUIRE(heads < LT_SLAB_MAX_SIZE && (slabs->heads > 0 ? heads % slabs->heads == 0 : heads == 0), error);
   LT_REQUIRE(are_places(call->inputs[Q_PLACES], tokens) && lt_same_float_rows(q, call->outputs[0]), error);
   LT_REQUIRE(call->integers[WINDOW] >= 0 && longest > 0 && longest <= INT32_MAX, error);
   if (!bias) return LT_OK;
@@ -429,89 +419,3 @@ static void run_recent(const lt_call *call, int phase, int64_t tile, void *scrat
 }
 
 const lt_op lt_recent_rows_op = {"recent_rows", prepare_recent, run_recent};
-
-/* splice_block(a, b?) -> y
-
-   All are uint8 [key heads, layers * slab bytes], with slabs for any number of positions. y has some of the
-   positions of a, then all of b's, then zeros. The integers are the slabs' format, the number of layers, and
-   the first position of a and their count. */
-enum { LAYERS = FORMAT_INTEGERS, FIRST, COUNT, SPLICE_INTEGERS };
-
-typedef struct {
-  lt_slab_format format;
-  int64_t positions[3]; /* in a slab of a, of b and of y */
-  lt_row_tiles slabs;
-} splice_plan;
-
-static lt_status count_positions(const lt_call *call, const lt_tensor *x, int64_t *positions,
-                                 lt_error *error) {
-  const splice_plan *plan = (const splice_plan *)call->plan;
-  int64_t each = call->integers[LAYERS] * lt_slab_offsets_of(plan->format, 1).end;
-  LT_REQUIRE(x->rank == 2 && lt_is_dense(x, LT_UINT8, lt_tensor_count(x)) && x->shape[1] % each == 0, error);
-  LT_REQUIRE(x->shape[0] == call->inputs[0]->shape[0], error);
-  *positions = x->shape[1] / each;
-  return LT_OK;
-}
-
-static lt_status prepare_splice(lt_call *call, lt_error *error) {
-  splice_plan *plan = (splice_plan *)call->plan;
-  LT_TRY(lt_expect_operands(call, call->input_count > 1 ? 2 : 1, 0, 1, error));
-  LT_TRY(lt_expect_attributes(call, SPLICE_INTEGERS, 0, error));
-  LT_TRY(read_format(call, &plan->format, error));
-  int64_t layers = call->integers[LAYERS], first = call->integers[FIRST], count = call->integers[COUNT];
-  LT_REQUIRE(layers > 0 && layers < MAX_SIZE, error);
-  const lt_tensor *operands[] = {call->inputs[0], call->input_count > 1 ? call->inputs[1] : NULL,
-                                 call->outputs[0]};
-  for (size_t i = 0; i < LT_COUNT_OF(operands); i++)
-    if (operands[i]) LT_TRY(count_positions(call, operands[i], &plan->positions[i], error));
-  LT_REQUIRE(first >= 0 && count >= 0 && first <= plan->positions[0] - count, error);
-  LT_REQUIRE(count + plan->positions[1] <= plan->positions[2] && plan->positions[2] > 0, error);
-  plan->slabs = lt_cut_rows(operands[0]->shape[0] * layers, operands[2]->shape[1] / layers, TILE_BYTES);
-  call->tiles[0] = plan->slabs.tiles;
-  return LT_OK;
-}
-
-/* A position in a slab that has room for `positions`. */
-typedef struct {
-  char *slab;
-  int64_t positions, at;
-} slab_cursor;
-
-/* Copies from each of `lines` lines that have an element for each position. */
-static void copy_lines(slab_cursor to, int64_t to_start, slab_cursor from, int64_t from_start, int64_t lines,
-                       int64_t element, int64_t count) {
-  for (int64_t line = 0; line < lines; line++)
-    memcpy(to.slab + to_start + (line * to.positions + to.at) * element,
-           from.slab + from_start + (line * from.positions + from.at) * element, (size_t)(count * element));
-}
-
-static void copy_positions(lt_slab_format format, slab_cursor to, slab_cursor from, int64_t count) {
-  lt_slab_offsets a = lt_slab_offsets_of(format, to.positions),
-                  b = lt_slab_offsets_of(format, from.positions);
-  if (format.precision == LT_CACHE_INT8) copy_lines(to, 0, from, 0, 2, sizeof(float), count);
-  copy_lines(to, a.values, from, b.values, 1, format.width * a.element, count);
-  if (format.has_keys) copy_lines(to, a.keys, from, b.keys, format.width, a.element, count);
-}
-
-static slab_cursor cursor_in(const lt_tensor *x, lt_slab_format format, int64_t positions, int64_t slab,
-                             int64_t at) {
-  return (slab_cursor){(char *)x->data + slab * lt_slab_offsets_of(format, positions).end, positions, at};
-}
-
-static void run_splice(const lt_call *call, int phase, int64_t tile, void *scratch) {
-  (void)phase, (void)scratch;
-  const splice_plan *plan = (const splice_plan *)call->plan;
-  const int64_t *positions = plan->positions, count = call->integers[COUNT];
-  lt_slab_format format = plan->format;
-  for (int64_t slab = tile * plan->slabs.each; slab < lt_end_of_tile(&plan->slabs, tile); slab++) {
-    slab_cursor to = cursor_in(call->outputs[0], format, positions[2], slab, 0);
-    memset(to.slab, 0, (size_t)lt_slab_offsets_of(format, to.positions).end);
-    copy_positions(format, to, cursor_in(call->inputs[0], format, positions[0], slab, call->integers[FIRST]),
-                   count);
-    to.at = count;
-    if (positions[1] > 0)
-      copy_positions(format, to, cursor_in(call->inputs[1], format, positions[1], slab, 0), positions[1]);
-  }
-}
-
-const lt_op lt_splice_block_op = {"splice_block", prepare_splice, run_splice};
