@@ -355,7 +355,8 @@ local function restore(model, given)
   local settings = tables.merge(check.options("chat: the saved chat", header.options, OPTIONS), given)
   local history = first_history("chat", given, History.new(header.messages, header.additions))
   local self = new_chat("chat", model, settings, history)
-  hold(self, header.cache and saved_chat.import(Engine.of(model), next_voice(self), header.cache, given.state, offset))
+  local voice = header.cache and next_voice(self)
+  if voice then hold(self, saved_chat.import(Engine.of(model), voice, header.cache, given.state, offset)) end
   return self
 end
 

@@ -55,6 +55,8 @@ local tables = require("lunatensor.util.tables")
 ---@field forced_eos_token_id? integer[]
 ---@field eos_token_id integer[]
 ---@field stop_strings string[]
+---@field suppress_tokens integer[]
+---@field continue_final_message boolean
 
 local options = {}
 

@@ -11,11 +11,11 @@ local stray_options = require("lunatensor.util.stray_options")
 ---@field conclude fun(reply: lt.Reply, sequence: lt.Sequence?) takes the reply, and what was read for it
 
 ---@class lt.Turn
----@field private owner lt.TurnOwner
----@field private task lt.Task
----@field private writer? lt.ReplyWriter
----@field private reply? lt.Reply
----@field private cancelled? boolean
+---@field package owner lt.TurnOwner
+---@field package task lt.Task
+---@field package writer? lt.ReplyWriter
+---@field package reply? lt.Reply
+---@field package cancelled? boolean
 local Turn = { __name = "turn" }
 Turn.__index = Turn
 

@@ -24,7 +24,7 @@ local tables = require("lunatensor.util.tables")
 ---@field checksum? integer of the weights, once a saved chat has needed it
 ---@field checksum_version? integer
 ---@field private model lt.Model
----@field private known table<lt.Adapter|false, table> each one's latest voice, and what that depends on
+---@field private known table<any, table> by adapter or false: its latest voice, and what that depends on
 ---@field private shared table<string, lt.Compiled> by the layers that they adapt
 ---@field private operand? lt.AdapterOperand the last step's
 local Voices = {}
@@ -36,16 +36,21 @@ function Voices.new(model)
   return setmetatable({ model = model, weights = Watch.new(model), known = {}, shared = {} }, Voices)
 end
 
+local function forget_removed(self)
+  for adapter in pairs(self.known) do
+    if adapter and adapter.removed then
+      self.known[adapter], self.operand = nil, nil
+    end
+  end
+end
+
 --- The voice of an adapter, with the model as it is now.
 ---@param adapter lt.Adapter|false
 ---@return lt.Voice
 function Voices:current(adapter)
-  for other in pairs(self.known) do
-    if other and other.removed then
-      self.known[other], self.operand = nil, nil
-    end
-  end
+  forget_removed(self)
   local known = self.known[adapter] or { weights = Watch.new(adapter and adapter.parts or {}) }
+  self.known[adapter] = known
   if known.changes ~= scope.changes then
     known.changes, known.signature = scope.changes, adapter and by_row.signature(adapter) or ""
   end
@@ -56,7 +61,6 @@ function Voices:current(adapter)
     known.voice =
       { adapter = adapter, prefixes = Prefixes.new(), weights = known.weights, is_plain = known.signature ~= "" }
   end
-  self.known[adapter] = known
   return known.voice
 end
 

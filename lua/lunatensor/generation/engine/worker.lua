@@ -5,8 +5,8 @@ local scope = require("lunatensor.tensor.scope")
 
 ---@class lt.Worker
 ---@field job lt.Job
----@field private driver? lt.Scope while it runs
----@field private scope? lt.Scope its own, once it has begun
+---@field package driver? lt.Scope while it runs
+---@field package scope? lt.Scope its own, once it has begun
 local Worker = {}
 Worker.__index = Worker
 

@@ -102,7 +102,7 @@ function Attention:attend(q, k, v, context, kind)
   if context.cached_layers and options.layer then context.cached_layers[options.layer] = true end
   local wanted = context.outputs and context.outputs[kind and "cross_attentions" or "attentions"]
   local heads = cache and cache:attend(kind or "attention", options.layer, q, k, v, how)
-    or layer_outputs.attention(wanted, q, k, v, how)
+    or layer_outputs.attention(wanted, q, assert(k), assert(v), how)
   local merged = heads:transpose(2, 3):view({ q:axis(1), q:axis(3), q:axis(2) * q:axis(4) })
   return options.names.output and self[options.names.output](merged) or merged
 end

@@ -39,6 +39,7 @@ local ROWS, HEADS, POSITIONS = 3, 4, 5
 ---@field entries lt.Tensor [layers, 2, batch, key heads, capacity, width]
 ---@field past lt.Size how many positions are filled
 ---@field cross? lt.Tensor [layers, 2, batch, key heads, source length, width]: what the decoder sees of the encoder
+---@field [string] any
 ---@field recent? lt.Tensor [layers, 1, batch, heads, capacity, width]: the inputs of convolutions
 local Cache = { __name = "cache" }
 Cache.__index = Cache
