@@ -72,7 +72,7 @@ DIST_MODULE = $(call dist_folder,$(PLATFORM))/lunatensor.$(if $(filter windows,$
 DIST_OBJECTS = $(CORE_OBJECTS) $(patsubst %,$(BUILD)/obj/src/bind/static/%.o,preload module) $(BUILD)/static/files.o
 
 $(BUILD)/static/%.dll.a: $(DIST_OBJECTS)
-	@{ echo EXPORTS; x86_64-w64-mingw32-nm --undefined-only $^ | sed -nE 's/.* (luaL?_.*)/\1/p' | sort -u; } >$@.def
+	@{ echo EXPORTS; x86_64-w64-mingw32-nm --undefined-only $^ | sed -nE 's/.* (lua(L|JIT)?_.*)/\1/p' | sort -u; } >$@.def
 	@x86_64-w64-mingw32-dlltool --input-def $@.def --dllname $*.dll --output-lib $@
 
 $(DIST_MODULE): $(DIST_OBJECTS) $(COMMON_BUILD)/obj/vendor.a $(LUA_IMPORTS)

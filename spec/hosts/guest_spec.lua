@@ -61,6 +61,23 @@ describe("as a guest, the library", function()
     ]])
   end)
 
+  it("keeps its own loops from a LuaJIT that miscompiles them, and leaves the host's alone", function()
+    local code = [[
+      require("lunatensor")
+      local merge, compiled = require("lunatensor.util.tables").merge, {}
+      local at_risk = jit and require("lunatensor.util.luajit.interpreter").is_needed
+      if at_risk then
+        jit.attach(function(what, _, f)
+          if what == "start" then compiled[debug.getinfo(f, "S").source:match("%w+%.lua$")] = true end
+        end, "trace")
+      end
+      for i = 1, 1000 do merge({ a = i, b = i }) end
+      assert(not at_risk or (compiled["script.lua"] and not compiled["tables.lua"]))
+    ]]
+    expect_success(process.run(code))
+    host.run(code)
+  end)
+
   it("takes settings in place of the environment's", function()
     local output = host.run(
       [[

@@ -120,6 +120,15 @@ static inline void *lt_lua_new_block(lua_State *L, size_t bytes) {
   return lua_newuserdatauv(L, bytes, 0);
 }
 
+/* Keeps the chunk on top of the stack from LuaJIT's compiler on x86-64: see util/luajit/interpreter.lua. */
+static inline void lt_lua_keep_interpreted(lua_State *L) {
+#if LT_LUAJIT && defined(__x86_64__)
+  luaJIT_setmode(L, -1, LUAJIT_MODE_ALLFUNC | LUAJIT_MODE_OFF);
+#else
+  (void)L;
+#endif
+}
+
 /* Pushes package.preload. */
 static inline void lt_lua_push_preloads(lua_State *L) {
 #if LT_LUAJIT

@@ -15,6 +15,9 @@ local SHARE = 0.5
 
 local HAS_MODES, HAS_LONG_STEPS = _VERSION ~= "Lua 5.1", _VERSION == "Lua 5.4"
 
+-- The type checker does not know this older option, which alone tells the value that it replaces.
+local set_option = collectgarbage --[[@as function]]
+
 local live_kilobytes, in_cycle = math.huge, false
 
 local function work_on_cycle(deadline, tensors_have_grown)
@@ -42,10 +45,10 @@ function collector.pace(deadline, tensors_have_grown, work, subject)
   if not collectgarbage("isrunning") then return work(subject) end
   if HAS_MODES then collectgarbage("incremental") end
   -- The least multiplier, with which a step takes microseconds and the collector still keeps up with any garbage.
-  local hosts_multiplier = HAS_LONG_STEPS and collectgarbage("setstepmul", 1)
+  local hosts_multiplier = HAS_LONG_STEPS and set_option("setstepmul", 1)
   work_on_cycle(deadline, tensors_have_grown)
   work(subject)
-  if hosts_multiplier then collectgarbage("setstepmul", hosts_multiplier) end
+  if hosts_multiplier then set_option("setstepmul", hosts_multiplier) end
 end
 
 return collector

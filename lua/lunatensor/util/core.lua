@@ -4,6 +4,7 @@ local this_lua = rawget(_G, "jit") and "LuaJIT" or _VERSION
 if _VERSION < "Lua 5.4" and this_lua ~= "LuaJIT" then
   error("lunatensor needs Lua 5.4, Lua 5.5 or LuaJIT 2.1, not " .. this_lua, 0)
 end
+if this_lua == "LuaJIT" then require("lunatensor.util.luajit.interpreter") end
 
 local loaded, core = pcall(require, "lunatensor.core")
 if not loaded then

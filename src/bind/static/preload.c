@@ -6,6 +6,7 @@
 static int load_file(lua_State *L) {
   const lt_lua_file *file = &lt_lua_files[lua_tointeger(L, lua_upvalueindex(1))];
   if (luaL_loadbuffer(L, file->text, file->length, file->chunk_name) != 0) return lua_error(L);
+  lt_lua_keep_interpreted(L);
   lua_call(L, 0, 1);
   return 1;
 }

@@ -80,6 +80,7 @@ function Scanner:number(numeral)
   if self.tokens[#self.tokens].value == "." then numeral = numeral:match("^%d+") end
   if numeral:find("^%d+$") and #numeral > 15 then self:fail("the integer %s is too large", numeral:sub(1, 40)) end
   local number = tonumber(numeral) or self:fail("a number is too long")
+  ---@cast number number
   self:emit("number", numeral:find("[.eE]") and json.float(number) or number, #numeral)
 end
 
