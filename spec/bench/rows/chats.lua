@@ -93,8 +93,12 @@ end
 function cases.lookup(given)
   local model = load(given, { prefix_cache = 2 ^ 30 })
   local options = { max_new_tokens = given.count, prompt_lookup_num_tokens = given.guesses }
+  local messages = { { role = "user", content = given.request } }
+  if given.opening then
+    messages[2], options.continue_final_message = { role = "assistant", content = given.opening }, true
+  end
   return function()
-    return model:generate({ messages = { { role = "user", content = given.request } } }, options).ids
+    return model:generate({ messages = messages }, options).ids
   end
 end
 

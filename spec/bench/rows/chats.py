@@ -129,13 +129,15 @@ def idle_adapters(bench):
 
 @row("chats/lookup")
 def lookup(bench):
-    passage = " ".join(lore().split()[12:130])
+    # So small a model only talks about the text, unless its reply is begun for it.
+    words = lore().split()[12:130]
+    passage, opening = " ".join(words), " ".join(words[:5])
     tasks = (
-        ("copies its prompt", f"Repeat this text exactly, word for word:\n\n{passage}", 1.8),
-        ("writes freely", "Tell me a story about a wizard and his cat.", 0.95),
+        ("copies its prompt", f"Repeat this text exactly, word for word:\n\n{passage}", opening, 1.8),
+        ("writes freely", "Tell me a story about a wizard and his cat.", None, 0.95),
     )
-    for name, request, target in tasks:
-        sides = [ours("lookup", request=request, count=96, guesses=guesses) for guesses in (10, 0)]
+    for name, request, begun, target in tasks:
+        sides = [ours("lookup", request=request, opening=begun, count=96, guesses=guesses) for guesses in (10, 0)]
         (guessed, plain), (time, without) = measure(bench, *sides)
         expect_equal("lookup changed the tokens", guessed, plain)
         speed, against = show_time(time, len(plain)), f"without: {show_time(without, len(plain))}"
