@@ -296,6 +296,7 @@ describe("turns at random", function()
     it("gives each reply the bits that it has alone, and leaves no block, " .. case[1], function()
       local model, reference = with_voices(case[2], case[3]), with_voices(case[2], case[3])
       with_blocks_watched(function()
+        model.tokenizer:encode(LORE) -- Its first call takes memory for a cache of words.
         lt.set_memory_limit(speakers.memory() + 900000)
         local replies = play(model, reference, seed + (tonumber(os.getenv("ENGINE_SEED")) or 0))
         assert.is_true(replies >= 10)
