@@ -174,7 +174,7 @@ function Repository:ask(file)
   if not fallback or code == "RevisionNotFound" then self:fail(self:explain(response)) end
   -- A busy Hub can still tell whether a file exists, so it is asked again for all that the cache doesn't know.
   if response.status and response.transient then
-    self.commit = self.commit or fallback
+    self.commit = self.commit or fallback --[[@as string]]
     if self:cached(file) ~= nil then return nil end
     return self:ask(file)
   end

@@ -42,10 +42,11 @@ local function describe(file)
     config[name] = generation[name] or json.null
   end
   config.pad_token_id, contents["config.json"] = json.null, config
+  local texts = {}
   for name, value in tables.sorted_pairs(contents) do
-    contents[name] = encode(label, value)
+    texts[name] = encode(label, value)
   end
-  return contents, { architecture = architecture, head_dim = config.head_dim, stored = stored }
+  return texts, { architecture = architecture, head_dim = config.head_dim, stored = stored }
 end
 
 ---@param origin lt.Source

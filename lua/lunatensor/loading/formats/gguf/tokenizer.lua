@@ -77,11 +77,13 @@ local MODELS = {}
 
 function MODELS.gpt2(vocabulary)
   local name = vocabulary.key("pre", check.string)
-  local pre = PRE_TOKENIZERS[name]
-    or configs.refuse(vocabulary.label, PREFIX .. "pre", name, table.concat(tables.sorted_keys(PRE_TOKENIZERS), ", "))
+  local pre = PRE_TOKENIZERS[name] ---@type { steps: table[], ignore_merges?: boolean, add_bos?: boolean }
+  if not PRE_TOKENIZERS[name] then
+    configs.refuse(vocabulary.label, PREFIX .. "pre", name, table.concat(tables.sorted_keys(PRE_TOKENIZERS), ", "))
+  end
   local merges = vocabulary.key("merges", check.required(list_of(check.string)))
   return {
-    pre_tokenizer = { type = "Sequence", pretokenizers = assert(pre).steps },
+    pre_tokenizer = { type = "Sequence", pretokenizers = pre.steps },
     decoder = byte_level(true),
     model = { merges = json.array(merges), ignore_merges = pre.ignore_merges or false },
   },
@@ -195,7 +197,7 @@ local function read_vocabulary(label, metadata)
     if value == nil and kind.default == nil and not kind.required then return nil end
     return check.argument(label, PREFIX .. name, value, kind)
   end
-  local tokens, ids = key("tokens", check.required(list_of(check.string))), {}
+  local tokens, ids = assert(key("tokens", check.required(list_of(check.string)))), {}
   local types = key("token_type", check.default(list_of(check.integer), {}))
   if #types ~= 0 and #types ~= #tokens then errors.raise("%s has %d types for %d tokens", label, #types, #tokens) end
   for i, token in jobs.ipairs(tokens) do
