@@ -52,7 +52,8 @@ tidy/src/kernels/isa/%.c:
 	@$(foreach isa,$(ISAS),$(call tidy,src/kernels/isa/$*.c,$(ISA_FLAGS_$(isa))) &&) true
 
 tidy/src/os/window%.c:
-	@$(call tidy,src/os/window$*.c,--target=x86_64-w64-mingw32 -Wno-unused-command-line-argument)
+	@clang-tidy --quiet src/os/window$*.c -- -std=c11 -D_GNU_SOURCE -Isrc --target=x86_64-w64-mingw32 -nostdlibinc \
+		-isystem /usr/x86_64-w64-mingw32/include -fno-caret-diagnostics
 
 tidy/%.c:
 	@$(call tidy,$*.c)

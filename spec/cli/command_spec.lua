@@ -13,8 +13,8 @@ local function run(words, input)
   local folder = scratch.folder({ input = input or "" })
   local form = "cd %s && env -u LUA_PATH -u LUA_CPATH HF_HUB_OFFLINE=1 %s %s <input 2>errors"
   local command = form:format(folder, COMMAND, table.concat(tables.map(words, process.quote), " "))
-  local output, _, status = process.start(command)()
-  return output, status, files.read(files.join(folder, "errors"))
+  local output, status = process.start(command .. "; printf ' %d' $?")():match("^(.*) (%d+)$")
+  return output, tonumber(status), files.read(files.join(folder, "errors"))
 end
 
 local function output_of(words, input)

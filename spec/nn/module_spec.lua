@@ -1,3 +1,4 @@
+local compat = require("lunatensor.util.compat")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 local tensors = require("spec.support.tensors")
@@ -36,7 +37,7 @@ describe("a module", function()
     net.drop = nil
     net.train = "a data set"
     local keys = {}
-    for key in pairs(net) do
+    for key in compat.pairs(net) do
       keys[#keys + 1] = key
     end
     assert.same({ "training", "up", "layers", "down", "train" }, keys)
@@ -156,7 +157,7 @@ describe("the layers", function()
     for _, chain in ipairs({ nn.Sequential(first, x.relu, second), nn.Sequential({ first, x.relu, second }) }) do
       tensors.assert_close(chain(x), second(first(x):relu()))
       assert.same({ "0.bias", "0.weight", "2.bias", "2.weight" }, tables.sorted_keys(chain:parameters()))
-      assert.equal(3, #chain)
+      assert.same({ 3, 3 }, { chain.length, compat.length(chain) })
     end
   end)
 

@@ -1,5 +1,5 @@
 --- Gives the specs Lua 5.4's standard library on LuaJIT. busted loads it first. luacheck keeps the library from these
---- names, and the specs that run a script in another process do without them.
+--- names, and most specs that run a script in another process do without them.
 
 require("lunatensor.util.core")
 local compat = require("lunatensor.util.compat")

@@ -5,7 +5,7 @@ local process = require("spec.support.process")
 local mpi = {}
 
 --- Every script starts with these.
-local PRELUDE = 'local lt = require("lunatensor") '
+local PRELUDE = 'local lt = require("lunatensor") require("spec.support.lua54") '
 
 local ENVIRONMENT = {
   LUNATENSOR_THREADS = "1",

@@ -29,16 +29,16 @@ function process.command(code, environment)
   return table.concat(words, " ") .. " " .. process.LUA .. " " .. process.quote(scratch.file("script.lua", code))
 end
 
---- Starts a shell command. The function that it returns waits, and gives the output, whether it succeeded, and its status.
+--- Starts a shell command. The function that it returns waits, and gives the output and whether it succeeded.
 ---@param command string
----@return fun(): string, boolean, integer
+---@return fun(): string, boolean
 function process.start(command)
   local pipe = assert(io.popen(("{ %s\n} 2>&1; printf ' %%d' $?"):format(command)))
   return function()
     -- LuaJIT's `close` does not tell the exit status.
     local output, status = pipe:read("*a"):match("^(.*) (%d+)$")
     pipe:close()
-    return output, status == "0", tonumber(status)
+    return output, status == "0"
   end
 end
 

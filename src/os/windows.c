@@ -218,6 +218,10 @@ void lt_os_release_pages(void *start, size_t bytes) {
   VirtualUnlock(start, bytes);
 }
 
+static HANDLE handle_of(lt_os_file file) {
+  return (HANDLE)file; // NOLINT(performance-no-int-to-ptr): a handle is a number
+}
+
 bool lt_os_open(const char *path, lt_os_mode mode, lt_os_file *file) {
   static const DWORD dispositions[] = {OPEN_EXISTING, OPEN_ALWAYS, CREATE_NEW};
   HANDLE handle;
@@ -228,7 +232,7 @@ bool lt_os_open(const char *path, lt_os_mode mode, lt_os_file *file) {
 }
 
 void lt_os_close(lt_os_file file) {
-  CloseHandle((HANDLE)file);
+  CloseHandle(handle_of(file));
 }
 
 lt_os_file lt_os_standard_error(void) {
@@ -242,7 +246,7 @@ static DWORD transfer_size(size_t left) {
 bool lt_os_read(lt_os_file file, void *bytes, size_t count, size_t *got) {
   DWORD more = 1;
   for (*got = 0; *got < count && more > 0; *got += more)
-    if (!ReadFile((HANDLE)file, (char *)bytes + *got, transfer_size(count - *got), &more, NULL))
+    if (!ReadFile(handle_of(file), (char *)bytes + *got, transfer_size(count - *got), &more, NULL))
       return checked(GetLastError() == ERROR_BROKEN_PIPE);
   return true;
 }
@@ -252,16 +256,16 @@ bool lt_os_write(lt_os_file file, const void *bytes, size_t count) {
   DWORD more = 0;
   for (size_t done = 0; done < count; done += more) {
     OVERLAPPED end = {.Offset = MAXDWORD, .OffsetHigh = MAXDWORD};
-    OVERLAPPED *place = GetFileType((HANDLE)file) == FILE_TYPE_DISK ? &end : NULL;
-    if (!checked(
-            WriteFile((HANDLE)file, (const char *)bytes + done, transfer_size(count - done), &more, place)))
+    OVERLAPPED *place = GetFileType(handle_of(file)) == FILE_TYPE_DISK ? &end : NULL;
+    if (!checked(WriteFile(handle_of(file), (const char *)bytes + done, transfer_size(count - done), &more,
+                           place)))
       return false;
   }
   return true;
 }
 
 bool lt_os_sync(lt_os_file file) {
-  return checked(FlushFileBuffers((HANDLE)file));
+  return checked(FlushFileBuffers(handle_of(file)));
 }
 
 bool lt_os_sync_folder(const char *path) {
@@ -272,7 +276,8 @@ bool lt_os_sync_folder(const char *path) {
 /* Windows enforces its locks, so this takes a byte far beyond any that is read. */
 bool lt_os_try_lock(lt_os_file file, bool *locked) {
   OVERLAPPED beyond = {.OffsetHigh = MAXLONG};
-  *locked = LockFileEx((HANDLE)file, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, &beyond);
+  *locked =
+      LockFileEx(handle_of(file), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, &beyond);
   if (!*locked && GetLastError() == ERROR_NOT_SUPPORTED) return fail(ENOLCK);
   return checked(*locked || GetLastError() == ERROR_LOCK_VIOLATION);
 }

@@ -128,7 +128,9 @@ heads.token_classification = {
 local function problem_type(config, labels)
   if config.problem_type then return config.problem_type end
   if config.num_labels == 1 then return "regression" end
-  return dtypes.is_float[labels._dtype] and "multi_label_classification" or "single_label_classification"
+  -- A label for each class is several labels even in integers, which is all that LuaJIT makes of 1.0 and 0.0.
+  local several = dtypes.is_float[labels._dtype] or (labels:rank() == 2 and labels:axis(2):eq(config.num_labels))
+  return several and "multi_label_classification" or "single_label_classification"
 end
 
 local function sequence_loss(logits, given, config)

@@ -54,7 +54,8 @@ end
 --- What a run has found out about a model is saved with it.
 local function describe_model(model, data)
   local labels = data.head == "sequence_classification" and data.columns and data.columns.labels
-  if labels and labels.dtype == "float32" and #model.labels > 1 then
+  local several = labels and (labels.dtype == "float32" or labels.shape == ("[%d]"):format(#model.labels))
+  if several and #model.labels > 1 then
     model.config.problem_type = model.config.problem_type or "multi_label_classification"
   end
 end

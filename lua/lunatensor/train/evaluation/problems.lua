@@ -57,7 +57,8 @@ function problems.name(model, head, outcome, batch)
   if head == "causal_lm" then
     return models.assembly("evaluate", model).recipe.aligned_labels and "tokens" or "next_tokens"
   end
-  if not dtypes.is_float[batch.labels._dtype] then
+  local for_each_class = head == "sequence_classification" and #model.labels > 1 and batch.labels:rank() == 2
+  if not (dtypes.is_float[batch.labels._dtype] or for_each_class and batch.labels:size(2) == #model.labels) then
     return outcome.logits:rank() == batch.labels:rank() + 1 and (BY_HEAD[head] or "classes") or nil
   end
   local marks = head ~= "base" and #model.labels > 1 and model.config.problem_type ~= "regression"
