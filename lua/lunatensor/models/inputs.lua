@@ -125,6 +125,9 @@ end
 ---@return lt.Tensor, lt.Context
 function inputs.embed(given, embedding, options)
   inputs.check(given)
+  if type(embedding) ~= "table" or not class.is(embedding.weight) then
+    errors.raise("embed: the embedding must be an lt.nn.Embedding, not %s", errors.describe(embedding))
+  end
   local prefix = options and options.prefix or ""
   local ids = inputs.tensor(given, prefix .. "input_ids", { "batch", "length" }, "integers")
   local x = inputs.tensor(given, prefix .. "inputs_embeds", { "batch", "length", embedding.weight:axis(2) }, "floats")

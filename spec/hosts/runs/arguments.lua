@@ -21,6 +21,10 @@ local function model(name)
   return lt.load(tiny.folder(name))
 end
 
+local function service()
+  return lt.openai({ model = model("chat") })
+end
+
 -- A way to make an object of each class that has methods. Some have several.
 local MAKERS = {
   tensor = {
@@ -105,6 +109,41 @@ local MAKERS = {
       return lt.trainer({ model = model("classifier"), train = ROWS, max_steps = 1 })
     end,
   },
+  turn = {
+    function()
+      return model("chat"):start("a", { max_new_tokens = 2 })
+    end,
+  },
+  hook = {
+    function()
+      return lt.nn.Sequential(lt.nn.Linear(3, 2)):hook("0", double)
+    end,
+  },
+  plot = {
+    function()
+      return lt.plot({ loss = { 2, 1 } })
+    end,
+  },
+  progress = {
+    function()
+      return lt.trainer({ model = model("classifier"), train = ROWS, max_steps = 1, logging_steps = 1 }):train()
+    end,
+  },
+  sweep = {
+    function()
+      local function classifier()
+        return model("classifier")
+      end
+      local trainer = { train = ROWS, eval = ROWS, max_steps = 1 }
+      return lt.sweep({ model = classifier, trainer = trainer, space = { learning_rate = { 0.1 } } })
+    end,
+  },
+  service = { service },
+  exchange = {
+    function()
+      return service():request({ method = "GET", path = "/v1/models" })
+    end,
+  },
   job = {
     function()
       return lt.job(function()
@@ -125,7 +164,8 @@ local cycle = {}
 cycle[1], cycle.self = cycle, cycle
 -- stylua: ignore
 local VALUES = {
-  false, true, 0, 1, 2, 3, -1, -7, 0.5, 0 / 0, math.huge, -math.huge, 2 ^ 53, math.maxinteger, math.mininteger, "",
+  false, true, 0, 1, 2, 3, -1, -7, 0.5, 0 / 0, math.huge, -math.huge, 2 ^ 53, math.maxinteger or 2 ^ 63,
+  math.mininteger or -2 ^ 63, "",
   "\0", files.join(FOLDER, "a"), files.join(FOLDER, "\255%s"), {}, { 1 }, { 2, 3 }, { 3, -1 }, { 0 }, { 1.5 }, { {} },
   { "" }, { 2 ^ 40, 2 ^ 40 }, { 1, nil, 3 }, { x = 1 }, { [true] = 1 }, { input_ids = { -1 } }, cycle, ROWS, io.stdout,
   coroutine.create(print), function() end, setmetatable({}, { __index = function() return 1 end }),
