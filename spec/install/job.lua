@@ -6,7 +6,9 @@ local tokenizer = lt.tokenizer(arg[1])
 local sizes = { hidden_size = 32, intermediate_size = 64, num_attention_heads = 2, num_hidden_layers = 1 }
 sizes.model_type, sizes.vocab_size = "bert", tokenizer.vocab_size
 lt.new(sizes, { tokenizer = tokenizer }):save("base")
-assert(assert(io.open("rows.csv", "w")):write("text,label\n", ("good day,greeting\nget out,threat\n"):rep(8))):close()
+local file = assert(io.open("rows.csv", "w"))
+assert(file:write("text,label\n", ("good day,greeting\nget out,threat\n"):rep(8)))
+file:close()
 
 local rows = lt.dataset("rows.csv")
 local model = lt.load("./base", { head = "sequence_classification", labels = rows:labels(), shard = 2 })
