@@ -9,7 +9,7 @@ describe("a table of options where a call has none", function()
     for _, call in ipairs({
       { lt.seed, 1, stray },
       { lt.state.reset, stray },
-      { lt.ones({ 1 }).relu, lt.ones({ 1 }), stray },
+      { lt.ones({ 1 }).clone, lt.ones({ 1 }), stray },
       { lt.size(1).value, lt.size(1), stray },
       { model.eval, model, stray },
       { model.unshard, model, stray },
@@ -27,6 +27,6 @@ describe("a table of options where a call has none", function()
 
   it("is told apart from the values that Lua's calls pass by accident", function()
     local x = lt.ones({ 1 })
-    assert.equal(1, x:relu(3, "text", {}, { 1, 2 }, x, { weight = x }):item())
+    assert.equal(1, x:clone(3, "text", {}, { 1, 2 }, x, { weight = x }):item())
   end)
 end)
