@@ -99,7 +99,7 @@ describe("ranks that disagree", function()
     ["the tokens of a prompt"] = { "model:generate({ input_ids = { second and 3 or 4 } })", "different tokens" },
     ["whether to run the model"] = {
       "if second then model:generate({ input_ids = { 3 } }) end state:barrier()",
-      "a sum of",
+      "the ranks disagree on the call",
     },
     ["whether to save"] = { "if not second then model:save(folder) end", "rank 1 has ended" },
   }

@@ -108,7 +108,7 @@ local GENERATION = { "max_new_tokens", "temperature", "top_k", "top_p", "repetit
 
 --- Seeds the library's random numbers, and gives the options that `add_generation`'s arguments ask for.
 ---@param given table
----@return lt.GenerateOptions
+---@return lt.TurnOptions
 function arguments.begin_generation(given)
   lt.seed(given.seed or math.random(2 ^ 31 - 1))
   local lists = { stop_strings = given.stop[1] and given.stop, choices = given.choice[1] and given.choice }

@@ -147,7 +147,7 @@ local function add_functions(index, entries, prefix, holder)
     if type(value) == "table" and not getmetatable(value) then
       add_functions(index, entries, name .. ".", value)
     elseif type(value) == "function" or is_layer then
-      local entry = function_entry(index, name, comment_of(index, is_layer and value.init or value))
+      local entry = function_entry(index, name, comment_of(index, is_layer and (value --[[@as table]]).init or value))
       if is_layer then
         entry.text, entry.returns = (index.classes["lt." .. key] or { NOTHING })[1].text, "lt.Module"
       end

@@ -63,7 +63,7 @@ function Stream:__tostring()
   )
 end
 
-stray_options.guard_all(Stream)
+stray_options.guard_all(Stream --[[@as table]])
 
 --- What a `for` loop takes. In Lua 5.4 the last value makes the loop close the stream when it is left early.
 ---@param engine lt.Engine

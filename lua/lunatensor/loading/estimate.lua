@@ -71,7 +71,8 @@ local function count_weights(estimate, model, dtype, opened)
     local precision, options, layer = weights.packing(model, entry, opened.options)
     local bytes, in_file = count * dtypes.bytes[#shape == 1 and "float32" or dtype], #shape > 1
     if layout then
-      bytes, in_file = shapes.count(pack.byte_shape(shape, layout)), opened.files.in_place
+      bytes = shapes.count(pack.byte_shape(shape, layout)) --[[@as integer]]
+      in_file = opened.files.in_place
     elseif precision and options then
       bytes, in_file = packing.bytes({ _shape = shape, _dtype = dtype }, precision, options), false
     end

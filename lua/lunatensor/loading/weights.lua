@@ -126,7 +126,8 @@ function Filling:pack(entry, factor)
   if precision and not packing.of(x) then
     replace_memory(x, packing.pack, precision, tables.merge(options, { factor = factor }))
   end
-  self.done = self.done + shapes.count(x._shape)
+  local count = shapes.count(x._shape) --[[@as integer]]
+  self.done = self.done + count
   jobs.report("load", self.done, self.values)
   if self.options.report then self.options.report(self.done / self.values) end
 end

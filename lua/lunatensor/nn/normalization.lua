@@ -132,8 +132,8 @@ function GroupNorm:forward(input)
   local x = by_channel("GroupNorm", input, self.num_channels, ", ...]", function(rank)
     return rank >= 2
   end)
-  local width = math.floor(self.num_channels / self.num_groups) * x._shape[3]
-  local y = ops.layer_norm(x:view({ x._shape[1], self.num_groups, width }), { epsilon = self.eps }):view(x._shape)
+  local width = x:axis(3) * math.floor(self.num_channels / self.num_groups)
+  local y = ops.layer_norm(x:view({ x:axis(1), self.num_groups, width }), { epsilon = self.eps }):view(x._shape)
   return (self.weight and y * self.weight:unsqueeze(2) + self.bias:unsqueeze(2) or y):view(input._shape)
 end
 

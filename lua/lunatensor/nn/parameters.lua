@@ -63,6 +63,7 @@ function parameters.list(module)
   local list, entries = {}, {}
   fields.walk(module, function(path, x)
     if not class.is(x) then return end
+    ---@cast x lt.Tensor
     if not entries[x] then
       entries[x] = { tensor = x, names = {}, is_parameter = parameters.is_parameter(x) }
       list[#list + 1] = entries[x]

@@ -60,6 +60,7 @@ function plan.place(name, shape, cut, group)
   local axis, unit = shapes.axis("shard: " .. name, cut.axis, #shape), cut.unit or 1
   local sizes = type(cut.groups) == "table" and cut.groups or nil
   local groups = sizes and sum(sizes) or cut.groups or 1
+  ---@cast groups integer
   if groups == 0 or shape[axis] % groups ~= 0 then
     errors.raise("shard: axis %d of %s has the size %d, which is not %d equal groups", axis, name, shape[axis], groups)
   end

@@ -48,6 +48,7 @@ end
 ---@param adapter lt.Adapter|false
 ---@return lt.Voice
 function Voices:current(adapter)
+  ---@cast adapter table
   forget_removed(self)
   local known = self.known[adapter] or { weights = Watch.new(adapter and adapter.parts or {}) }
   self.known[adapter] = known

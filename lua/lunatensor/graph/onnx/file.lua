@@ -19,8 +19,10 @@ local IR_VERSION, OPERATOR_SET, EXTERNAL = 8, 17, 1
 -- The numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 local GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9
 
+---@return integer
 local function byte_count(x)
-  return shapes.count(x._shape) * dtypes.bytes[x._dtype]
+  local count = shapes.count(x._shape) --[[@as integer]]
+  return count * dtypes.bytes[x._dtype]
 end
 
 local function tensor_fields(weight)

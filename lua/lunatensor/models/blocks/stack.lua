@@ -8,7 +8,7 @@ local stack = {}
 
 --- A list of `Layer(config, 1, ...)`, `Layer(config, 2, ...)` and so on.
 ---@param count integer
----@param Layer fun(config: lt.Config, layer: integer, ...: any): lt.Module
+---@param Layer lt.Module|fun(config: lt.Config, layer: integer, ...: any): lt.Module
 ---@param config lt.Config
 ---@param ... any
 ---@return lt.Module[]

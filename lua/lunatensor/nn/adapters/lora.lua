@@ -121,7 +121,7 @@ local LowRankEmbedding = module.class("LowRankEmbedding")
 ---@param settings lt.LowRankSettings
 function LowRankEmbedding:init(layer, settings)
   self.lora_embedding_A = zeros({ settings.rank, layer.weight._shape[1] })
-  self.lora_embedding_B = parameters.new({ layer.weight._shape[2], settings.rank }, "weight", random.randn)
+  self.lora_embedding_B = parameters.new({ layer.weight:size(2), settings.rank }, "weight", random.randn)
   self.scale = scale_of(settings)
 end
 

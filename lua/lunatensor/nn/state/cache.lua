@@ -143,7 +143,7 @@ function Cache:reserve(capacity)
   capacity = math.max(capacity, math.floor(self:capacity() * 1.5))
   local grown = {}
   for _, field in ipairs(GROWING) do
-    local old = self[field]
+    local old = self[field] --[[@as lt.Tensor?]]
     grown[field] = old and layouts.zeros(shapes.replace(old._shape, POSITIONS, capacity), "float32", old._placement)
     if old then filled(self, grown[field]):copy_(filled(self, old)) end
   end
@@ -170,7 +170,8 @@ function Cache:select_rows(rows)
   local index = row_index("select_rows", self, rows)
   local selected = { past = self.past }
   for _, field in tables.sorted_pairs(FIELD_OF) do
-    selected[field] = self[field] and self[field]:index_select(ROWS, index)
+    local x = self[field] --[[@as lt.Tensor?]]
+    selected[field] = x and x:index_select(ROWS, index)
   end
   return setmetatable(selected, Cache)
 end
@@ -249,7 +250,8 @@ end
 function Cache:close()
   check.self("close", self, Cache)
   for _, field in pairs(FIELD_OF) do
-    if self[field] then self[field]:close() end
+    local x = self[field] --[[@as lt.Tensor?]]
+    if x then x:close() end
   end
 end
 

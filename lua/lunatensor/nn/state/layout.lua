@@ -103,7 +103,8 @@ function Layout:bytes(positions, beyond_window)
   local bytes = 0
   for _, group in ipairs(self.groups) do
     local kept = group.window and math.min(positions, group.window + (beyond_window or 0)) or positions
-    bytes = bytes + shapes.count(layouts.block_shape(group, kept))
+    local shape = layouts.block_shape(group, kept)
+    bytes = bytes + shape[1] * shape[2]
   end
   return bytes --[[@as integer]]
 end

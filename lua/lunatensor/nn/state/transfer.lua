@@ -62,7 +62,8 @@ function transfer.bytes(layout, skipped, starts, length)
   for i, group in ipairs(layout.groups) do
     local start, latest = starts[i] or -1, (sequences.first_needed(group, length) - 1) * BLOCK
     if start ~= skipped and not (start > skipped and start <= latest and start % BLOCK == 0) then return nil end
-    bytes = bytes + shapes.count(layouts.block_shape(group, length - start))
+    local count = shapes.count(layouts.block_shape(group, length - start)) --[[@as integer]]
+    bytes = bytes + count
   end
   return skipped <= length and #starts == #layout.groups and bytes --[[@as integer]] or nil
 end

@@ -320,8 +320,9 @@ function Tensor:diag(diagonal)
   local shape, offset = class.expect("diag", self)._shape, check.argument("diag", "the diagonal", diagonal, DIAGONAL)
   local top, left = dims.max(-offset, 0), dims.max(offset, 0)
   if #shape == 1 then
-    local square = self:expand({ shape[1], shape[1] }):masked_fill(create.eye(shape[1], "bool"):logical_not(), false)
-    return square:pad({ left, top, top, left })
+    local side, margins = self:axis(1), { left, top, top, left } --[[@as table]]
+    local square = self:expand({ side, side }):masked_fill(create.eye(side, "bool"):logical_not(), false)
+    return square:pad(margins)
   end
   if #shape ~= 2 then errors.raise("diag: expected a vector or a matrix, not %s", shapes.text(shape)) end
   local count = dims.max(dims.min(shape[1] - top, shape[2] - left), 0)

@@ -106,7 +106,7 @@ end
 --- channel as [batch, channels, height, width].
 local function columns_of(images, window)
   local patches = ops.patches(images, window)
-  return patches:view({ patches._shape[1], shapes.count(patches._shape, 2) }),
+  return ops.view(patches, { shape = { patches._shape[1], shapes.count(patches._shape, 2) } }),
     function(channels)
       return channels:view(shapes.replace(patches._shape, 1, channels._shape[1])):transpose(1, 2)
     end
@@ -184,7 +184,8 @@ end
 
 local function average(images, window)
   local columns, as_images = columns_of(images, window)
-  return as_images(columns:view({ images._shape[2], shapes.count(window.kernel), columns._shape[2] }):mean(2)):clone()
+  local by_channel = { images._shape[2], shapes.count(window.kernel), columns._shape[2] }
+  return as_images(ops.view(columns, { shape = by_channel }):mean(2)):clone()
 end
 
 --- The largest element of each window along [batch, channels, length], in float32.

@@ -61,7 +61,7 @@ end
 local function as_slot(self, x)
   local part = own_part(self, x)
   if not self.replicas or #part._shape == 0 then return part end
-  return sharding.place(part, placement.even(self.replicas, 1, part._shape[1]))
+  return sharding.place(part, placement.even(self.replicas, 1, part:size(1)))
 end
 
 local function from_slot(self, slot, like)
