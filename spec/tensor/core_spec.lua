@@ -23,6 +23,9 @@ describe("a tensor", function()
       { lt.tensor({ 1, false }, "bool"):totable(), lt.tensor(false, "bool"):totable() }
     )
     assert.same({ 2, 0 }, lt.tensor({ {}, {} }):shape())
+  end)
+
+  it("holds the largest integer #needs_integers", function()
     assert.equal(math.maxinteger, lt.tensor(math.maxinteger, "int64"):item())
   end)
 
@@ -150,9 +153,14 @@ describe("a size", function()
   it("computes and compares as integers do", function()
     local n = grid():axis(2)
     assert.same({ 7, 1, 2, -2 }, { (2 * n + 1):value(), (n % 2):value(), n:min(2):value(), (-n):floor_div(2):value() })
-    assert.same({ true, true, false, true, false }, { n > 2.5, n <= 3, n < 3, n:eq(3), n == 3 })
+    assert.same({ true, true, false, true, false }, { n:gt(2.5), n:le(3), n:lt(3), n:eq(3), n == 3 })
     close({ n / 2, n ^ 2, n * 0.5, grid():sum() / n }, { 1.5, 9, 1.5, 7 })
     assert.equal("3 columns", n .. " columns")
+  end)
+
+  it("compares with a number through Lua's operators #needs_metamethods", function()
+    local n = grid():axis(2)
+    assert.same({ true, true, false }, { n > 2.5, n <= 3, n < 3 })
   end)
 
   it("has the same value symbolically as in integers", function()

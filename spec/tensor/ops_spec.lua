@@ -18,6 +18,9 @@ local SPECIAL = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
 --- Inputs at which a slope cannot be measured.
 local ROUGH = { "wide", "edges", "angles", "masked", "ties", "empty", "half", "brain" }
 
+--- The cases whose inputs no double can hold.
+local TAGS = { ["integers beyond float32"] = " #needs_integers" }
+
 local function tensor_of(entry)
   local values = tables.map(entry.values, function(value)
     return SPECIAL[value] or value
@@ -90,7 +93,7 @@ end
 local all = tables.merge(cases.oracle, cases.others)
 
 for name, case in tables.sorted_pairs(all) do
-  describe("the case '" .. name .. "'", function()
+  describe("the case '" .. name .. "'" .. (TAGS[name] or ""), function()
     local inputs = inputs_of(case)
     local whole = with_gradients(case, inputs)
 
@@ -149,9 +152,9 @@ describe("the table of cases", function()
         return lt.zeros({})
       end)(inputs)
     end
-    for _, case in pairs(all) do
-      local inputs = inputs_of(case)
-      if is_smooth(inputs) then strike_off(case, inputs) end
+    for name, case in pairs(all) do
+      local inputs = not TAGS[name] and inputs_of(case)
+      if inputs and is_smooth(inputs) then strike_off(case, inputs) end
     end
     for _, case in ipairs(function_cases.all) do -- These are held to PyTorch's gradients instead.
       local inputs, smooth, layer = function_cases.inputs(case, 3)

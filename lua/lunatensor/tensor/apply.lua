@@ -25,6 +25,11 @@ local function dispatch(current, op, attributes, inputs, slot)
   return eager.apply(op, attributes, inputs, results, slot)
 end
 
+local function has_resumed_another(thread)
+  if thread == "main" then return coroutine.running() ~= nil end
+  return coroutine.status(thread) == "normal"
+end
+
 --- Applies an op to a list of tensors, which it may change, and returns the list of outputs.
 ---@param op lt.Op
 ---@param attributes table
@@ -39,7 +44,7 @@ return function(op, attributes, inputs)
     if inputs[i] then inputs[i] = find(current, class.expect(op.name, inputs[i])) end
   end
   for tape, thread in next, scope.open_tapes do
-    if coroutine.status(thread) == "normal" then tape:refuse(op, inputs) end
+    if has_resumed_another(thread) then tape:refuse(op, inputs) end
   end
   local slot = not current.trace and recipes.slot(op, attributes, inputs) or nil
   local recipe = slot and slot.recipe

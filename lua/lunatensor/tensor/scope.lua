@@ -25,8 +25,8 @@ local scope = {}
 --- Counts the changes that could invalidate a trace or a program. While it stands still, a call can skip its guards.
 scope.changes = 0
 
---- The tapes that are recording, each with its coroutine.
----@type table<lt.Tape, thread>
+--- The tapes that are recording, each with its coroutine. LuaJIT has no value for the main one.
+---@type table<lt.Tape, thread|"main">
 scope.open_tapes = setmetatable({}, { __mode = "kv" })
 
 ---@type table<thread, lt.Scope>

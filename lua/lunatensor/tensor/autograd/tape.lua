@@ -36,7 +36,7 @@ function Tape:recording(body, ...)
   local current = scope.current()
   if current.trace then current.trace.uses_identity = true end
   local fields = { tapes = tables.extend(tables.slice(current.tapes, 1), { self }) }
-  scope.open_tapes[self] = coroutine.running()
+  scope.open_tapes[self] = coroutine.running() or "main"
   return errors.finally(scope.with, function()
     scope.open_tapes[self] = nil
   end, fields, body, ...)
