@@ -168,10 +168,10 @@ end
 function Cache:select_rows(rows)
   check.self("select_rows", self, Cache)
   local index = row_index("select_rows", self, rows)
-  local selected = { past = self.past }
+  local selected = { past = self.past } ---@type table
   for _, field in tables.sorted_pairs(FIELD_OF) do
     local x = self[field] --[[@as lt.Tensor?]]
-    selected[field] = x and x:index_select(ROWS, index)
+    rawset(selected, field, x and x:index_select(ROWS, index))
   end
   return setmetatable(selected, Cache)
 end
