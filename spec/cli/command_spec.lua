@@ -152,6 +152,39 @@ describe("the command", function()
     )
   end)
 
+  it("puts a classifier's adapter, with its head and labels, on a base that has moved", function()
+    local base, moved, folder = scratch.folder(tiny.buffers("encoder")), scratch.path(), scratch.path()
+    local data = scratch.file("rows.csv", "text,label\ngood day,greeting\nget out,threat\na sword,trade\n")
+    local trained = json_lines({ "train", base, data, "-o", folder, "--lora", "2", "--learning-rate", "0.05" })[1]
+    assert.equal(json.decode(files.read(folder .. "/run/log.jsonl")).loss, trained.train_loss)
+    local before = output_of({ "classify", folder, "get out", "--json" })
+    assert(os.rename(base, moved))
+    assert.matches("is an adapter for '.*', which is not there", (select(3, run({ "classify", folder, "get out" }))))
+    assert.equal(before, output_of({ "classify", moved, "get out", "--json", "--adapter", folder }))
+  end)
+
+  it("takes --adapter in place of the one that a folder was saved with", function()
+    local model, saved, other = lt.load(tiny.folder("chat")), scratch.path(), scratch.path()
+    model:add_adapter("first"):save(saved)
+    for _, weight in model:add_adapter("second"):trainable_parameters() do
+      weight:normal_(0, 0.5)
+    end
+    model:save_adapter("second", other)
+    local ids = model:generate("one", { max_new_tokens = 8 }).ids
+    assert.not_same(ids, json_lines({ "generate", saved, "one", "-n", "8" })[1].ids)
+    assert.same(ids, json_lines({ "generate", saved, "one", "-n", "8", "--adapter", other })[1].ids)
+  end)
+
+  it("reads a schema or a grammar in the encodings of a data file", function()
+    local utf16 = "\255\254" .. ('{"const": "caf\233"}\r\n'):gsub(".", "%0\0")
+    assert.equal(
+      '"café"\n',
+      output_of({ "generate", tiny.folder("chat"), "one", "--schema", scratch.file("a.json", utf16) })
+    )
+    local grammar = scratch.file("a.gbnf", 'root ::= "caf\233"\r\n')
+    assert.equal("café\n", output_of({ "generate", tiny.folder("chat"), "one", "--grammar", grammar }))
+  end)
+
   it("traces to text, JSON, Graphviz and a folder", function()
     local folder = scratch.path()
     local nodes = json_lines({ "trace", tiny.folder("encoder"), "-o", folder })

@@ -29,6 +29,14 @@ describe("lunatensor quantize", function()
     assert.equal("int4", lt.load(folder).precision)
   end)
 
+  it("names the file that has no text", function()
+    for _, flag in ipairs({ "--eval", "--calibration" }) do
+      assert.error_matches(function()
+        run(tiny.folder("chat"), "-o", scratch.path(), flag, scratch.file("blank.txt", " \n"))
+      end, "blank.txt has no text")
+    end
+  end)
+
   it("takes an encoder, and measures on a text of its own", function()
     local output = run(tiny.folder("classifier"), "-o", scratch.path(), "--precision", "int8", "--quantize-embeddings")
     assert.matches(

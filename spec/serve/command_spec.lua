@@ -18,9 +18,9 @@ describe("lunatensor serve", function()
   end)
 
   -- Gives its port, and a function that sends SIGTERM and gives another, which waits for what it prints and its status.
-  local function start(launcher)
+  local function start(launcher, words)
     local pids = scratch.file("pids", "")
-    local script = ("echo $$ >>%s; exec %s serve %s --port 0 --threads 1"):format(pids, COMMAND, folder)
+    local script = ("echo $$ >>%s; exec %s serve %s --port 0 --threads 1"):format(pids, COMMAND, words or folder)
     local pipe =
       assert(io.popen(("%s sh -c %s 2>&1 </dev/null; echo status $?"):format(launcher, process.quote(script))))
     local line, ended = pipe:read("*l"), false
@@ -95,6 +95,18 @@ describe("lunatensor serve", function()
     assert.matches('"finish_reason":"length".*data: %[DONE%]', running:receive("*a"))
     assert.equal("status 0\n", wait())
     stalled:close()
+  end)
+
+  it("calls an adapter's folder by that name, and an encoder by --name", function()
+    local adapter, encoder = scratch.path(), scratch.path()
+    lt.load(folder):add_adapter("voice"):save_adapter("voice", adapter)
+    tasks.load("embedder"):save(encoder)
+    for name, words in pairs({ [adapter] = adapter, vectors = encoder .. " --name vectors" }) do
+      local port, terminate = start("timeout 300", words)
+      local _, body = response(send(port, "GET /v1/models HTTP/1.0\r\n\r\n"))
+      assert.equal("status 0\n", terminate()())
+      assert.equal(name, lt.json.decode(body).data[1].id)
+    end
   end)
 
   it("shards its model under mpiexec", function()

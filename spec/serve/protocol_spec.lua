@@ -1,4 +1,5 @@
 local lt = require("lunatensor")
+local scratch = require("spec.support.scratch")
 local tables = require("lunatensor.util.tables")
 local tasks = require("spec.support.tasks")
 local tensors = require("spec.support.tensors")
@@ -59,6 +60,32 @@ describe("OpenAI's protocol", function()
     assert.equal(expected({ adapter = "pirate" }).text, finish(service, voiced).choices[1].message.content)
     assert.not_equal(reply.text, expected({ adapter = "pirate" }).text)
     assert.equal("pirate", ask(service, "/v1/models").data[2].id)
+  end)
+
+  it("answers for a model with the adapter that it was saved with", function()
+    local folder = scratch.path()
+    model:save(folder)
+    local reopened = lt.openai({ model = lt.load(folder), name = "voiced" })
+    for _, fields in ipairs({ {}, { model = "voiced" } }) do
+      assert.equal(expected({ adapter = "pirate" }).text, ask(reopened, CHAT, chat(fields)).choices[1].message.content)
+    end
+  end)
+
+  it("refuses at the start what no request could use", function()
+    local whisper = { model_type = "whisper", d_model = 12, encoder_ffn_dim = 8, decoder_ffn_dim = 8 }
+    local bert = { model_type = "bert", hidden_size = 12, num_hidden_layers = 1, intermediate_size = 8 }
+    local listener = lt.new(whisper)
+    local classifier = lt.new(bert, { head = "sequence_classification", labels = { "a", "b", "c" } })
+    for _, case in ipairs({
+      { { model = model, name = "pirate" }, "both called 'pirate'" },
+      { { model = listener }, "reads text" },
+      { { embedding = listener }, "reads text" },
+      { { reranker = classifier }, "one or two labels, not 3" },
+    }) do
+      assert.error_matches(function()
+        lt.openai(case[1])
+      end, case[2])
+    end
   end)
 
   it("streams several seeded choices, from content in parts", function()

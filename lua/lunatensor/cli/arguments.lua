@@ -1,7 +1,7 @@
 --- The arguments that several subcommands take.
 
 local check = require("lunatensor.util.check")
-local files = require("lunatensor.util.files")
+local data_text = require("lunatensor.data.readers.text")
 local lt = require("lunatensor")
 local tables = require("lunatensor.util.tables")
 
@@ -40,13 +40,15 @@ end
 
 ---@param parser table
 function arguments.add_precision(parser)
-  parser:option("--precision", "Of the weights (default: float32)."):choices({ "float32", "bfloat16", "int8", "int4" })
+  parser
+    :option("--precision", "Of the weights (default: float32, or a packed model's own).")
+    :choices({ "float32", "bfloat16", "int8", "int4" })
   arguments.add_number(parser, "--threads", check.positive_integer, "How many (default: one a core).")
 end
 
 ---@param parser table
 function arguments.add_model(parser)
-  parser:argument("model", "A Hub name or a folder.")
+  parser:argument("model", "A Hub name, a folder or a GGUF file.")
   arguments.add_source(parser)
   arguments.add_precision(parser)
   parser:option("--adapter", "A LoRA adapter to use: a Hub name or a folder."):argname("NAME")
@@ -83,9 +85,8 @@ end
 ---@param options? lt.ModelOptions
 ---@return lt.Model
 function arguments.load(given, options)
-  local model = lt.load(given.model, tables.merge(arguments.source(given), { precision = given.precision }, options))
-  if given.adapter then model:load_adapter("default", given.adapter, { local_files_only = given.offline }) end
-  return model
+  local chosen = arguments.pick(given, { "precision", "adapter" })
+  return lt.load(given.model, tables.merge(arguments.source(given), chosen, options))
 end
 
 ---@param parser table
@@ -113,7 +114,8 @@ function arguments.begin_generation(given)
   lt.seed(given.seed or math.random(2 ^ 31 - 1))
   local lists = { stop_strings = given.stop[1] and given.stop, choices = given.choice[1] and given.choice }
   local texts = { regex = given.regex }
-  texts.schema, texts.grammar = given.schema and files.read(given.schema), given.grammar and files.read(given.grammar)
+  texts.schema = given.schema and data_text.read(given.schema)
+  texts.grammar = given.grammar and data_text.read(given.grammar)
   return tables.merge(arguments.pick(given, GENERATION), lists, texts)
 end
 

@@ -26,7 +26,7 @@ end
 local function new_parser()
   local parser = require("argparse")("lunatensor", "Runs, traces and fine-tunes Hugging Face transformers.")
   parser:command_target("command"):help_max_width(100):usage_max_width(100)
-  parser:epilog("'lunatensor COMMAND --help' tells more. A model is a Hub name or a folder.")
+  parser:epilog("'lunatensor COMMAND --help' tells more. A model is a Hub name, a folder or a GGUF file.")
   parser:flag("--version", "Show the version and exit."):action(function()
     print("lunatensor " .. require("lunatensor.util.runtime").VERSION)
     os.exit(0, true)

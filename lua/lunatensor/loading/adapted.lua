@@ -2,6 +2,7 @@
 
 local configs = require("lunatensor.models.config")
 local errors = require("lunatensor.util.errors")
+local files = require("lunatensor.util.files")
 local formats = require("lunatensor.loading.formats")
 local peft = require("lunatensor.nn.adapters.peft")
 local safetensors = require("lunatensor.io.safetensors")
@@ -37,6 +38,13 @@ function adapted.files(origin, described, options)
   end
   options = tables.merge(options)
   options.revision, options.subfolder = described.revision, described.subfolder
+  if described.base:find("^%a?:?[/\\]") and not files.exists(described.base) then
+    errors.raise(
+      "%s is an adapter for '%s', which is not there: load the model where it is now, with this as its 'adapter'",
+      origin.name,
+      described.base
+    )
+  end
   local found = formats.open(formats.locate(described.base, options))
   if described.beside_another then return found end
   local base, has_tokenizer = found.source, tokenizer_files.has_tokenizer(origin)

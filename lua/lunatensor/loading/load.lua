@@ -20,6 +20,7 @@ local parameters = require("lunatensor.nn.parameters")
 local peft = require("lunatensor.nn.adapters.peft")
 local scope = require("lunatensor.tensor.scope")
 local shard = require("lunatensor.parallel.shard")
+local sources = require("lunatensor.io.source")
 local tables = require("lunatensor.util.tables")
 local task_files = require("lunatensor.loading.task_files")
 local tensorizers = require("lunatensor.text.tensorizer")
@@ -134,11 +135,16 @@ local function load_weights(opened, small, reader)
 end
 
 ---@class lt.LoadOptions: lt.ModelOptions, lt.FileOptions
+---@field adapter? string|table<string, string|lt.Tensor> an adapter to put on the model, whatever base it names. It chooses the head and the labels
 ---@field calibration? string|string[] texts like those that the model will see; with them int4 loses less
 ---@field mmap? boolean leave weights in their file, which then must not change; by default only in the Hub's cache
 
 --- The options of `lt.load`, for `check`.
-load.OPTIONS = tables.merge(MODEL_OPTIONS, formats.OPTIONS, { calibration = calibration.TEXTS, mmap = check.boolean })
+load.OPTIONS = tables.merge(MODEL_OPTIONS, formats.OPTIONS, {
+  adapter = check.either(check.path, check.table),
+  calibration = calibration.TEXTS,
+  mmap = check.boolean,
+})
 
 --- What is known of a model before its weights are read.
 ---@class lt.OpenedModel
@@ -172,12 +178,14 @@ function load.open(name, options)
   if files.precision then fields.quantization_config = nil end -- It describes the file, and not the model.
   local family, config = read_config(fields, source:label("config.json"))
   options = tables.merge({ mmap = files.immutable }, options, { stored_precision = files.precision })
-  if described then
-    options = tables.merge(adapted.options(described, family, config, options), {
-      vocabulary_grew = adapted.fit_vocabulary(described, family, config),
-    })
-  end
+  options.vocabulary_grew = described and adapted.fit_vocabulary(described, family, config) or nil
   local adapter = described and origin or nil
+  if options.adapter then
+    local fetching = { local_files_only = options.local_files_only, progress = options.progress }
+    adapter = sources.open(options.adapter, fetching)
+    described = peft.describe(adapter)
+  end
+  if described then options = adapted.options(described, family, config, options) end
   return { source = source, files = files, family = family, config = config, options = options, adapter = adapter }
 end
 
@@ -210,8 +218,8 @@ function load.reporting(name, options, report)
   end, load_weights, opened, small, reader)
 end
 
---- A model from the Hub, a folder or a GGUF file, in eval mode. An adapter that is stored with it is active, as
---- "default".
+--- A model from the Hub, a folder or a GGUF file, in eval mode. The `adapter` that is given, or else one that is stored
+--- with it, is active, as "default".
 ---@param name string|table<string, string|lt.Tensor> a Hub name, a folder, a GGUF file, or files' contents by name
 ---@param options? lt.LoadOptions
 ---@return lt.Model

@@ -25,14 +25,15 @@ local function not_among(name, names)
   not_found("the model %s does not exist here; there is %s", errors.describe(name), table.concat(names, ", "))
 end
 
---- The adapter that a request for text names: false for the model itself.
+--- The adapter that a request for text names, or false. The model's own name means its adapter "default", if it has one:
+--- that is where `lt.load` puts the one that a folder was saved with.
 ---@param service lt.Service
 ---@param name? string
 ---@return string|false
 function catalog.adapter(service, name)
   if not service.model then not_found("this server has no model that generates text") end
-  if name == nil or name == service.name then return false end
   local adapters = service.model:list_adapters()
+  if name == nil or name == service.name then return tables.find(adapters, "default") and "default" or false end
   if not tables.find(adapters, name) then not_among(name, tables.extend({ service.name }, adapters)) end
   return name
 end

@@ -3,12 +3,14 @@
 
 local catalog = require("lunatensor.serve.catalog")
 local check = require("lunatensor.util.check")
+local compat = require("lunatensor.util.compat")
 local core = require("lunatensor.util.core")
 local embeddings = require("lunatensor.serve.embeddings")
 local errors = require("lunatensor.util.errors")
 local exchanges = require("lunatensor.serve.exchange")
 local expect = require("lunatensor.models.expect")
 local json = require("lunatensor.util.json")
+local models = require("lunatensor.models.model")
 local requests = require("lunatensor.serve.requests")
 local stray_options = require("lunatensor.util.stray_options")
 local tables = require("lunatensor.util.tables")
@@ -32,7 +34,7 @@ local WORK = {
 }
 
 ---@class lt.ServiceOptions
----@field model? lt.Model for chats and completions. Each of its adapters is served too, under its own name
+---@field model? lt.Model for chats and completions. Each of its adapters is served too, under its own name; one called "default" also answers for the model
 ---@field name? string what clients call that model; by default its own name
 ---@field embedding? lt.Model for embeddings, and for reranking by their cosines
 ---@field reranker? lt.Model a cross-encoder, for reranking
@@ -192,6 +194,31 @@ local function number_source()
   end
 end
 
+--- Raises now for what would make each request fail, or reach another model than it names.
+local function check_models(options)
+  local heads = { model = { "causal_lm", "seq2seq_lm" }, embedding = {}, reranker = { "sequence_classification" } }
+  for role, allowed in tables.sorted_pairs(heads) do
+    local model = options[role]
+    if model then
+      expect.model("openai", model, compat.unpack(allowed))
+      if next(models.source_inputs(model)) then
+        errors.raise("openai: needs a model that reads text, which %s does not", model.config.model_type)
+      end
+      if role == "model" then expect.tokenizer("openai", model) end
+    end
+  end
+  if options.reranker and #options.reranker.labels > 2 then
+    errors.raise(
+      "openai: a classifier is served as a reranker, which has one or two labels, not %d",
+      #options.reranker.labels
+    )
+  end
+  local name = options.model and (options.name or options.model.name)
+  if name ~= "default" and name and tables.find(options.model:list_adapters(), name) then
+    errors.raise("openai: the model and one of its adapters are both called '%s'", name)
+  end
+end
+
 --- Makes a service that answers OpenAI's routes with these models. A web server hands it requests, and lends it time.
 ---@param options lt.ServiceOptions
 ---@return lt.Service
@@ -200,12 +227,7 @@ function serve.new(options)
   if not (options.model or options.embedding or options.reranker) then
     errors.raise("openai: give a 'model', an 'embedding' or a 'reranker'")
   end
-  if options.model then
-    expect.model("openai", options.model, "causal_lm", "seq2seq_lm")
-    expect.tokenizer("openai", options.model)
-  end
-  if options.embedding then expect.model("openai", options.embedding) end
-  if options.reranker then expect.model("openai", options.reranker, "sequence_classification") end
+  check_models(options)
   local self = tables.merge(options, { running = {}, waiting = {}, created = os.time(), new_number = number_source() })
   self.name, self.engine = options.name or options.model and options.model.name, options.model
   return setmetatable(self, Service)

@@ -16,8 +16,8 @@ function chat.configure(parser)
 end
 
 function chat.run(given)
-  local conversation = arguments.load(given):chat({ system = given.system })
-  local options, read = arguments.begin_generation(given), editor.new("chat")
+  local options = arguments.begin_generation(given)
+  local conversation, read = arguments.load(given):chat({ system = given.system }), editor.new("chat")
   editor.converse(WELCOME:format(given.model), function()
     local line = read("> ")
     if line and line:find("%S") then streams.report_reply(given, conversation:stream(line, options)) end

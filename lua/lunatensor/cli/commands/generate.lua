@@ -13,7 +13,8 @@ function generate.configure(parser)
 end
 
 function generate.run(given)
-  local model, options = arguments.load(given), arguments.begin_generation(given)
+  local options = arguments.begin_generation(given) -- A missing file should be told before a long download.
+  local model = arguments.load(given)
   streams.report_reply(given, model:stream(given.prompt or streams.read_all(), options))
 end
 

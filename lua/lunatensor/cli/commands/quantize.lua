@@ -35,7 +35,7 @@ local MEASURES = { kl_divergence = "KL divergence", relative_error = "Relative e
 function quantize.configure(parser)
   parser:argument("model", "A Hub name, a folder or a GGUF file.")
   parser:option("-o --output", "The folder to write."):argname("FOLDER"):count(1)
-  parser:option("--precision", "Of the weights.", "int4"):choices({ "float32", "bfloat16", "int8", "int4" })
+  parser:option("--precision", "Of the weights", "int4"):choices({ "float32", "bfloat16", "int8", "int4" })
   parser:option("--calibration", "A text like those that the model will see. It lessens int4's loss."):argname("FILE")
   parser:option("--eval", "The text to measure the loss on (default: a short built-in one)."):argname("FILE")
   parser:flag("--quantize-embeddings", "Also quantize a table of words that is only looked up.")
@@ -67,10 +67,15 @@ local function folder_bytes(folder)
   return bytes
 end
 
+local function read_text(path)
+  local text = texts.read(path)
+  return text:find("%S") and text or errors.raise("%s has no text", path)
+end
+
 function quantize.run(given)
-  local source, sample = arguments.source(given), given.eval and texts.read(given.eval) or SAMPLE
+  local source, sample = arguments.source(given), given.eval and read_text(given.eval) or SAMPLE
   local options = tables.merge(source, arguments.pick(given, { "precision", "quantize_embeddings" }))
-  options.calibration = given.calibration and texts.read(given.calibration)
+  options.calibration = given.calibration and read_text(given.calibration)
   local model, lost = load_with_bar(given.model, options), nil
   -- Before saving, which may replace the original.
   if model.tokenizer and calibration.reads_text(model) or given.eval then

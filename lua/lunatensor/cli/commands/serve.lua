@@ -30,7 +30,7 @@ function serve.configure(parser)
   adapter:argname("NAME=SOURCE"):count("*"):convert(named_adapter)
   parser:option("--embedding", "A model for /v1/embeddings and /v1/rerank."):argname("MODEL")
   parser:option("--reranker", "A cross-encoder for /v1/rerank."):argname("MODEL")
-  parser:option("--host", "The address to listen on.", "127.0.0.1"):argname("ADDRESS")
+  parser:option("--host", "The address to listen on", "127.0.0.1"):argname("ADDRESS")
   arguments.add_number(parser, "--port", PORT, "0 is any free one (default: 8080).")
   parser:option("--api-key", "What clients must give (default: $LUNATENSOR_API_KEY, or none)."):argname("KEY")
   arguments.add_number(parser, "-n --max-new-tokens", check.positive_integer, "The longest reply (default: 4096).")
@@ -41,17 +41,21 @@ end
 
 local ROLES = { causal_lm = "model", seq2seq_lm = "model", sequence_classification = "reranker" }
 
+--- Clients call a model what the command line did. An adapter's folder would otherwise have the name of its base.
+local function load_named(name, options)
+  local model = lt.load(name, options)
+  model.name = name
+  return model
+end
+
 local function load_main(given, state)
   local options = { precision = given.precision, prefix_cache = (given.prefix_cache or DEFAULT_CACHE_MEGABYTES) * 1e6 }
-  local model = lt.load(given.model, tables.merge(arguments.source(given), options, { shard = state }))
+  local model = load_named(given.model, tables.merge(arguments.source(given), options, { shard = state }))
   local role = ROLES[model.head] or "embedding"
-  if role ~= "model" and (state or given.adapter[1] or given.name or given[role]) then
-    errors.raise(
-      "serve: %s generates no text, so it cannot go with mpiexec, --adapter, --name or --%s",
-      given.model,
-      role
-    )
+  if role ~= "model" and (state or given.adapter[1] or given[role]) then
+    errors.raise("serve: %s generates no text, so it cannot go with mpiexec, --adapter or --%s", given.model, role)
   end
+  model.name = given.name or model.name
   for _, adapter in ipairs(given.adapter) do
     model:load_adapter(adapter.name, adapter.source, { local_files_only = given.offline })
   end
@@ -59,11 +63,11 @@ local function load_main(given, state)
 end
 
 local function new_service(given, model, role)
-  local options = arguments.pick(given, { "name", "max_new_tokens", "parallel", "queue" })
+  local options = arguments.pick(given, { "max_new_tokens", "parallel", "queue" })
   options[role], options.api_key = model, given.api_key or core.environment("LUNATENSOR_API_KEY")
   for _, other in ipairs({ "embedding", "reranker" }) do
     if given[other] then
-      options[other] = lt.load(given[other], { precision = given.precision, local_files_only = given.offline })
+      options[other] = load_named(given[other], { precision = given.precision, local_files_only = given.offline })
     end
   end
   return lt.openai(options)
@@ -86,7 +90,7 @@ function serve.run(given)
   service.engine = leader or service.engine
   terminal.catch_termination()
   local host = given.host:find(":") and "[" .. given.host .. "]" or given.host
-  io.stderr:write(("Serving %s at http://%s:%d/v1\n"):format(service.name or model.name, host, server.port))
+  io.stderr:write(("Serving %s at http://%s:%d/v1\n"):format(model.name, host, server.port))
   server:run(service, terminal.is_terminating)
   if leader then leader.close() end
 end

@@ -172,6 +172,9 @@ local function run(given)
     options.model:save(given.output)
   end
   local result = { output = given.output, steps = progress.global_step, truncated_rows = progress.truncated_rows }
+  for _, entry in ipairs(progress.log_history) do
+    result.train_loss = entry.loss or result.train_loss
+  end
   result = tables.merge(options.eval and trainer:evaluate(), result)
   streams.report(given, result, summary(result))
 end

@@ -10,7 +10,7 @@ function transcribe.configure(command)
   arguments.add_model(command)
   arguments.add_json(command)
   command:argument("files", "WAV, FLAC, Ogg or MP3 files, at any sampling rate."):args("+")
-  command:option("--language", "A code such as en or de. By default it is detected.")
+  command:option("--language", "A code such as en or de. By default it is detected."):argname("CODE")
   command:flag("--translate", "Write English, whatever is spoken.")
   command:flag("--timestamps", "Print each piece on a line, after its start and end in seconds.")
 end
