@@ -131,6 +131,28 @@ describe("a convolutional network", function()
   end)
 end)
 
+describe("GroupNorm", function()
+  it("works without its bias", function()
+    local norm, x = nn.GroupNorm(1, 2), lt.randn({ 3, 2 })
+    local expected = norm(x)
+    norm.bias = nil
+    tensors.assert_close(norm(x), expected)
+  end)
+end)
+
+describe("MultiheadAttention", function()
+  it("puts the first query at the first key under is_causal, as PyTorch does", function()
+    local layer, long, short = nn.MultiheadAttention(4, 2), lt.randn({ 5, 4 }), lt.randn({ 3, 4 })
+    local compiled = lt.compile(layer)
+    for _, pair in ipairs({ { short, long }, { long, short }, { long, long + 1 } }) do
+      local query, key = pair[1], pair[2]
+      local expected = layer(query, key, key, { attn_mask = lt.ones({ query:size(1), key:size(1) }, "bool"):triu(1) })
+      tensors.assert_close(compiled(query, key, key + 0, { is_causal = true }), expected)
+      tensors.assert_close((layer(query, key, key, { is_causal = true, need_weights = true })), expected)
+    end
+  end)
+end)
+
 describe("nn.init", function()
   it("draws with PyTorch's deviations", function()
     local weight, fan_in, fan_out = lt.zeros({ 40, 100, 5 }), 500, 200

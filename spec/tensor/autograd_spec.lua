@@ -69,6 +69,31 @@ describe("custom_gradient", function()
     end
   )
 
+  it("hands its backward the ids, masks and sizes that its forward got", function()
+    local weighed = lt.custom_gradient(function(a)
+      return a * 1
+    end, function(grad, _, ids, mask, length)
+      return (grad * ids * length):masked_fill(mask, 0)
+    end)
+    assert_gradient(function(x)
+      local ids = x:to("int64")
+      local y = weighed(x, ids, x:gt(2), x:axis(1))
+      ids:add_(10)
+      return y:sum()
+    end, lt.tensor({ 1, 2, 3 }), { 3, 6, 0 })
+  end)
+
+  it("refuses tensors in a table, whose gradients it would lose", function()
+    local of_table = lt.custom_gradient(function(pair)
+      return pair[1]:sum()
+    end, function(_, pair)
+      return pair
+    end)
+    raises(function()
+      lt.value_and_grad(of_table)({ lt.ones({ 2 }) })
+    end, "autograd_spec.lua", "the tensors in argument 1, a table, would get no gradient")
+  end)
+
   it("works on a sharded module", function()
     local net, x = lt.nn.Sequential(lt.nn.Linear(2, 4), floored, lt.nn.Linear(4, 2)), lt.randn({ 3, 2 })
     local differentiate = lt.value_and_grad(function(module)

@@ -156,6 +156,43 @@ describe("comparing whole tensors", function()
   end)
 end)
 
+describe("integers", function()
+  local function whole(numbers, dtype)
+    return lt.tensor(numbers, dtype or "int64")
+  end
+
+  it("keep the digits that float32 lacks", function()
+    assert.same({ 0, 8388608, 16777217 }, lt.linspace(0, 16777217, 3, "int64"):totable())
+    assert.same({ 7, 3, 0, -4, -8 }, lt.linspace(7, -8, 5, "int32"):totable())
+    assert.is_false(whole({ 16777217 }):allclose(whole({ 16777216 }), { rtol = 0 }))
+  end)
+
+  it("don't wrap in the products that einsum sums", function()
+    assert.equal(500, lt.einsum("i,i", whole({ 100, 200 }, "uint8"), whole({ 1, 2 }, "uint8")):item())
+  end)
+
+  it("give one count of repeats for all positions", function()
+    assert.same({ 1, 1, 2, 2 }, whole({ 1, 2 }):repeat_interleave(whole({ 2 })):totable())
+  end)
+end)
+
+describe("a circular padding", function()
+  it("doesn't bring back what it takes away", function()
+    assert.same({ 2, 3, 2, 3 }, lt.tensor({ 1, 2, 3 }):pad({ -1, 2 }, { mode = "circular" }):totable())
+  end)
+end)
+
+describe("a norm of an order below 1", function()
+  it("gives no gradient to an element of 0", function()
+    for p, expected in pairs({ [0.5] = { 9, { 0, 3, 1.5 } }, [-1] = { 0, { 0, 0, 0 } } }) do
+      local differentiate = lt.value_and_grad(function(x)
+        return x:norm(nil, { p = p })
+      end)
+      tensors.assert_close({ differentiate(lt.tensor({ 0, 1, 4 })) }, expected)
+    end
+  end)
+end)
+
 describe("prod", function()
   it("has the right second derivatives at zeros", function()
     local gradient = lt.value_and_grad(function(x)

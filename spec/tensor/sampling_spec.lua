@@ -41,6 +41,13 @@ describe("random functions", function()
     assert.is_true(distinct:sort():eq(lt.tensor({ 1, 2, 4 })):all():item())
   end)
 
+  it("draw by weights of any scale", function()
+    for _, scale in ipairs({ 2 ^ -149, 2 ^ 126 }) do
+      local weights = lt.tensor({ 0, scale, 3 * scale, 2 * scale })
+      assert_shares(weights:multinomial(DRAWS, { replacement = true }), { 0, 1 / 6, 1 / 2, 1 / 3 })
+    end
+  end)
+
   it("flip coins, and fill in place through a view", function()
     assert_shares(lt.full({ DRAWS }, 0.3):bernoulli():to("int64"), { 0.7, 0.3 })
     local x = lt.zeros({ DRAWS, 2 })

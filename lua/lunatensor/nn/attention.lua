@@ -4,6 +4,7 @@ local attention = require("lunatensor.tensor.ops.attention").attention
 local check = require("lunatensor.util.check")
 local class = require("lunatensor.tensor.class")
 local create = require("lunatensor.tensor.ops.create")
+local dims = require("lunatensor.tensor.sizes.dims")
 local dtypes = require("lunatensor.tensor.dtypes")
 local errors = require("lunatensor.util.errors")
 local initializers = require("lunatensor.nn.initializers")
@@ -11,6 +12,7 @@ local layers = require("lunatensor.nn.layers")
 local module = require("lunatensor.nn.module")
 local operands = require("lunatensor.tensor.ops.operands")
 local parameters = require("lunatensor.nn.parameters")
+local shapes = require("lunatensor.tensor.sizes.shapes")
 
 local NAME = "MultiheadAttention"
 local ON = check.default(check.boolean, true)
@@ -100,14 +102,20 @@ local function score_bias(q, k, batched, options)
   return bias and bias + padding or padding
 end
 
+--- What `lt.attention` needs to know of the masks. Its `causal` puts the last query at the last key, where PyTorch puts
+--- the first at the first, so it serves only where there are as many of each.
+local function masking(q, k, batched, options)
+  local bias, queries, keys = score_bias(q, k, batched, options), q._shape[3], k._shape[3]
+  if not options.is_causal then return { bias = bias } end
+  if not options.need_weights and dims.equal(queries, keys) then return { bias = bias, causal = true } end
+  local later = create.full({ queries, keys }, -math.huge):triu(1)
+  return { bias = bias and bias + later or later }
+end
+
 --- What `lt.attention` computes, spelt out so that the weights can be returned.
 local function attend_with_weights(q, k, v, settings)
   local scores = q:matmul(k:transpose(3, 4)) * q:size(4) ^ -0.5
   if settings.bias then scores = scores + settings.bias end
-  if settings.causal then
-    local later = create.ones({ q:axis(3), k:axis(3) }, "bool"):triu(k:axis(3) - q:axis(3) + 1)
-    scores = scores:masked_fill(later, -math.huge)
-  end
   local blind = scores:eq(-math.huge):all(4, { keepdim = true })
   local weights = scores:masked_fill(blind, 0):softmax():masked_fill(blind, 0)
   if settings.dropout > 0 then weights = weights:dropout(settings.dropout) end
@@ -126,9 +134,12 @@ function MultiheadAttention:forward(query, key, value, given)
       batched and axes or { "length", "width" }
     )
   end
+  local length_axis = batched and self.batch_first and 2 or 1
+  operands.expect_shape(NAME, "the key", key, shapes.replace(query._shape, length_axis, key._shape[length_axis]))
+  operands.expect_shape(NAME, "the value", value, key._shape)
   local q, k, v = project(self, inputs, batched)
-  local dropout = self.dropout > 0 and self.training and self.dropout or 0
-  local settings = { bias = score_bias(q, k, batched, options), causal = options.is_causal, dropout = dropout }
+  local settings = masking(q, k, batched, options)
+  settings.dropout = self.dropout > 0 and self.training and self.dropout or 0
   local heads, weights = (options.need_weights and attend_with_weights or attention)(q, k, v, settings)
   local joined = heads:transpose(2, 3):flatten(3)
   local y = self.out_proj(not batched and joined:squeeze(1) or self.batch_first and joined or joined:transpose(1, 2))

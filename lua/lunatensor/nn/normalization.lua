@@ -40,6 +40,12 @@ local function by_channel(name, x, channels, form, fits)
   return x._strides and x:reshape(shape) or x:view(shape)
 end
 
+--- Scales and shifts each channel of [batch, channels, positions]. Either may be nil.
+local function affine(x, scale, shift)
+  if scale then x = x * scale:unsqueeze(2) end
+  return shift and x + shift:unsqueeze(2) or x
+end
+
 ---@class lt.BatchNormOptions: lt.GroupNormOptions
 ---@field momentum? number each batch's share of the running statistics; 0.1 by default
 ---@field track_running_stats? boolean false always uses the batch's statistics, and keeps none
@@ -90,8 +96,7 @@ local function batch_norm(name, form, fits)
       deviations, variance = batch_statistics(self, name, x)
     end
     local scale = (variance + self.eps):rsqrt()
-    local y = deviations * (self.weight and scale * self.weight or scale):unsqueeze(2)
-    return (self.bias and y + self.bias:unsqueeze(2) or y):view(input._shape)
+    return affine(deviations, self.weight and scale * self.weight or scale, self.bias):view(input._shape)
   end
   function Class:describe()
     return tostring(self.num_features)
@@ -134,7 +139,7 @@ function GroupNorm:forward(input)
   end)
   local width = x:axis(3) * math.floor(self.num_channels / self.num_groups)
   local y = ops.layer_norm(x:view({ x:axis(1), self.num_groups, width }), { epsilon = self.eps }):view(x._shape)
-  return (self.weight and y * self.weight:unsqueeze(2) + self.bias:unsqueeze(2) or y):view(input._shape)
+  return affine(y, self.weight, self.bias):view(input._shape)
 end
 
 function GroupNorm:describe()

@@ -115,7 +115,7 @@ function Builder:constant(values, dtype, shape)
     .. table.concat(shape, "x")
     .. ":"
     .. table.concat(tables.map(values, function(value)
-      return ("%a"):format(value)
+      return (dtype == "int64" and "%d," or "%a,"):format(value)
     end))
   if not self.known[key] then
     self.known[key] = self:name("constant")

@@ -10,7 +10,9 @@ local errors = require("lunatensor.util.errors")
 local ops = require("lunatensor.tensor.ops")
 local scope = require("lunatensor.tensor.scope")
 local shapes = require("lunatensor.tensor.sizes.shapes")
+local size = require("lunatensor.tensor.sizes.size")
 local tables = require("lunatensor.util.tables")
+local tree = require("lunatensor.tensor.tree")
 local views = require("lunatensor.tensor.views")
 
 local function copies(list)
@@ -19,8 +21,8 @@ local function copies(list)
   end)
 end
 
--- custom_gradient(results..., arguments..., { count, rule }) gives its first `count` inputs. `rule` gets the list of
--- their gradients and the list of the arguments, and returns a list with the gradient of each argument, or false.
+-- custom_gradient(results..., arguments..., { count, sizes, rule }) gives its first `count` inputs. `rule` gets the lists
+-- of their gradients, of the arguments and of the sizes, and returns a list with the gradient of each argument, or false.
 ops.define({
   name = "custom_gradient",
   shape = function(a, ...)
@@ -41,7 +43,8 @@ ops.define({
       return given[i] and ops.copy(given[i]) or ops.zeros_like(y)
     end)
     -- The user's code may write in place, so it gets copies, and reads them through the overlay.
-    local found = scope.with({ raw = false }, call.attributes.rule, grads, copies(tables.slice(call.inputs, count + 1)))
+    local arguments = copies(tables.slice(call.inputs, count + 1))
+    local found = scope.with({ raw = false }, call.attributes.rule, grads, arguments, call.attributes.sizes)
     return compat.unpack(tables.map(call.inputs, function(_, i)
       return i > count and found[i - count]
     end))
@@ -56,25 +59,46 @@ local function is_float_tensor(value)
   return class.is(value) and dtypes.is_float[value._dtype]
 end
 
---- The float tensors among some values, and the position of each.
-local function float_tensors(values)
-  local tensors, positions = {}, {}
+--- The values for which `test` holds, and the position of each.
+local function picked(values, test)
+  local found, positions = {}, {}
   for i = 1, values.n do
-    if is_float_tensor(values[i]) then
-      tensors[#tensors + 1], positions[#positions + 1] = values[i], i
+    if test(values[i]) then
+      found[#found + 1], positions[#positions + 1] = values[i], i
     end
   end
-  return tensors, positions
+  return found, positions
 end
 
 local function checked_gradient(caller, grad, x, position)
-  if grad == nil then return false end
+  if grad == nil or not is_float_tensor(x) then return false end
   if is_float_tensor(grad) and shapes.require_same(grad._shape, x._shape) then
     return views.read(scope.current(), grad)
   end
   local given = class.is(grad) and grad._dtype .. " " .. shapes.text(grad._shape) or errors.describe(grad)
   local message = "%s: the gradient of argument %d must be nil or a float tensor of the shape %s, not %s"
   return errors.raise(message, caller, position, shapes.text(x._shape), given)
+end
+
+--- The op's rule. A graph may run it long after this call, on other tensors and sizes, so those come from the op.
+local function rule_of(caller, backward, arguments, tensor_positions, size_positions)
+  return function(grads, tensors, sizes)
+    local given = tables.merge(arguments)
+    for i, position in ipairs(tensor_positions) do
+      given[position] = tensors[i]
+    end
+    for i, position in ipairs(size_positions) do
+      given[position] = size.wrap(sizes[i])
+    end
+    local count = #grads
+    for i = 1, given.n do
+      grads[count + i] = given[i]
+    end
+    local found = { backward(compat.unpack(grads, 1, count + given.n)) }
+    return tables.map(tensor_positions, function(position)
+      return checked_gradient(caller, found[position], given[position], position)
+    end)
+  end
 end
 
 local custom_gradient = {}
@@ -88,24 +112,15 @@ local custom_gradient = {}
 function custom_gradient.call(caller, forward, backward, ...)
   local current, arguments = scope.current(), compat.pack(...)
   if not current.overlay then return forward(...) end
-  local tensors, positions = float_tensors(arguments)
+  local tensors, tensor_positions = picked(arguments, class.is)
+  local sizes, size_positions = picked(arguments, size.is)
   tensors = tables.map(tensors, function(x)
     return views.read(current, x)
   end)
   local results = compat.pack(scope.with({ tapes = {} }, forward, ...))
-  local outputs, places = float_tensors(results)
+  local outputs, places = picked(results, is_float_tensor)
   if #outputs == 0 then errors.raise("%s: the function must return a float tensor", caller) end
-  local function rule(grads, values)
-    local count = #grads
-    for i = 1, arguments.n do
-      local which = tables.find(positions, i)
-      grads[count + i] = which and values[which] or arguments[i]
-    end
-    local found = { backward(compat.unpack(grads, 1, count + arguments.n)) }
-    return tables.map(positions, function(position, i)
-      return checked_gradient(caller, found[position], values[i], position)
-    end)
-  end
+  local rule = rule_of(caller, backward, arguments, tensor_positions, size_positions)
   local inputs = tables.map(outputs, function(y)
     return views.read(current, y)
   end)
@@ -113,7 +128,7 @@ function custom_gradient.call(caller, forward, backward, ...)
     { raw = true },
     apply,
     ops.custom_gradient,
-    { count = #outputs, rule = rule },
+    { count = #outputs, sizes = tables.map(sizes, size.to_dim), rule = rule },
     tables.extend(inputs, tensors)
   )
   for i, place in ipairs(places) do
@@ -131,6 +146,14 @@ function custom_gradient.new(forward, backward)
   check.argument("custom_gradient", "the forward", forward, check.callable)
   check.argument("custom_gradient", "the backward", backward, check.callable)
   return function(...)
+    local lists, positions = picked(compat.pack(...), tables.is_plain)
+    for i, list in ipairs(lists) do
+      if tree.flatten(list, is_float_tensor)[1] then
+        local message =
+          "custom_gradient: the tensors in argument %d, a table, would get no gradient: pass them one by one"
+        errors.raise(message, positions[i])
+      end
+    end
     return custom_gradient.call("custom_gradient", forward, backward, ...)
   end
 end

@@ -180,6 +180,7 @@ function Tensor:repeat_interleave(repeats, axis)
   local counts = check.argument(caller, "the repeats", repeats, check.either(size.kind, class.kind))
   if not class.is(counts) then return repeated(caller, x, axis, counts, true) end
   memory.refuse_trace(caller)
+  if counts:numel() == 1 then counts = counts:flatten():expand({ x._shape[axis] }) end
   lines.check_indices(caller, counts, 1)
   if counts:size(1) ~= x:size(axis) or counts:lt(0):any():item() then
     errors.raise("%s: needs a count, 0 or more, for each of the %d positions of axis %d", caller, x:size(axis), axis)
@@ -231,7 +232,16 @@ local PADDINGS = {
   },
 }
 
+--- The axis without the elements that negative amounts take away.
+local function cropped(x, axis, before, after)
+  local cut_first, cut_last = dims.max(-before, 0), dims.max(-after, 0)
+  return narrow(x, axis, cut_first, x._shape[axis] - cut_first - cut_last)
+end
+
 local function pad_from_within(x, axis, before, after, mode)
+  if mode == "circular" then -- As in PyTorch, what is taken away doesn't come round again.
+    x, before, after = cropped(x, axis, before, after), dims.max(before, 0), dims.max(after, 0)
+  end
   local length, padding = x._shape[axis], PADDINGS[mode]
   local needed = padding.margin and dims.max(before, after) + padding.margin or 1
   if not dims.require_at_most(needed, length) then
@@ -243,12 +253,11 @@ local function pad_from_within(x, axis, before, after, mode)
 end
 
 local function pad_with(x, axis, before, after, value)
-  local cut_first, cut_last = dims.max(-before, 0), dims.max(-after, 0)
   local function border(count)
     return count ~= 0 and value:expand(shapes.replace(x._shape, axis, count)) or nil
   end
   local parts = { border(dims.max(before, 0)) }
-  parts[#parts + 1] = narrow(x, axis, cut_first, x._shape[axis] - cut_first - cut_last)
+  parts[#parts + 1] = cropped(x, axis, before, after)
   parts[#parts + 1] = border(dims.max(after, 0))
   return join.cat(parts, axis)
 end
@@ -272,7 +281,8 @@ function Tensor:pad(amounts, options)
   if #pads % 2 == 1 or #pads > 2 * rank then
     errors.raise("pad: needs a pair of amounts for each of at most %d axes, not %d amounts", rank, #pads)
   end
-  local constant = options.mode == "constant" and create.full({}, options.value or 0, self._dtype)
+  local constant = options.mode == "constant"
+    and create.full({}, create.held("pad", options.value or 0, self._dtype), self._dtype)
   if not constant and options.value ~= nil then errors.raise("pad: the mode '%s' takes no value", options.mode) end
   local y = self
   for i = 1, #pads, 2 do

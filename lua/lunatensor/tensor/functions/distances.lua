@@ -23,19 +23,20 @@ local function widened(caller, x)
   return promotion.cast(class.expect(caller, x), "float32")
 end
 
---- The p-th root. At 0 its gradient is 0, where the power's would be infinite.
-local function root(x, p)
+--- A power of a magnitude. At 0 its gradient is 0, where that of an exponent below 1 would be infinite.
+local function power(x, exponent)
+  if exponent >= 1 then return x ^ exponent end
   local is_zero = x:le(0)
   local safe = x:masked_fill(is_zero, 1)
-  return (p == 2 and safe:sqrt() or safe ^ (1 / p)):masked_fill(is_zero, 0)
+  return (exponent == 0.5 and safe:sqrt() or safe ^ exponent):masked_fill(is_zero, 0 ^ exponent)
 end
 
 local function norm(x, p, attributes)
-  if p == 2 then return root(ops.sum(x * x, attributes), 2) end
+  if p == 2 then return power(ops.sum(x * x, attributes), 0.5) end
   if p == 1 then return ops.sum(x:abs(), attributes) end
   if p == 0 then return ops.sum(x:ne(0), attributes):to("float32") end
   if math.abs(p) == math.huge then return (p > 0 and ops.max or ops.min)(x:abs(), attributes) end
-  return root(ops.sum(x:abs() ^ p, attributes), p)
+  return power(ops.sum(power(x:abs(), p), attributes), 1 / p)
 end
 
 ---@class lt.NormOptions: lt.ReduceOptions
@@ -94,6 +95,7 @@ end
 ---@return lt.Tensor
 function Tensor:cdist(other, options)
   local p = check.options("cdist", options, { p = ORDER }).p
+  if p < 0 then errors.raise("cdist: option 'p' must be 0 or more, not %s", errors.describe(p)) end
   local a, b = widened("cdist", self), widened("cdist", other)
   if #a._shape < 2 or #b._shape < 2 or not dims.require_equal(a._shape[#a._shape], b._shape[#b._shape]) then
     errors.raise("cdist: expected matrices of one width, not %s and %s", shapes.text(a._shape), shapes.text(b._shape))
@@ -103,7 +105,7 @@ function Tensor:cdist(other, options)
   if p ~= 2 or dims.at_most(shapes.count(shape), MOST_DIFFERENCES) then
     return norm(left - right, p, { axes = { #shape }, keepdim = false })
   end
-  return root((a * a):sum(-1, KEEP) + (b * b):sum(-1):unsqueeze(-2) - 2 * a:matmul(b:transpose(-1, -2)), 2)
+  return power((a * a):sum(-1, KEEP) + (b * b):sum(-1):unsqueeze(-2) - 2 * a:matmul(b:transpose(-1, -2)), 0.5)
 end
 
 --- The outer product of two vectors: element [i, j] is this one's i-th times the other's j-th.

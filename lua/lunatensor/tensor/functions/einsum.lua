@@ -73,12 +73,16 @@ local function parse(equation, tensors)
   return terms, output
 end
 
---- Each label's size. A size of 1 broadcasts.
+--- Each label's size. A size of 1 broadcasts, but not against another axis of the same operand.
 local function sizes_of(equation, terms)
   local sizes = {}
   for _, term in ipairs(terms) do
     for axis, label in ipairs(term.labels) do
       local known, length = sizes[label] or 1, term.tensor._shape[axis]
+      local own = term.tensor._shape[tables.find(term.labels, label)]
+      if not dims.require_equal(own, length) then
+        refuse(equation, "'%s' has the sizes %s and %s in one operand", label, dims.text(own), dims.text(length))
+      end
       sizes[label] = dims.broadcast(known, length)
       if not sizes[label] then
         local name = type(label) == "string" and label or "..."
@@ -171,7 +175,7 @@ local function contract(a, b, needed, sizes)
   elseif dtypes.is_float[left._dtype] then
     product = left:matmul(right)
   else
-    product = (left:unsqueeze(-1) * right:unsqueeze(-3)):sum(-2)
+    product = (promotion.cast(left, "int64"):unsqueeze(-1) * right:unsqueeze(-3)):sum(-2)
   end
   return { tensor = product:view(lookup(labels, sizes)), labels = labels }
 end

@@ -129,9 +129,14 @@ function losses.binary_cross_entropy(input, target, options)
   local caller = "binary_cross_entropy"
   options = options_of(caller, options, { weight = class.kind })
   input, target = pair(caller, input, target)
-  local message =
+  local function probabilities(x, message)
+    return ops.checked(x, x:ge(0):logical_and(x:le(1)), { message = message })
+  end
+  input = probabilities(
+    input,
     "the input of binary_cross_entropy must be from 0 to 1: for logits use binary_cross_entropy_with_logits"
-  input = ops.checked(input, input:ge(0):logical_and(input:le(1)), { message = message })
+  )
+  target = probabilities(target, "the target of binary_cross_entropy must be from 0 to 1")
   local never, always = input:eq(0), input:eq(1)
   local yes = input:masked_fill(never, 1):log():masked_fill(never, LEAST_LOGARITHM):clamp(LEAST_LOGARITHM)
   local no = (-input:masked_fill(always, 0)):log1p():masked_fill(always, LEAST_LOGARITHM)

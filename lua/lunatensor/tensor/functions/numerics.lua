@@ -61,7 +61,8 @@ local CLOSE_OPTIONS = {
 function Tensor:allclose(other, options)
   options = check.options("allclose", options, CLOSE_OPTIONS)
   shapes.broadcast("allclose", class.expect("allclose", self)._shape, class.expect("allclose", other)._shape)
-  local a, b = promotion.cast(self, "float32"), promotion.cast(other, "float32")
+  local wide = dtypes.is_float[promotion.common({ self, other })] and "float32" or "int64"
+  local a, b = promotion.cast(self, wide), promotion.cast(other, wide)
   local distance = (a - b):abs()
   local close = distance:le(options.atol + options.rtol * b:abs()):logical_and(distance:isfinite()):logical_or(a:eq(b))
   return holds_everywhere("allclose", options.equal_nan and close:logical_or(a:isnan():logical_and(b:isnan())) or close)

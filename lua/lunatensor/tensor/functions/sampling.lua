@@ -25,6 +25,9 @@ local sampling = {}
 --- A uniform float32 has more random bits than this, so scaling it gives each of these integers equally often.
 local DIGIT = 0x200000
 
+--- Up to this magnitude a float dtype holds every integer.
+local EXACT_UP_TO = { float32 = 0x1000000, float16 = 2048, bfloat16 = 256 }
+
 --- int64 numbers of 63 random bits, from three draws.
 local function random_bits(shape)
   local function digit()
@@ -72,6 +75,10 @@ function sampling.randint(...)
   if not dims.require_at_most(1, high - low) then
     errors.raise("randint: there is no integer from %s up to but without %s", dims.text(low), dims.text(high))
   end
+  local exact = EXACT_UP_TO[dtype]
+  if exact and not (dims.require_at_most(-exact, low) and dims.require_at_most(high - 1, exact)) then
+    errors.raise("randint: %s holds every integer only from %d to %d", dtype, -exact, exact)
+  end
   create.held("randint", low, dtype)
   create.held("randint", high - 1, dtype)
   return promotion.cast(random_bits(shape) % size.wrap(high - low) + size.wrap(low), dtype)
@@ -112,7 +119,8 @@ function Tensor:multinomial(count, options)
       .. (replacement and "one above 0" or "one above 0 for each draw"),
   })
   if replacement then
-    local ends = weights:cumsum()
+    -- Unscaled, a sum of large weights would overflow, and a share of tiny ones would round to 0.
+    local ends = (weights / weights:max(-1, { keepdim = true })):cumsum()
     return ends:searchsorted((1 - random.rand(shape)) * ends:slice(-1, -1))
   end
   -- A race of exponential clocks: index i rings first with a chance in proportion to its weight.

@@ -201,6 +201,14 @@ function create.eye(rows, columns, dtype)
   return diagonal:to(check.argument("eye", "the dtype", dtype, DTYPE))
 end
 
+--- The points from `first` to `last` that cut the way into `gaps` equal steps, exact and then rounded towards 0.
+local function whole_points(first, last, taken, gaps)
+  local span = create.full({}, last - first, "int64")
+  local remainders = taken * (span % gaps)
+  local below = first + taken * span:floor_divide(gaps) + remainders:floor_divide(gaps)
+  return below + below:lt(0):logical_and(remainders % gaps)
+end
+
 --- `steps` evenly spaced numbers from `start` to `stop`, both included.
 ---@param start number
 ---@param stop number
@@ -211,11 +219,16 @@ function create.linspace(start, stop, steps, dtype)
   start, stop =
     check.argument("linspace", "the start", start, FINITE), check.argument("linspace", "the stop", stop, FINITE)
   local count = shapes.validate("linspace", { check.argument("linspace", "the steps", steps, size.kind) })[1]
-  local taken, gaps = create.positions(count):to("float32"), size.wrap(dims.max(count - 1, 1)):scalar()
+  local taken, gaps = create.positions(count), size.wrap(dims.max(count - 1, 1))
+  dtype = check.argument("linspace", "the dtype", dtype, DTYPE)
+  if not dtypes.is_float[dtype] then
+    return whole_points(held("linspace", start, dtype), held("linspace", stop, dtype), taken, gaps):to(dtype)
+  end
+  taken, gaps = taken:to("float32"), gaps:scalar()
   local step = (stop - start) / gaps
   -- Each half is counted from its own end, so that both ends are exact.
   local values = ops.where((taken * 2):lt(gaps), start + taken * step, stop - (gaps - taken) * step)
-  return values:to(check.argument("linspace", "the dtype", dtype, DTYPE))
+  return values:to(dtype)
 end
 
 return create
