@@ -163,6 +163,13 @@ functions["a branch on a size"] = {
     end, { x = lt.ones({ 2 }) }, { x = lt.ones({ 5 }) })
   end,
 }
+functions["angles and remainders at zeros and infinities"] = {
+  prepare = function()
+    return of_function(function(t)
+      return t.x:unsqueeze(2):atan2(t.x), t.x % math.huge, (t.x * 1e7) % 0.7, (t.x * 1e7) % -0.7
+    end, { x = lt.tensor({ 0, 0, 2.5, 1.5 }) * lt.tensor({ 1, -1, 1, -1 }) })
+  end,
+}
 in_runtime("an op", functions, 1e-5)
 
 in_runtime("a real model", {

@@ -75,8 +75,13 @@ end
 converters.minimum, converters.maximum, converters.floor_divide =
   elementwise("Min"), elementwise("Max"), elementwise(floor_divide)
 
+--- Of floats ONNX has only C's remainder, with the dividend's sign. Adding the divisor turns that into Lua's.
 converters.mod = elementwise(function(b, dtype, x, y)
-  return b:node("Sub", { x, b:node("Mul", { floor_divide(b, dtype, x, y), y }) })
+  if dtype == "int64" then return b:node("Mod", { x, y }) end
+  local remainder = b:node("Mod", { x, y }, { fmod = true })
+  local signs = b:node("Mul", { b:node("Sign", { remainder }), b:node("Sign", { y }) })
+  local differ = b:node("Less", { signs, b:scalar(0, dtype) })
+  return b:node("Where", { differ, b:node("Add", { remainder, y }), remainder })
 end)
 
 converters.relu = elementwise(function(b, dtype, x)

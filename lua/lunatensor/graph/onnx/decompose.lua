@@ -34,9 +34,14 @@ function FORMS.log10(_, x)
   return x:log() / math.log(10)
 end
 
+--- True for -0 too, whose reciprocal is minus infinity.
+local function has_minus_sign(x)
+  return x:lt(0):logical_or((1 / x):lt(0))
+end
+
 function FORMS.atan2(_, y, x)
-  local half_turn = (y:ge(0) * 2 - 1) * x:lt(0) * math.pi
-  return ((y / x):atan() + half_turn):masked_fill(x:eq(0):logical_and(y:eq(0)), 0)
+  local half_turn = (1 - 2 * has_minus_sign(y)) * has_minus_sign(x) * math.pi
+  return (y / x):atan():masked_fill(x:eq(0):logical_and(y:eq(0)), 0) + half_turn
 end
 
 function FORMS.lower_bound(a, sorted, values)
