@@ -25,7 +25,6 @@ local SETTINGS = {
   token = { check.path, "HF_TOKEN" },
   ca_bundle = { check.path, "REQUESTS_CA_BUNDLE" },
   disable_progress_bars = { check.boolean, "HF_HUB_DISABLE_PROGRESS_BARS" },
-  temporary_dir = { check.path, "TMPDIR" },
 }
 
 ---@class lt.ConfigureOptions
@@ -35,7 +34,6 @@ local SETTINGS = {
 ---@field token? string the Hub token, in place of `HF_TOKEN`
 ---@field ca_bundle? string a file or folder of certificates to trust, in place of `REQUESTS_CA_BUNDLE`
 ---@field disable_progress_bars? boolean draw no bar for downloads, in place of `HF_HUB_DISABLE_PROGRESS_BARS`
----@field temporary_dir? string where temporary files go, in place of `TMPDIR`
 
 --- Gives this Lua state settings that otherwise come from the environment, which some hosts clear. They win over the
 --- environment, and settings that are left out stay as they are.

@@ -298,9 +298,4 @@ function files.remove_abandoned(folder)
   end
 end
 
----@return boolean
-function files.stderr_is_terminal()
-  return core.terminal_width() ~= nil
-end
-
 return files
