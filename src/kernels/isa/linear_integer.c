@@ -8,8 +8,14 @@ enum {
   VECTORS = PANELS * PANEL_VECTORS,
   MAX_ROWS = LT_LANES * LT_REGISTERS >= 128 ? 4 : 1,
   /* Up to this many rows take the weights as they stream in. With one panel, more than that is slower. */
-  STREAMED_ROWS = (PANELS > 1 ? 3 : 1) * MAX_ROWS - 1
+  STREAMED_ROWS = (PANELS > 1 ? 3 : 1) * MAX_ROWS - 1,
+  BLOCK_WORDS = LT_BLOCK_COLUMNS / 4,
+  PIECE_BLOCKS = 48 /* cache blocking along the sum: a panel of so many blocks fits L1 */
 };
+
+/* One block of each of the micro-kernel's panels, with a byte for each weight. */
+typedef uvec byte_block[BLOCK_WORDS][VECTORS];
+_Static_assert(PIECE_BLOCKS * sizeof(byte_block) <= LT_PRODUCT_SCRATCH * sizeof(float), "a piece fits");
 
 /* The micro-kernel's operands: up to MAX_ROWS rows of x, against PANELS panels over their whole length. */
 typedef struct {
@@ -19,6 +25,8 @@ typedef struct {
   int64_t blocks;
   float *sums;
   int64_t sums_stride;
+  int64_t first, end;   /* in a sweep: the blocks of the piece */
+  byte_block *unpacked; /* in a sweep of a 4-bit format: those blocks */
 } pass;
 
 typedef uvec block_sums[MAX_ROWS][VECTORS];
@@ -31,12 +39,16 @@ LT_INLINE const uint8_t *weight_block(lt_format format, const pass *p, int vecto
   return p->panels[vector / PANEL_VECTORS] + block * lt_block_bytes(format);
 }
 
+LT_INLINE uvec weight_word(lt_format format, const pass *p, int vector, int64_t block, int word) {
+  return load_bytes(format, weight_block(format, p, vector, block), word, vector % PANEL_VECTORS);
+}
+
 /* Adds the four columns in one word of a block. */
-LT_INLINE void add_word(lt_format format, bool native, int rows, const pass *p, int64_t block, int word,
-                        block_sums sums) {
+LT_INLINE void add_word(lt_format format, bool native, bool unpacked, int rows, const pass *p, int64_t block,
+                        int word, block_sums sums) {
   uvec weights[VECTORS];
   LT_UNROLLED for (int v = 0; v < VECTORS; v++) weights[v] =
-      load_bytes(format, weight_block(format, p, v, block), word, v % PANEL_VECTORS);
+      unpacked ? p->unpacked[block - p->first][word][v] : weight_word(format, p, v, block, word);
   LT_UNROLLED for (int i = 0; i < rows; i++) {
     uvec inputs = splat_word(input_block(p, i, block)->values + 4L * word);
     LT_UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] =
@@ -46,12 +58,14 @@ LT_INLINE void add_word(lt_format format, bool native, int rows, const pass *p, 
 
 /* The registers hold a block's integer accumulators. The float sums stay in memory, since a block updates
    each only once. */
-LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p, int64_t block) {
+LT_INLINE void add_block(lt_format format, bool native, bool unpacked, int rows, const pass *p,
+                         int64_t block) {
   block_sums sums;
   LT_UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i / VECTORS][i % VECTORS] =
       dot_start(format, splat_word(&input_block(p, i / VECTORS, block)->offset));
   /* Words n and n + 4 go one after the other, since 4-bit formats keep them in the same bytes. */
-  LT_UNROLLED for (int i = 0; i < 8; i++) add_word(format, native, rows, p, block, i / 2 + i % 2 * 4, sums);
+  LT_UNROLLED for (int i = 0; i < BLOCK_WORDS; i++)
+      add_word(format, native, unpacked, rows, p, block, i / 2 + i % 2 * 4, sums);
   vec scales[VECTORS];
   LT_UNROLLED for (int v = 0; v < VECTORS; v++) scales[v] =
       load_scales(format, weight_block(format, p, v, block), v % PANEL_VECTORS);
@@ -73,11 +87,11 @@ LT_INLINE void add_block(lt_format format, bool native, int rows, const pass *p,
    fetching of the next blocks. */
 LT_INLINE void add_block_to_rows(lt_format format, bool native, int rows, pass p, int64_t block) {
   for (; rows >= MAX_ROWS; rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride)
-    add_block(format, native, MAX_ROWS, &p, block);
+    add_block(format, native, false, MAX_ROWS, &p, block);
   switch (rows) {
-  case 1: add_block(format, native, 1, &p, block); break;
-  case 2: add_block(format, native, lt_min(2, MAX_ROWS), &p, block); break;
-  case 3: add_block(format, native, lt_min(3, MAX_ROWS), &p, block); break;
+  case 1: add_block(format, native, false, 1, &p, block); break;
+  case 2: add_block(format, native, false, lt_min(2, MAX_ROWS), &p, block); break;
+  case 3: add_block(format, native, false, lt_min(3, MAX_ROWS), &p, block); break;
   default: break;
   }
 }
@@ -90,8 +104,12 @@ LT_INLINE void clear_sums(int rows, const pass *p) {
    repeat its last one, so that the kernel needs no edge case; their results are never read. */
 LT_INLINE pass pass_at(const lt_product *product, int64_t j) {
   const lt_weight *weight = product->weight;
-  pass p = {product->x,        product->x_stride,   {NULL}, lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
-            product->sums + j, product->sums_stride};
+  pass p = {.x = product->x,
+            .x_stride = product->x_stride,
+            .blocks = lt_divide_up(weight->columns, LT_BLOCK_COLUMNS),
+            .sums = product->sums + j,
+            .sums_stride = product->sums_stride,
+            .unpacked = (byte_block *)product->scratch};
   for (int64_t i = 0; i < PANELS; i++)
     p.panels[i] = lt_block_at(weight, lt_min(product->first + j + i * LT_PANEL_ROWS, weight->rows - 1), 0);
   return p;
@@ -122,7 +140,7 @@ LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_pro
       for (int i = 0; i < runs; i++) {
         pass p = passes[i];
         if (ahead) fetch(weight_block(format, &p, 0, block) + ahead, lt_block_bytes(format));
-        add_block(format, native, rows, &p, block);
+        add_block(format, native, false, rows, &p, block);
       }
   }
 }
@@ -159,29 +177,64 @@ LT_INLINE void stream(lt_format format, bool native, int rows, const lt_product 
     stream_runs(format, native, lt_min(3, MAX_ROWS), product);
 }
 
-/* Prefill: the panels stay in the cache while the rows of x go by, MAX_ROWS at a time. Each group of rows
-   prefetches its share of the next panels. */
-LT_INLINE void sweep_rows(lt_format format, bool native, int64_t rows, pass p) {
-  enum { FETCHED = 2 * PANELS * LINE_BYTES };
-  const uint8_t *ahead = p.panels[0] + PANELS * p.blocks * lt_block_bytes(format);
-  int64_t step = lt_min(FETCHED, PANELS * lt_block_bytes(format) / (rows / MAX_ROWS));
-  for (; rows >= MAX_ROWS;
-       rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride) {
-    clear_sums(MAX_ROWS, &p);
-    for (int64_t block = 0; block < p.blocks; block++, ahead += step) {
-      fetch_to_second_cache(ahead, FETCHED);
-      add_block(format, native, MAX_ROWS, &p, block);
+/* Prefill and batches: a piece of the panels stays in the cache while the rows of x go by, MAX_ROWS at a
+   time. Meanwhile the weights after it are prefetched at an even pace, so that a small batch, which takes
+   about as long to fetch as to multiply, does both at once. */
+typedef struct {
+  const uint8_t *next;
+  int64_t bytes; /* for each block of each group of rows */
+} prefetcher;
+
+LT_INLINE void sweep_group(lt_format format, bool native, int rows, const pass *p, prefetcher *ahead) {
+  if (p->first == 0) clear_sums(rows, p);
+  for (int64_t block = p->first; block < p->end; block++, ahead->next += ahead->bytes) {
+    int64_t byte = 0;
+    do fetch_to_second_cache(ahead->next + byte, 2L * LINE_BYTES);
+    while ((byte += 2L * LINE_BYTES) < ahead->bytes);
+    add_block(format, native, lt_formats[format].bits == 4, rows, p, block);
+  }
+}
+
+/* Widens 4-bit weights once for all the rows. A byte holds a column of word n, and one of word n + 4. */
+LT_INLINE void unpack_piece(lt_format format, const pass *p) {
+  for (int64_t block = p->first; block < p->end; block++) {
+    LT_UNROLLED for (int i = 0; i < VECTORS * BLOCK_WORDS / 2; i++) {
+      int v = i % VECTORS, word = i / VECTORS;
+      uvec low = weight_word(format, p, v, block, word), high = weight_word(format, p, v, block, word + 4);
+      p->unpacked[block - p->first][word][v] = low, p->unpacked[block - p->first][word + 4][v] = high;
+    }
+  }
+}
+
+LT_INLINE void sweep_piece(lt_format format, bool native, int64_t rows, pass p, prefetcher *ahead) {
+  if (lt_formats[format].bits == 4) unpack_piece(format, &p);
+  for (; rows >= MAX_ROWS; rows -= MAX_ROWS, p.x += MAX_ROWS * p.x_stride, p.sums += MAX_ROWS * p.sums_stride)
+    sweep_group(format, native, MAX_ROWS, &p, ahead);
+  switch (rows) {
+  case 1: sweep_group(format, native, 1, &p, ahead); break;
+  case 2: sweep_group(format, native, lt_min(2, MAX_ROWS), &p, ahead); break;
+  case 3: sweep_group(format, native, lt_min(3, MAX_ROWS), &p, ahead); break;
+  default: break;
+  }
+}
+
+LT_INLINE void sweep(lt_format format, bool native, const lt_product *product) {
+  const int64_t share = lt_divide_up(PANELS * lt_block_bytes(format), lt_divide_up(product->rows, MAX_ROWS));
+  for (int64_t j = 0; j < product->count; j += HEIGHT) {
+    pass p = pass_at(product, j);
+    prefetcher ahead = {p.panels[0] + PANELS * lt_panel_bytes(product->weight), share};
+    for (p.first = 0; p.first < p.blocks; p.first = p.end) {
+      p.end = lt_min(p.first + PIECE_BLOCKS, p.blocks);
+      sweep_piece(format, native, product->rows, p, &ahead);
     }
   }
 }
 
 LT_INLINE void multiply(lt_format format, bool native, const lt_product *product) {
-  int64_t whole = product->rows > STREAMED_ROWS ? product->rows / MAX_ROWS * MAX_ROWS : 0;
-  for (int64_t j = 0; whole > 0 && j < product->count; j += HEIGHT)
-    sweep_rows(format, native, whole, pass_at(product, j));
-  lt_product rest = *product;
-  rest.x = (const uint8_t *)rest.x + whole * rest.x_stride, rest.sums += whole * rest.sums_stride;
-  if (product->rows > whole) stream(format, native, (int)(product->rows - whole), &rest);
+  if (product->rows > STREAMED_ROWS)
+    sweep(format, native, product);
+  else
+    stream(format, native, (int)product->rows, product);
 }
 
 /* The variants ------------------------------------------------------------------------------------------ */
