@@ -105,11 +105,16 @@ static lt_huge_pages prefer_huge_pages(char *block, size_t bytes) {
   return pages;
 }
 
-/* Room for a header and the bytes, once it is aligned. glibc's aligned allocation never fits in the hole that
-   one of its own size has left, and loading would leave hundreds of megabytes of those. */
+/* Room for a header and the bytes, once it is aligned. glibc's own aligned allocation is several times
+   slower, and never fits in the hole that one of its own size has left. The sanitizer's gives a block with no
+   spare bytes, so that it sees every overrun. */
 static void *take_room(size_t bytes) {
-  if (bytes >= LARGE_BLOCK) return malloc(LT_ALIGNMENT + bytes + LT_ALIGNMENT);
-  return lt_os_allocate_alignable(LT_ALIGNMENT, LT_ALIGNMENT + bytes);
+#if defined(__SANITIZE_ADDRESS__)
+  void *room = NULL;
+  return posix_memalign(&room, LT_ALIGNMENT, LT_ALIGNMENT + bytes) == 0 ? room : NULL;
+#else
+  return malloc(LT_ALIGNMENT + bytes + LT_ALIGNMENT);
+#endif
 }
 
 void *lt_allocate(lt_heap *heap, size_t count, size_t size, lt_error *error) {

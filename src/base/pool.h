@@ -29,7 +29,8 @@ void lt_pool_free(lt_pool *pool);
 int lt_pool_threads(const lt_pool *pool);
 void lt_pool_resize(lt_pool *pool, int threads);
 
-/* Call it before running batches: a pool that came through fork has lost its threads, and starts afresh. */
+/* Call it before running batches of several tiles: a pool that came through fork has lost its threads, and
+ * starts afresh. */
 void lt_pool_adopt(lt_pool *pool);
 
 /* Runs at least one tile, and then more until none is left or the deadline has passed. On return all tiles

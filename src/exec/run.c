@@ -58,6 +58,7 @@ lt_status lt_run_start(lt_run *run, lt_error *error) {
     const lt_call *call = &run->steps[i].call;
     shared = call->shared_bytes > shared ? call->shared_bytes : shared;
     scratch = call->scratch_bytes > scratch ? call->scratch_bytes : scratch;
+    for (int phase = 0; phase < LT_MAX_PHASES; phase++) run->uses_pool |= call->tiles[phase] > 1;
   }
   if (shared > most || scratch > most)
     return lt_fail(error, LT_NO_MEMORY, "out of memory: the sizes are too large");
@@ -71,6 +72,7 @@ lt_status lt_run_start(lt_run *run, lt_error *error) {
   run->scratch = block->data + aligned(shared);
   for (int kind = 0; kind < LT_BLOCK_KINDS; kind++) lt_pages_add(&run->pages, run->blocks[kind].data);
   for (size_t i = 0; i < run->counts.storages; i++) lt_pages_add(&run->pages, run->storages[i]);
+  run->uses_pool |= run->pages.count > 1;
   return LT_OK;
 }
 
@@ -188,7 +190,7 @@ static bool await_pages(lt_run *run, double deadline, bool background) {
 }
 
 lt_status lt_run_advance(lt_run *run, double deadline, bool background, bool *finished, lt_error *error) {
-  lt_pool_adopt(run->runtime->pool);
+  if (run->uses_pool) lt_pool_adopt(run->runtime->pool);
   if (outwait_driver(run, deadline) && await_pages(run, deadline, background)) drive(run, deadline, false);
   if (run->fault.raised) return name_failure(run->steps[run->step].op, LT_INVALID, run->fault.error, error);
   *finished = !find_work(run);

@@ -38,6 +38,7 @@ typedef struct {
 
   size_t step;
   int phase, threads;
+  bool uses_pool; /* some phase has tiles to share */
   int64_t tile;
   int64_t collectives; /* those that it has finished */
   bool posted;         /* this tile's messages have been sent, and it awaits the others' */

@@ -53,9 +53,6 @@ double lt_os_thread_clock(void);
 
 /* Memory. */
 
-/* A block for `free`, aligned so if the system can do that, and otherwise with `alignment` bytes to spare. */
-void *lt_os_allocate_alignable(size_t alignment, size_t bytes);
-
 /* Whether the system would grant that much memory now. */
 bool lt_os_has_room(size_t bytes);
 

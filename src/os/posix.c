@@ -175,11 +175,6 @@ double lt_os_thread_clock(void) {
   return read_clock(CLOCK_THREAD_CPUTIME_ID);
 }
 
-void *lt_os_allocate_alignable(size_t alignment, size_t bytes) {
-  void *block = NULL;
-  return posix_memalign(&block, alignment, bytes) == 0 ? block : NULL;
-}
-
 /* Asking malloc would move glibc's thresholds. */
 bool lt_os_has_room(size_t bytes) {
   void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -173,10 +173,6 @@ double lt_os_thread_clock(void) {
   return seconds_of(kernel) + seconds_of(user);
 }
 
-void *lt_os_allocate_alignable(size_t alignment, size_t bytes) {
-  return malloc(alignment + bytes);
-}
-
 bool lt_os_has_room(size_t bytes) {
   void *room = VirtualAlloc(NULL, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
   return room && VirtualFree(room, 0, MEM_RELEASE);

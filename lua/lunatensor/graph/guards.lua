@@ -94,11 +94,14 @@ function guards.outdated(graph)
     if problem then return problem end
     if not overridden then graph._unchanged_at = scope.changes end
   end
+  local round = not current.trace and current.poll_round
+  if round and graph._polled_in == round then return nil end
   for _, dependencies in ipairs(graph._dependencies) do
     local problem = dependencies:polled_change()
     if problem then return problem end
     if current.trace then current.trace.dependencies:include(dependencies) end
   end
+  graph._polled_in = round
 end
 
 local function bind_size(binding, expected, actual)

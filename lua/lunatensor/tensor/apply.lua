@@ -39,6 +39,9 @@ return function(op, attributes, inputs)
   if not views then load_stages() end
   local current = scope.current()
   if current.rewriter and not current.raw then return current.rewriter:apply(op, attributes, inputs) end
+  -- With no trace, tape or pending write anywhere, inputs that have a recipe's slot need none of the steps below.
+  local slot = not current.overlay and not next(scope.open_tapes) and recipes.slot(op, attributes, inputs) or nil
+  if slot and slot.recipe then return eager.follow(slot.recipe, inputs) end
   local find = op.strides and views.handle or views.read
   for i = 1, #inputs do
     if inputs[i] then inputs[i] = find(current, class.expect(op.name, inputs[i])) end
@@ -46,7 +49,7 @@ return function(op, attributes, inputs)
   for tape, thread in next, scope.open_tapes do
     if has_resumed_another(thread) then tape:refuse(op, inputs) end
   end
-  local slot = not current.trace and recipes.slot(op, attributes, inputs) or nil
+  slot = slot or not current.trace and recipes.slot(op, attributes, inputs) or nil
   local recipe = slot and slot.recipe
   local outputs = recipe and eager.follow(recipe, inputs) or dispatch(current, op, attributes, inputs, slot)
   if op.strides then views.adopt(outputs[1], inputs[1], op, attributes) end

@@ -148,9 +148,13 @@ end
 
 local CONTENTS = { "_shape", "_dtype", "_strides", "_packing", "_native", "_placement", "_pieces", "_reduced" }
 
+--- Counts how often any tensor has been sharded, gathered or split anew.
+class.placement_changes = 0
+
 ---@param x lt.Tensor
 ---@param source lt.Tensor
 function class.take_contents(x, source)
+  if x._placement ~= source._placement then class.placement_changes = class.placement_changes + 1 end
   for _, field in ipairs(CONTENTS) do
     x[field] = source[field]
   end

@@ -48,7 +48,7 @@ function eager.apply(op, attributes, inputs, results, slot)
 end
 
 local function recipe_natives(operands, inputs, output, views)
-  local list = {}
+  local list = { nil, nil } -- With room, since growing a table is a large part of a small op.
   for i = 1, #operands do
     local operand = operands[i]
     local x = operand and (inputs[operand.source] or output)
@@ -72,7 +72,8 @@ end
 ---@param inputs lt.Tensor[]
 ---@return lt.Tensor[]
 function eager.follow(recipe, inputs)
-  local output, views = eager:allocate(recipe.result._shape, recipe.result._dtype), {}
+  local shape, dtype, views = recipe.result._shape, recipe.result._dtype, recipe.takes_views and {} or NONE
+  local output = class.new({ _shape = shape, _dtype = dtype, _native = core.new_tensor(dtype, shape) })
   local ok, problem = pcall(run_recipe, recipe, inputs, output, views)
   for i = 1, #views do
     views[i]:close()

@@ -1,6 +1,8 @@
 --- What eager ops were lowered to, remembered by their inputs' dtypes and shapes. On small tensors the shape rule and
 --- the lowering take most of an op's time, and both depend on nothing else if the op has no attributes.
 
+local Tensor = require("lunatensor.tensor.class").Tensor
+
 --- An operand of the C op: the op's input `source` (0 is its output), seen with `shape` and `strides` if it has them.
 ---@alias lt.RecipeOperand { source: integer, shape: integer[]?, strides: integer[]? }
 
@@ -12,6 +14,7 @@
 ---@field outputs lt.RecipeOperand[]
 ---@field integers integer[]
 ---@field reals number[]
+---@field takes_views boolean some operand has a shape
 ---@field labels lt.Label[]
 
 local recipes = {}
@@ -29,7 +32,8 @@ local function grow(node, key)
   return node[key]
 end
 
---- The table whose field `recipe` belongs to this call; nil unless all inputs are dense, unpacked and unsharded.
+--- The table whose field `recipe` belongs to this call; nil unless all inputs are open tensors with plain memory of
+--- their own, or dense views of that which are up to date.
 ---@param op lt.Op
 ---@param attributes table
 ---@param inputs (lt.Tensor|false)[]
@@ -42,8 +46,9 @@ function recipes.slot(op, attributes, inputs)
   local node = root[op] or grow(root, op)
   for i = 1, #inputs do
     local x = inputs[i]
-    if not (x and x._native) or x._strides or x._packing then return nil end
-    local shape = x._shape
+    if getmetatable(x) ~= Tensor or not x._native or x._packing or x._closed then return nil end
+    local shape, base = x._shape, x._base
+    if base and (x._strides or x._version ~= base._version) then return nil end
     node = node[x._dtype] or grow(node, x._dtype)
     for axis = 1, #shape do
       node = node[shape[axis]] or grow(node, shape[axis])
@@ -82,6 +87,7 @@ function recipes.of(inputs, outputs, log)
     outputs = described(instruction.outputs),
     integers = instruction.integers or NONE,
     reals = instruction.reals or NONE,
+    takes_views = next(log.viewed) ~= nil,
     labels = { { op = name } },
   }
   return simple and recipe or nil

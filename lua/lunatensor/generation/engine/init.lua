@@ -7,6 +7,7 @@ local Store = require("lunatensor.generation.engine.store")
 local Task = require("lunatensor.generation.engine.task")
 local Voices = require("lunatensor.generation.engine.voices")
 local Worker = require("lunatensor.generation.engine.worker")
+local class = require("lunatensor.tensor.class")
 local core = require("lunatensor.util.core")
 local coroutines = require("lunatensor.util.coroutines")
 local errors = require("lunatensor.util.errors")
@@ -23,11 +24,12 @@ local programs = require("lunatensor.models.programs")
 ---@field store lt.PrefixStore
 ---@field private tasks table<lt.Task, true> weak, so that a task ends when its stream or its caller's job is dropped
 ---@field private started table<lt.Task, true> those that nobody waits for, and `advance` works on
----@field private spawned integer
+---@field spawned integer how many tasks it has had
 ---@field private step? lt.Step
 ---@field private step_is_due? boolean
 ---@field private pump? lt.Worker `advance` steps it
 ---@field private state_layout? lt.StateLayout
+---@field private placement_changes? integer when that was last checked, which takes a walk over the weights
 local Engine = { __name = "engine" }
 Engine.__index = Engine
 
@@ -50,10 +52,12 @@ end
 --- The layout of new sequences' blocks.
 ---@return lt.StateLayout
 function Engine:layout()
-  local known = self.state_layout
-  if not (known and known.ranks == models.group(self.model) and known.precision == self.model.cache_precision) then
+  local known, changes = self.state_layout, class.placement_changes
+  local is_placed_alike = known and (self.placement_changes == changes or known.ranks == models.group(self.model))
+  if not (known and is_placed_alike and known.precision == self.model.cache_precision) then
     self.state_layout = models.state_layout("generate", self.model)
   end
+  self.placement_changes = changes
   return self.state_layout
 end
 
