@@ -40,7 +40,7 @@ local LUA_FOLDERS = {
 
 -- Fields that only their own folder may touch. tensor/class.lua and parallel/state.lua have functions for the others.
 local PRIVATE_FIELDS = {
-  tensor = { "_native", "_pieces", "_base", "_version", "_writes", "_constant" },
+  tensor = { "_native", "_pieces", "_base", "_version", "_writes", "_constant", "_scratch" },
   parallel = { "_groups" },
 }
 

@@ -2,6 +2,7 @@
 --- still has a buffer of its own: plan.lua decides which of them are the same memory.
 
 local Machine = require("lunatensor.tensor.machine")
+local class = require("lunatensor.tensor.class")
 local graph_class = require("lunatensor.graph.class")
 local jobs = require("lunatensor.util.jobs")
 local ops = require("lunatensor.tensor.ops")
@@ -86,21 +87,27 @@ local function own_copy(machine, value, operand)
   return machine:copy(operand, machine:allocate(value.shape, value.dtype))
 end
 
+local function offer(buffer, destination)
+  local fits = buffer.count == destination.count and buffer.dtype == destination.dtype
+  if fits and not (buffer.external or buffer.destination) then buffer.destination = destination end
+end
+
+--- The ops through which a gradient is summed, each with the input that holds the sum so far.
+local PARTIAL_SUM = { update = 2, copy = 1, copy_like = 1, add_outer_sum = 1, add_embedding_backward = 1 }
+
 --- Marks the successive values of a written tensor, so that the plan may compute them in its memory. Write into a
 --- user's tensor early only values that eager code would also have put there, so that a cancelled run never exposes an
---- intermediate.
+--- intermediate. A scratch tensor takes partial sums too, so a tied embedding's gradient needs no second buffer.
 local function mark_destinations(write, operands)
   local value, destination = write.value, operands[write.target]._buffer
   while value.node.op == "update" or (value.node.op == "copy" and value ~= write.value) do
-    local buffer = operands[value]._buffer
-    if
-      not (buffer.external or buffer.destination)
-      and buffer.count == destination.count
-      and buffer.dtype == destination.dtype
-    then
-      buffer.destination = destination
-    end
+    offer(operands[value]._buffer, destination)
     value = value.node.inputs[1] --[[@as lt.Value]]
+  end
+  local target, sum = write.target.node.tensor, write.value
+  while target and class.is_scratch(target) and PARTIAL_SUM[sum.node.op] do
+    sum = sum.node.inputs[PARTIAL_SUM[sum.node.op]] --[[@as lt.Value]]
+    offer(operands[sum]._buffer, destination)
   end
 end
 

@@ -293,15 +293,24 @@ function Trace:leave_module(outer, ...)
   return ...
 end
 
+--- Records the ops of `body(...)` as those of the module with that path.
+---@param path string
+---@param body function
+---@param ... any
+---@return any ...
+function Trace:as_module(path, body, ...)
+  local outer = self.module
+  self.module = path
+  return self:leave_module(outer, body(...))
+end
+
 ---@param module table
 ---@param forward function
 ---@param ... any
 ---@return any ...
 function Trace:call_module(module, forward, ...)
   self:name_parts(module)
-  local outer = self.module
-  self.module = self.paths[module] or ""
-  return self:leave_module(outer, forward(module, ...))
+  return self:as_module(self.paths[module] or "", forward, module, ...)
 end
 
 --- The value that a tensor has now.

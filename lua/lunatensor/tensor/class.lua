@@ -27,6 +27,7 @@ local tables = require("lunatensor.util.tables")
 ---@field _writes? integer how often it or a view of it has been written
 ---@field _captured? boolean some graph refers to it
 ---@field _constant? boolean nothing ever writes to it, so passes may fold it
+---@field _scratch? boolean nobody reads it after a run that stopped, so a program may keep intermediates in it
 ---@field _closed? boolean
 ---@field [integer|table|lt.Size|lt.Tensor] any
 ---@operator add(lt.Tensor|lt.Size|number): lt.Tensor
@@ -136,6 +137,22 @@ end
 ---@return boolean
 function class.is_constant(x)
   return x._constant == true
+end
+
+--- Promises that it is written anew after a run that stopped half way, before anything reads it.
+---@param x lt.Tensor
+---@return lt.Tensor x
+function class.mark_scratch(x)
+  for _, piece in ipairs(x._pieces or { x }) do
+    piece._scratch = true
+  end
+  return x
+end
+
+---@param x lt.Tensor
+---@return boolean
+function class.is_scratch(x)
+  return x._scratch == true
 end
 
 --- A stand-in with a tensor's shape, dtype, packing and placement, which holds none of its memory.

@@ -10,7 +10,7 @@ local jobs = require("lunatensor.util.jobs")
 ---@field tapes lt.Tape[] the gradient tapes that record, the innermost last. autograd; `apply`
 ---@field overlay? lt.Overlay holds writes back. graph/trace and autograd/gradients; views
 ---@field raw? boolean operands bypass the overlay. sharding and the backward pass; views
----@field rewriter? lt.Rewriter gets each op in place of `apply`. nn/rewrite; `apply` and modules
+---@field rewriter? lt.Rewriter gets each op in place of `apply`. nn/rewrite and train/skipped_rows; `apply` and modules
 ---@field stream? lt.Tensor the random stream, if not the default one. ops/random; ops/random and graph/compile
 ---@field overrides? table<string, any> what `depend` gives for these keys, in every state. models/programs; `depend`
 ---@field pinned? table<table, table> by state: values that stand in for its own, and take the changes to them. train/objective; `depend`, `change`

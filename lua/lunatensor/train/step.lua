@@ -2,6 +2,7 @@
 --- parameters are. `measure` adds the replicas' sums and gives their norm, so that the trainer can refuse a step before
 --- any weight has changed. `update` divides by the window's labels, clips and steps. Each is traced once.
 
+local class = require("lunatensor.tensor.class")
 local compile = require("lunatensor.graph.compile")
 local gradients = require("lunatensor.tensor.autograd.gradients")
 local groups = require("lunatensor.tensor.sharding.groups")
@@ -11,6 +12,7 @@ local ops = require("lunatensor.tensor.ops")
 local optimizers = require("lunatensor.train.optim")
 local random = require("lunatensor.tensor.ops.random")
 local replicas = require("lunatensor.train.replicas")
+local skipped_rows = require("lunatensor.train.skipped_rows")
 local states = require("lunatensor.parallel.state")
 local tables = require("lunatensor.util.tables")
 
@@ -19,6 +21,7 @@ local tables = require("lunatensor.util.tables")
 ---@field private options lt.TrainerSettings
 ---@field private state lt.State
 ---@field private data lt.Data
+---@field private wanted_rows fun(batch: table): lt.WantedRows
 ---@field private sums lt.Tensor[]
 ---@field private adds boolean otherwise the one batch of a window overwrites the sums, which saves clearing them
 local Step = {}
@@ -29,12 +32,12 @@ local DRAWS_PER_STEP = 4294967296
 
 local function accumulator(self, tensors, pins)
   local compute = objective.new(self.options, true, pins)
-  local differentiate = gradients.value_and_grad(function(_, batch, weight)
-    local scalars = compute(batch).scalars
+  local differentiate = gradients.value_and_grad(function(_, batch, weight, wanted)
+    local scalars = skipped_rows.only(self.options.model, wanted, compute, batch).scalars
     return scalars.loss * weight, scalars
   end, { recompute = self.options.gradient_checkpointing })
-  return function(batch, weight, stream)
-    local _, grads, scalars = random.with_stream(stream, differentiate, tensors, batch, weight)
+  return function(batch, weight, stream, wanted)
+    local _, grads, scalars = random.with_stream(stream, differentiate, tensors, batch, weight, wanted)
     for i, sum in ipairs(self.sums) do
       sum:copy_(self.adds and sum + grads[i] or grads[i])
     end
@@ -58,8 +61,9 @@ end
 function Step.new(options, state, data, optimizer, pins)
   local tensors = optimizers.tensors(optimizer)
   local self = { options = options, state = state, data = data, adds = options.gradient_accumulation_steps > 1 }
+  self.wanted_rows = skipped_rows.finder(options, data)
   self.sums = tables.map(tensors, function(x)
-    return ops.zeros_like(x)
+    return class.mark_scratch(ops.zeros_like(x))
   end)
   self.programs = {
     accumulate = objective.compiled(options, accumulator(self, tensors, pins), options.bf16),
@@ -100,7 +104,9 @@ function Step:differentiate(window, step, epoch, between)
     local batch = self.data:batch(share.positions, state.seed, epoch)
     local count = objective.count(options, batch, #share.positions)
     local stream = random.new_stream(state.seed, (step + 1) * DRAWS_PER_STEP, share.before * self.data.rows_per_example)
-    if count > 0 then objective.add(sums, self.programs.accumulate(batch, memory.tensor(count), stream), count) end
+    if count > 0 then
+      objective.add(sums, self.programs.accumulate(batch, memory.tensor(count), stream, self.wanted_rows(batch)), count)
+    end
   end
   if not (self.adds or next(sums)) then self:clear() end
   local scalars, labels = objective.means(replicas.sum(state, sums))
