@@ -304,6 +304,18 @@ describe("the engine", function()
       assert.equal(reply.logprobs[40], narrow:generate({ input_ids = ids }, SHORT).logprobs[1])
       tensors.assert_close(reply.logprobs[40], next_logprobs(narrow, ids):totable()[reply.ids[40] + 1], tolerance)
     end)
+
+    it("reads a long cache in " .. precision .. ", several segments a tile, with the bits of a prompt", function()
+      for _, window in ipairs({ 4096, 700 }) do
+        local long = speakers.model(
+          { model_type = "mistral", sliding_window = window },
+          { cache_precision = precision }
+        )
+        local reply = long:generate(prompt(1400), short({ max_new_tokens = 5 }))
+        local ids = tables.extend(prompt(1400).input_ids, tables.slice(reply.ids, 1, 4))
+        assert.equal(reply.logprobs[5], long:generate({ input_ids = ids }, SHORT).logprobs[1])
+      end
+    end)
   end
 
   it("keeps only the window of a windowed layer", function()

@@ -62,9 +62,10 @@ typedef struct {
   lt_slab_format format;
   float scale; /* of the scores */
   const char *slabs[LT_SEGMENT_BLOCKS];
-  const char *next; /* optional: the slab after them, to fetch ahead */
+  const char *next[LT_SEGMENT_BLOCKS]; /* those that this thread takes next, to fetch ahead; or NULL */
   const lt_paged_query *queries;
   int64_t count;
+  bool is_first; /* no segment before it has fetched its slabs */
 } lt_segment;
 
 static inline int64_t lt_segment_scratch_floats(int64_t queries, int64_t width) {

@@ -86,9 +86,13 @@ enum { Q, Q_PLACES, K, V, KV_PLACES, BIAS, BLOCKS, ATTENTION_INPUTS };
 enum { WINDOW = LAYER_INTEGERS, LONGEST, ATTENTION_INTEGERS };
 enum { STORE, ATTEND, MERGE };
 
-/* A few tokens make too few tiles, so each of their segments gets one, and leaves its softmax in the shared
-   memory. These bound the tokens, and the tokens times the segments. */
+/* A few tokens make too few tiles, so their segments are shared out too, and each leaves its softmax in the
+   shared memory. These bound the tokens, and the tokens times the segments. */
 enum { MOST_SPLIT_TOKENS = 32, MOST_SPLIT_SEGMENTS = 2048 };
+
+/* A tile takes several segments, of which all but the first are prefetched, as far as a head still makes
+ * SPLITS tiles. */
+enum { SPLITS = 4, MOST_TILE_SEGMENTS = 8 };
 
 /* The queries that take a segment together: more use each key more often, and fewer make shorter tiles.
    TILE_WORK bounds the queries times the keys times the width. */
@@ -97,7 +101,7 @@ enum { MOST_QUERIES = 48, FEWEST_QUERIES = 8, TILE_WORK = 1 << 23 };
 typedef struct {
   layer_slabs slabs;
   int64_t tokens, group, window, segments;
-  int64_t tile_tokens, softmax_floats;
+  int64_t tile_tokens, tile_segments, softmax_floats;
   bool split;
 } attention_plan;
 _Static_assert(sizeof(attention_plan) <= LT_PLAN_BYTES, "the plan fits");
@@ -168,9 +172,11 @@ static lt_status prepare_attention(lt_call *call, lt_error *error) {
   int64_t keys = lt_min(call->integers[LONGEST], plan->window > 0 ? plan->window : INT32_MAX);
   int64_t queries = plan->split ? MOST_QUERIES : lt_max(TILE_WORK / width / keys, FEWEST_QUERIES);
   plan->tile_tokens = lt_max(lt_min(queries, MOST_QUERIES) / plan->group, 1);
+  plan->tile_segments = lt_min(lt_divide_up(plan->segments, SPLITS), MOST_TILE_SEGMENTS);
   call->tiles[STORE] = k ? lt_divide_up(k->shape[1], TOKENS_STORED_IN_TILE) : 0;
-  call->tiles[ATTEND] = key_heads * (plan->split ? plan->tokens * plan->segments
-                                                 : lt_divide_up(plan->tokens, plan->tile_tokens));
+  call->tiles[ATTEND] =
+      key_heads * (plan->split ? plan->tokens * lt_divide_up(plan->segments, plan->tile_segments)
+                               : lt_divide_up(plan->tokens, plan->tile_tokens));
   if (plan->split) {
     call->tiles[MERGE] = plan->segments > 1 ? plan->tokens : 0;
     call->shared_bytes =
@@ -200,11 +206,13 @@ typedef struct {
   const attention_plan *plan;
   const token_place *places;
   int64_t head, start;
+  bool is_first, is_last; /* of its tile */
 } segment_view;
 
 static segment_view view_of(const lt_call *call, int64_t head, int64_t segment) {
-  return (segment_view){call, (const attention_plan *)call->plan, call->inputs[Q_PLACES]->data, head,
-                        segment * LT_SEGMENT_KEYS};
+  return (segment_view){call, (const attention_plan *)call->plan, call->inputs[Q_PLACES]->data,
+                        head, segment * LT_SEGMENT_KEYS,          false,
+                        false};
 }
 
 static bool are_queries_listed(const lt_call *call, lt_span tokens) {
@@ -252,9 +260,13 @@ static const float *bias_of(const segment_view *view, int64_t token, int64_t hea
    `results`. Returns the token after them. */
 static int64_t attend_run(const segment_view *view, int64_t first, float *results, const workspace *work) {
   const attention_plan *plan = view->plan;
-  lt_segment segment = {plan->slabs.format, (float)view->call->reals[0], {NULL}, NULL, work->queries, 0};
-  if (view->places[first].end > view->start + LT_SEGMENT_KEYS)
-    segment.next = slab_at(&plan->slabs, view->places[first], view->head, view->start + LT_SEGMENT_KEYS);
+  lt_segment segment = {plan->slabs.format, (float)view->call->reals[0], {NULL}, {NULL}, work->queries, 0,
+                        view->is_first};
+  for (int64_t block = 0; block < LT_SEGMENT_BLOCKS && !view->is_last; block++) {
+    int64_t key = view->start + LT_SEGMENT_KEYS + block * LT_BLOCK_POSITIONS;
+    if (key < view->places[first].end)
+      segment.next[block] = slab_at(&plan->slabs, view->places[first], view->head, key);
+  }
   int64_t token = first;
   do {
     lt_span keys = keys_seen(view, token);
@@ -323,16 +335,22 @@ static float *shared_softmaxes(const segment_view *view, int64_t token) {
   return (float *)view->call->shared + (slab * plan->tokens + token) * plan->group * plan->softmax_floats;
 }
 
-/* A token that joins the one before it leaves its tile empty. */
+/* A token has nothing to do for a segment in which it joins the one before it. */
 static void attend_split(const lt_call *call, int64_t tile, const workspace *work) {
   const attention_plan *plan = (const attention_plan *)call->plan;
-  int64_t first = tile % plan->tokens, slab = tile / plan->tokens;
-  segment_view view = view_of(call, slab / plan->segments, slab % plan->segments);
+  int64_t first = tile % plan->tokens, part = tile / plan->tokens;
+  int64_t parts = lt_divide_up(plan->segments, plan->tile_segments),
+          start = part % parts * plan->tile_segments;
+  int64_t stop = lt_min(start + plan->tile_segments, plan->segments);
   if (!are_queries_listed(call, tokens_beside(plan, first))) return;
-  if (length_of(keys_seen(&view, first)) <= 0 || joins_previous(&view, first)) return;
-  int64_t end = attend_run(&view, first, shared_softmaxes(&view, first), work);
-  for (int64_t token = first; token < end && plan->segments == 1; token++)
-    finish_group(call, token, view.head, shared_softmaxes(&view, token));
+  for (int64_t segment = start; segment < stop; segment++) {
+    segment_view view = view_of(call, part / parts, segment);
+    view.is_first = segment == start, view.is_last = segment + 1 == stop;
+    if (length_of(keys_seen(&view, first)) <= 0 || joins_previous(&view, first)) continue;
+    int64_t end = attend_run(&view, first, shared_softmaxes(&view, first), work);
+    for (int64_t token = first; token < end && plan->segments == 1; token++)
+      finish_group(call, token, view.head, shared_softmaxes(&view, token));
+  }
 }
 
 static void merge_split(const lt_call *call, int64_t token, const workspace *work) {

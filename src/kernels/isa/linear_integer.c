@@ -123,23 +123,27 @@ LT_INLINE void fetch(const uint8_t *from, int64_t bytes) {
    hardware prefetcher gets more of it from several sequential streams than from one.
 
    Where the micro-kernel takes one panel (AVX2, NEON), the tile's panels are split into contiguous runs,
-   which are read in lockstep as those streams. With 4 bits there are so many instructions for each byte that
-   the out-of-order window covers too few loads, so those formats prefetch in software too. */
+   which are read in lockstep as those streams. A run is too short for the hardware prefetcher to lock on, so
+   each is prefetched AHEAD bytes in advance, up to its end. */
 LT_INLINE void stream_runs(lt_format format, bool native, int rows, const lt_product *product) {
-  const int runs = lt_formats[format].bits == 4 ? 2 : 4;
-  const int64_t ahead = lt_formats[format].bits == 4 ? 1024 : 0,
-                length = lt_round_up(product->count, LT_STRIP_ROWS) / runs;
+  enum { RUNS = 4, AHEAD = 768 };
+  const int64_t length = lt_round_up(product->count, LT_STRIP_ROWS) / RUNS,
+                block_bytes = lt_block_bytes(format);
   for (int64_t j = 0; j < length; j += HEIGHT) {
-    pass passes[4];
-    for (int i = 0; i < runs; i++) {
+    pass passes[RUNS];
+    const uint8_t *starts[RUNS];
+    for (int i = 0; i < RUNS; i++) {
       passes[i] = pass_at(product, i * length + j);
+      starts[i] = passes[i].panels[0];
       clear_sums(rows, &passes[i]);
-      if (j == 0) fetch(passes[i].panels[0], ahead);
     }
-    for (int64_t block = 0; block < passes[0].blocks; block++)
-      for (int i = 0; i < runs; i++) {
+    if (j == 0) fetch_side_by_side(starts, RUNS, AHEAD);
+    const int64_t blocks = passes[0].blocks,
+                  fetching = j + HEIGHT < length ? blocks : blocks - AHEAD / block_bytes;
+    for (int64_t block = 0; block < blocks; block++)
+      for (int i = 0; i < RUNS; i++) {
         pass p = passes[i];
-        if (ahead) fetch(weight_block(format, &p, 0, block) + ahead, lt_block_bytes(format));
+        if (block < fetching) fetch(weight_block(format, &p, 0, block) + AHEAD, block_bytes);
         add_block(format, native, false, rows, &p, block);
       }
   }

@@ -69,45 +69,59 @@ static void store(char *slab, lt_slab_format format, int64_t position, const flo
 
 /* Attending. */
 
-static void multiply_stored(panel_product product, lt_cache_precision precision) {
-  if (precision == LT_CACHE_FLOAT32)
-    multiply_panel_of(product, PANEL_FLOAT32);
-  else if (precision == LT_CACHE_FLOAT16)
-    multiply_panel_of(product, PANEL_FLOAT16);
+/* The keys, or the elements of a value, that one product takes: more for the few queries of decoding. */
+static int64_t product_columns(const lt_segment *segment) {
+  return segment->count <= FEW_ROWS && 2 * PANEL <= BLOCK ? 2 * PANEL : PANEL;
+}
+
+LT_INLINE void multiply_columns(panel_product product, int64_t columns, const panel_elements elements) {
+  if (2 * PANEL <= BLOCK && columns > PANEL)
+    multiply_two_panels_of(product, elements);
   else
-    multiply_panel_of(product, PANEL_INT8);
+    multiply_panel_of(product, elements);
 }
 
-/* Blocks lie far apart, so the processor cannot see the next one coming. A segment reads its blocks' keys and
-   then their values, and each product fetches the part that the next one reads. */
-static const char *keys_after(const lt_segment *segment, int64_t block, lt_span keys, lt_slab_offsets at) {
-  if ((block + 1) * BLOCK < keys.end) return segment->slabs[block + 1] + at.keys;
-  return segment->slabs[keys.first / BLOCK] + at.values;
+static void multiply_stored(panel_product product, const lt_segment *segment) {
+  if (segment->format.precision == LT_CACHE_FLOAT32)
+    multiply_columns(product, product_columns(segment), PANEL_FLOAT32);
+  else if (segment->format.precision == LT_CACHE_FLOAT16)
+    multiply_columns(product, product_columns(segment), PANEL_FLOAT16);
+  else
+    multiply_columns(product, product_columns(segment), PANEL_INT8);
 }
 
-static const char *values_after(const lt_segment *segment, int64_t block, lt_span keys, lt_slab_offsets at) {
-  if ((block + 1) * BLOCK < keys.end) return segment->slabs[block + 1] + at.values;
-  return segment->next ? segment->next + at.keys : NULL;
+/* Blocks lie far apart, so the processor cannot see the next one coming, and each slab is prefetched as a
+   stream. In place of a missing slab, `present` is fetched again. */
+static lookahead streams_of(const char *const *slabs, const char *present) {
+  _Static_assert((int)STREAMS == LT_SEGMENT_BLOCKS, "a stream for each slab");
+  lookahead ahead = {0};
+  for (int i = 0; i < STREAMS; i++) ahead.streams[i] = slabs[i] ? slabs[i] : present;
+  return ahead;
+}
+
+static void fetch_up_to(lookahead *ahead, int64_t end) {
+  for (; ahead->fetched < end; ahead->fetched += CACHE_LINE_BYTES)
+    EACH(i, STREAMS) __builtin_prefetch(ahead->streams[i] + ahead->fetched, 0, 2);
 }
 
 /* scores[query, SEGMENT] = q[query, padded] * keys. */
-static void score_keys(float *scores, const float *q, int64_t padded, const lt_segment *segment,
-                       lt_span keys) {
+static void score_keys(float *scores, const float *q, int64_t padded, const lt_segment *segment, lt_span keys,
+                       lookahead *ahead) {
   lt_slab_offsets at = lt_slab_offsets_of(segment->format, BLOCK);
-  for (int64_t key = keys.first / PANEL * PANEL; key < keys.end; key += PANEL) {
-    const char *slab = segment->slabs[key / BLOCK];
-    const char *ahead = keys_after(segment, key / BLOCK, keys, at) + key % BLOCK * at.element;
+  int64_t columns = product_columns(segment);
+  for (int64_t key = keys.first / columns * columns; key < keys.end; key += columns) {
+    const char *part = segment->slabs[key / BLOCK] + key % BLOCK * at.element;
     multiply_stored((panel_product){.a = q,
                                     .a_row = padded,
                                     .a_step = 1,
-                                    .b = slab + at.keys + key % BLOCK * at.element,
+                                    .b = part + at.keys,
                                     .b_step = BLOCK,
                                     .c = scores + key,
                                     .c_row = SEGMENT,
                                     .rows = segment->count,
                                     .depth = segment->format.width,
                                     .ahead = ahead},
-                    segment->format.precision);
+                    segment);
   }
 }
 
@@ -146,14 +160,13 @@ static void weigh_scores(float *scores, const lt_segment *segment, const lt_page
 /* sums[query, padded] = weights[query, SEGMENT] * values. A last panel that is wider than what is left of a
    value reads on into the slab, and fills lanes that nothing uses. */
 static void add_values(float *sums, const float *weights, int64_t padded, const lt_segment *segment,
-                       lt_span keys) {
+                       lt_span keys, lookahead *ahead) {
   lt_slab_offsets at = lt_slab_offsets_of(segment->format, BLOCK);
   int64_t width = segment->format.width;
   for (int64_t key = keys.first, end = 0; key < keys.end; key = end) {
     const char *values = segment->slabs[key / BLOCK] + at.values + key % BLOCK * width * at.element;
-    const char *ahead = values_after(segment, key / BLOCK, keys, at);
     end = lt_min(lt_round_up(key + 1, BLOCK), keys.end);
-    for (int64_t column = 0; column < padded; column += PANEL)
+    for (int64_t column = 0; column < padded; column += product_columns(segment))
       multiply_stored((panel_product){.a = weights + key,
                                       .a_row = SEGMENT,
                                       .a_step = 1,
@@ -164,13 +177,14 @@ static void add_values(float *sums, const float *weights, int64_t padded, const 
                                       .rows = segment->count,
                                       .depth = end - key,
                                       .accumulate = key > keys.first,
-                                      .ahead = ahead ? ahead + column * at.element : NULL},
-                      segment->format.precision);
+                                      .ahead = ahead},
+                      segment);
   }
 }
 
 static void attend(const lt_segment *segment, float *scratch) {
-  int64_t count = segment->count, width = segment->format.width, padded = lt_round_up(width, PANEL);
+  int64_t count = segment->count, width = segment->format.width,
+          padded = lt_round_up(width, product_columns(segment));
   float *scores = scratch, *q = scores + count * SEGMENT, *sums = q + count * padded;
   lt_span keys = segment->queries[0].keys;
   for (int64_t i = 0; i < count; i++) {
@@ -178,9 +192,14 @@ static void attend(const lt_segment *segment, float *scratch) {
     keys = (lt_span){lt_min(keys.first, query->keys.first), lt_max(keys.end, query->keys.end)};
     copy_padded(q + i * padded, query->q, width, segment->scale);
   }
-  score_keys(scores, q, padded, segment, keys);
+  lt_slab_offsets at = lt_slab_offsets_of(segment->format, BLOCK);
+  lookahead own = streams_of(segment->slabs, segment->slabs[keys.first / BLOCK]);
+  lookahead next = streams_of(segment->next, segment->next[0]), *ahead = segment->next[0] ? &next : NULL;
+  if (segment->is_first) fetch_up_to(&own, at.end);
+  if (ahead) fetch_up_to(ahead, at.values); /* the scales; the products fetch the rest */
+  score_keys(scores, q, padded, segment, keys, ahead);
   for (int64_t i = 0; i < count; i++) weigh_scores(scores + i * SEGMENT, segment, &segment->queries[i], keys);
-  add_values(sums, scores, padded, segment, keys);
+  add_values(sums, scores, padded, segment, keys, ahead);
   for (int64_t i = 0; i < count; i++) copy_padded(segment->queries[i].softmax, sums + i * padded, width, 1);
 }
 

@@ -16,10 +16,20 @@ enum { PANEL_VECTORS = 2, PANEL_ROWS = 6 };
 #endif
 #define PANEL ((int64_t)PANEL_VECTORS * LT_LANES)
 
-enum { CACHE_LINE_BYTES = 64 };
+enum { CACHE_LINE_BYTES = 64, FEW_ROWS = 3 };
+
+#define EACH(i, count) LT_UNROLLED for (int64_t i = 0; (i) < (count); (i)++)
 
 /* Visits a panel's vectors: `part` counts them, and `part * LT_LANES` is the first lane of each. */
-#define EACH_PART(part) LT_UNROLLED for (int64_t part = 0; (part) < PANEL_VECTORS; (part)++)
+#define EACH_PART(part) EACH(part, PANEL_VECTORS)
+
+/* Memory that will be needed next. A product fetches as many bytes of it as it reads of `b`, from each stream
+   in turn: a core gets nearly twice the bandwidth from four sequential streams that it gets from one. */
+enum { STREAMS = 4 };
+typedef struct {
+  const char *streams[STREAMS];
+  int64_t fetched; /* bytes of each */
+} lookahead;
 
 /* c[rows, PANEL] = a[rows, depth] * b[depth, PANEL]. The elements of `a` are broadcast one by one, so it can
    have any strides. */
@@ -31,7 +41,7 @@ typedef struct {
   int64_t rows, depth;
   bool accumulate;
   const float *decay; /* optional, when accumulating: c's columns are first multiplied by these */
-  const void *ahead;  /* optional: memory like b's that will be needed next, and is fetched meanwhile */
+  lookahead *ahead;   /* optional */
 } panel_product;
 
 /* How the elements of `b` are stored. The value is the bytes of one. */
@@ -51,51 +61,76 @@ LT_INLINE vec load_widened(const void *from, const panel_elements elements) {
 #endif
 }
 
-LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const int count,
+typedef vec panel_sums[8][2 * PANEL_VECTORS];
+
+/* One step along the depth. The shorter side stays in registers while the longer goes by. */
+LT_INLINE void add_outer_product(panel_sums sums, const float *a, int64_t a_row, const int count,
+                                 const char *b, const int panels, const panel_elements elements) {
+  if (panels == 1) {
+    vec columns[PANEL_VECTORS];
+    EACH_PART(part) columns[part] = load_widened(b + part * LT_LANES * elements, elements);
+    EACH(row, count) {
+      vec factor = vec_splat(a[row * a_row]);
+      EACH_PART(part) sums[row][part] = vec_fma(factor, columns[part], sums[row][part]);
+    }
+    return;
+  }
+  vec factors[FEW_ROWS];
+  EACH(row, count) factors[row] = vec_splat(a[row * a_row]);
+  EACH(part, 2L * PANEL_VECTORS) {
+    vec column = load_widened(b + part * LT_LANES * elements, elements);
+    EACH(row, count) sums[row][part] = vec_fma(factors[row], column, sums[row][part]);
+  }
+}
+
+/* `count` rows, against `panels` panels that lie side by side. */
+LT_INLINE void multiply_rows(const panel_product *product, int64_t first, const int count, const int panels,
                              const panel_elements elements) {
   const float *a = product->a + first * product->a_row;
   const char *b = product->b;
   float *c = product->c + first * product->c_row;
   const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step * elements;
   const int64_t c_row = product->c_row;
-  const char *ahead = first == 0 ? product->ahead : NULL;
-  vec sums[8][PANEL_VECTORS];
-  LT_UNROLLED
-  for (int row = 0; row < count; row++) EACH_PART(part) {
-      sums[row][part] = product->accumulate ? vec_load(c + row * c_row + part * LT_LANES) : vec_splat(0);
-      if (product->decay) sums[row][part] *= vec_load(product->decay + part * LT_LANES);
-    }
-#pragma GCC unroll 2
-  for (int64_t left = product->depth; left > 0; left--, a += a_step, b += b_step) {
-    if (ahead) {
-      LT_UNROLLED
-      for (int64_t at = 0; at < PANEL * elements; at += CACHE_LINE_BYTES)
-        __builtin_prefetch(ahead + at, 0, 2);
-      ahead += b_step;
-    }
-    vec columns[PANEL_VECTORS];
-    EACH_PART(part) columns[part] = load_widened(b + part * LT_LANES * elements, elements);
-    LT_UNROLLED
-    for (int row = 0; row < count; row++) {
-      vec factor = vec_splat(a[row * a_row]);
-      EACH_PART(part) sums[row][part] = vec_fma(factor, columns[part], sums[row][part]);
-    }
+  lookahead *ahead = first == 0 ? product->ahead : NULL;
+  const int64_t step_bytes = panels * PANEL * elements;
+  const int64_t vectors = (int64_t)panels * PANEL_VECTORS;
+  panel_sums sums;
+  EACH(row, count) EACH(part, vectors) {
+    sums[row][part] = product->accumulate ? vec_load(c + row * c_row + part * LT_LANES) : vec_splat(0);
+    if (product->decay) sums[row][part] *= vec_load(product->decay + part * LT_LANES);
   }
-  LT_UNROLLED
-  for (int row = 0; row < count; row++)
-    EACH_PART(part) vec_store(c + row * c_row + part * LT_LANES, sums[row][part]);
+#pragma GCC unroll 2
+  for (uint64_t step = 0; step < (uint64_t)product->depth; step++, a += a_step, b += b_step) {
+    if (ahead) {
+      const char *from = ahead->streams[step % STREAMS] + ahead->fetched + step / STREAMS * step_bytes;
+      LT_UNROLLED
+      for (int64_t at = 0; at < step_bytes; at += CACHE_LINE_BYTES) __builtin_prefetch(from + at, 0, 2);
+    }
+    add_outer_product(sums, a, a_row, count, b, panels, elements);
+  }
+  EACH(row, count) EACH(part, vectors) vec_store(c + row * c_row + part * LT_LANES, sums[row][part]);
+  if (ahead) ahead->fetched += product->depth / STREAMS * step_bytes;
+}
+
+/* Up to FEW_ROWS rows. Two panels give them enough independent sums to hide the latency of the additions. */
+LT_INLINE void multiply_two_panels_of(panel_product product, const panel_elements elements) {
+  switch (product.rows) {
+  case 3: multiply_rows(&product, 0, 3, 2, elements); break;
+  case 2: multiply_rows(&product, 0, 2, 2, elements); break;
+  default: multiply_rows(&product, 0, 1, 2, elements); break;
+  }
 }
 
 /* Fewer than four rows cannot hide the latency of the additions, so it ends with two fours if it can. */
 LT_INLINE void multiply_panel_of(panel_product product, const panel_elements elements) {
   int64_t row = 0, rows = product.rows;
   for (; rows - row >= PANEL_ROWS && (PANEL_ROWS == 8 || rows - row != 8); row += PANEL_ROWS)
-    multiply_rows(&product, row, PANEL_ROWS, elements);
-  for (; rows - row >= 4; row += 4) multiply_rows(&product, row, 4, elements);
+    multiply_rows(&product, row, PANEL_ROWS, 1, elements);
+  for (; rows - row >= 4; row += 4) multiply_rows(&product, row, 4, 1, elements);
   switch (rows - row) {
-  case 3: multiply_rows(&product, row, 3, elements); break;
-  case 2: multiply_rows(&product, row, 2, elements); break;
-  case 1: multiply_rows(&product, row, 1, elements); break;
+  case 3: multiply_rows(&product, row, 3, 1, elements); break;
+  case 2: multiply_rows(&product, row, 2, 1, elements); break;
+  case 1: multiply_rows(&product, row, 1, 1, elements); break;
   default: break;
   }
 }
