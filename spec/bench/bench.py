@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -31,6 +32,12 @@ class DisagreementError(Exception):
     pass
 
 
+def require_instructions(flag):
+    """Skips the row on a processor whose /proc/cpuinfo lacks the flag."""
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        raise SkipError(f"this processor has no {flag}")
+
+
 @dataclass
 class Line:
     work: str
@@ -40,6 +47,7 @@ class Line:
     target: str
     met: bool
     share: str = ""
+    speedup: float | None = None  # of a race, for the chart
 
 
 @dataclass
@@ -142,9 +150,10 @@ class Bench:
                 show_time(our_time, tokens),
                 against,
                 show_ratio(time, our_time),
-                f"{rival.target:g}x",
+                f"{rival.target:.3g}x",
                 ratio >= rival.target,
                 share,
+                ratio,
             )
 
     def share_of_limit(self, seconds, flops, bytes_read):

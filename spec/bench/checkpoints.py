@@ -11,11 +11,13 @@ from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
+from sides import log_file
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
 GPT2 = "openai-community/gpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 WANTED = ["model.safetensors", "*config*.json", "modules.json", "tokenizer.json", "special_tokens_map.json"]
 
@@ -55,15 +57,17 @@ def made(bench, model, suffix, write, *arguments):
     path = bench.options.cache / "models" / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as staging, ProcessPoolExecutor(1, initializer=quieten) as pool:
+        pool = ProcessPoolExecutor(1, initializer=print_to, initargs=[log_file(bench.options)])
+        with TemporaryDirectory(dir=path.parent) as staging, pool:
             pool.submit(write, Path(staging) / name, *arguments).result()
             (Path(staging) / name).rename(path)
     return path
 
 
-def quieten():
-    """Keeps the converters' chatter out of the table."""
-    os.dup2(2, 1)
+def print_to(path):
+    with path.open("a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
 
 
 def onnx_files(bench, model, quantized=False):
@@ -140,6 +144,34 @@ def quantize_onnx(path, source):
         reduce_range=True,
         extra_options={"DefaultTensorType": TensorProto.FLOAT},
     )
+
+
+def openvino_file(bench, model, samples=None):
+    """OpenVINO reads the plain ONNX export. With `samples`, the model's inputs to calibrate on, it is in int8."""
+    plain = onnx_files(bench, model)[0]
+    if not samples:
+        return plain
+    return made(bench, model, "int8.openvino", quantize_openvino, plain, samples) / "model.xml"
+
+
+def quantize_openvino(path, source, samples):
+    import nncf
+    import openvino
+
+    model = openvino.Core().read_model(source)
+    quantized = nncf.quantize(model, nncf.Dataset(samples), model_type=nncf.ModelType.TRANSFORMER)
+    openvino.save_model(quantized, path / "model.xml", compress_to_fp16=False)
+
+
+def ctranslate2_folder(bench, model, copied=()):
+    """In int8, with the files of the checkpoint that `copied` names."""
+    return made(bench, model, "ct2", convert_ctranslate2, folder(model), list(copied))
+
+
+def convert_ctranslate2(path, source, copied):
+    from ctranslate2.converters import TransformersConverter
+
+    TransformersConverter(str(source), copy_files=copied).convert(str(path), quantization="int8")
 
 
 def gguf_file(bench, model, kind):

@@ -8,13 +8,23 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 from bench import ROWS, Bench, DisagreementError, SkipError
-from sides import FOLDER, WorkerError
+from sides import FOLDER, WorkerError, log_file
 
-PEERS = ("onnxruntime", "llama-cpp-python", "torch", "transformers", "sentence-transformers")
+PEERS = (
+    "onnxruntime",
+    "openvino",
+    "llama-cpp-python",
+    "ctranslate2",
+    "llguidance",
+    "torch",
+    "transformers",
+    "sentence-transformers",
+)
 COLUMNS = ("work", "lunatensor", "against", "result", "target", "met", "share of the limit")
 
 
@@ -27,6 +37,7 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=7, help="the most turns that each side takes")
     parser.add_argument("--windows", type=int, default=16, help="of 512 tokens, for perplexity")
     parser.add_argument("--data", type=Path, help="the folder of the data sets")
+    parser.add_argument("--json", type=Path, help="also write the lines to this file, for chart.py")
     parser.add_argument("--cache", type=Path, required=True, help="the folder for the peers' model files")
     parser.add_argument("--limits", required=True, help="the program that measures the machine")
     parser.add_argument("--lua", default="lua5.4")
@@ -58,12 +69,13 @@ def print_cells(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def run_row(name, bench):
+def run_row(name, bench, lines):
     """False if it failed. A missed target is a result, not a failure."""
     try:
         for line in ROWS[name](bench):
             met = "yes" if line.met else "**no**"
             print_cells(line.work, line.ours, line.against, line.result, line.target, met, line.share)
+            lines.append({"row": name} | asdict(line) | {"met": bool(line.met)})
     except SkipError as reason:
         print_cells(name, f"not run: {reason}", *[""] * 5)
     except (DisagreementError, WorkerError) as reason:
@@ -74,6 +86,7 @@ def run_row(name, bench):
 
 def main():
     options = parse_options()
+    os.environ["CI"] = "true"  # OpenVINO and NNCF then send no usage reports
     names = select_rows(options.rows)
     if options.list:
         print("\n".join(names))
@@ -82,10 +95,14 @@ def main():
         print(f"The machine is busy (load {os.getloadavg()[0]:.1f}), so timings will mislead.", file=sys.stderr)
     limits = json.loads(subprocess.check_output([options.limits, str(options.threads)]))
     print_heading(options, limits)
-    bench = Bench(options, limits)
-    failed = [name for name in names if not run_row(name, bench)]
+    options.cache.mkdir(parents=True, exist_ok=True)
+    log_file(options).write_text("")
+    bench, lines = Bench(options, limits), []
+    failed = [name for name in names if not run_row(name, bench, lines)]
+    if options.json:
+        options.json.write_text(json.dumps(lines, indent=1))
     if failed:
-        sys.exit("failed: " + ", ".join(failed))
+        sys.exit(f"failed: {', '.join(failed)}; see {log_file(options)}")
 
 
 if __name__ == "__main__":

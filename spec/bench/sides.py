@@ -41,6 +41,11 @@ def python(case, **arguments):
     return Side("python", case.__module__, case.__name__, arguments)
 
 
+def log_file(options):
+    """What the sides and the converters print goes here, and not into the table."""
+    return options.cache / "bench.log"
+
+
 class WorkerError(Exception):
     pass
 
@@ -59,9 +64,10 @@ class Worker:
         # NumPy's own pool does none of the work that is timed.
         environment = os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | side.environment
         self.name = f"{side.module}.{side.case}"
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
+        with log_file(options).open("a") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, env=environment
+            )
         setup = {"module": side.module, "case": side.case, "arguments": side.arguments, "threads": threads}
         self.output = self.ask(setup | {"cpu_time": options.cpu_time})["output"]
 

@@ -1,4 +1,4 @@
--- Our side of sst2_trainer.py, with the same settings: `sst2_trainer.lua FOLDER SEED...`.
+-- Our side of sst2_trainer.py, with the same settings: `sst2_trainer.lua FOLDER SEED... [--bf16]`.
 local lt = require("lunatensor")
 
 local function read(name)
@@ -6,7 +6,8 @@ local function read(name)
 end
 
 local train, eval = read("train.tsv"), read("dev.tsv")
-for i = 2, #arg do
+local bf16 = arg[#arg] == "--bf16"
+for i = 2, bf16 and #arg - 1 or #arg do
   local seed = tonumber(arg[i])
   lt.seed(seed)
   local options = { head = "sequence_classification", labels = train:labels() }
@@ -16,6 +17,7 @@ for i = 2, #arg do
     model = model,
     train = train,
     seed = seed,
+    bf16 = bf16,
     epochs = 1,
     batch_size = 32,
     learning_rate = 1e-4,

@@ -6,7 +6,7 @@ local tables = require("lunatensor.util.tables")
 local cases = {}
 
 local function load(given, options)
-  return lt.load(given.model, tables.merge({ precision = "int8" }, options))
+  return lt.load(given.model, tables.merge({ precision = "int8", cache_precision = given.cache_precision }, options))
 end
 
 -- Adapters of rank 8 on all linear layers, which change the tokens little, held as `given.adapter_precision` says.
@@ -103,7 +103,7 @@ function cases.lookup(given)
 end
 
 function cases.perplexity(given)
-  local model = load(given, { precision = given.precision, cache_precision = given.cache_precision })
+  local model = load(given, { precision = given.precision })
   return function()
     return model:perplexity({ input_ids = given.ids }, { max_length = given.window })
   end

@@ -4,11 +4,12 @@ from contextlib import ExitStack
 
 from bench import DisagreementError, Line, Rival, Timing, equal, row, show_ratio, show_time
 from checkpoints import SMOLLM, encode, folder, gguf_file
-from rows.decoders import LlamaCpp
+from rows.decoders import LlamaCpp, long_prompt
 from sides import FOLDER, lua, python
 
 CHATS, NEW_TOKENS, LORE_TOKENS, CHARACTERS = 8, 32, 1000, 12
-ROUNDS = 3
+LONG_CONTEXT = 3500
+ROUNDS = 5
 PERPLEXITY_WINDOW, PERPLEXITY_WINDOWS = 2048, 2
 
 
@@ -90,6 +91,18 @@ def eight(bench):
 def eight_on_lore(bench):
     prompts = counting_prompts(CHATS, encode(SMOLLM, lore()))
     yield against_one(bench, "eight chats at once, on 1,000 tokens of shared lore", prompts, 3.5)
+
+
+@row("chats/long-context")
+def long_context(bench):
+    for precision, most in ("float16", 1.6), ("int8", 1.35):
+        sides = [speak([long_prompt(length)], cache_precision=precision) for length in (LONG_CONTEXT, 8)]
+        _, (late, early) = measure(bench, *sides)
+        work = f"decoding {LONG_CONTEXT:,} tokens in, with the cache in {precision}"
+        speed, against = show_time(late, NEW_TOKENS), f"at the start: {show_time(early, NEW_TOKENS)}"
+        yield Line(
+            work, speed, against, f"{show_ratio(late, early)} the time", f"at most {most}x", late / early <= most
+        )
 
 
 @row("chats/eight-voices")

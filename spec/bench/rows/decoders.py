@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 from bench import Line, Rival, equal, row
-from checkpoints import GPT2, SMOLLM, config, encode, folder, gguf_file
+from checkpoints import GPT2, SMOLLM, SMOLLM_360M, config, encode, folder, gguf_file
 from sides import FOLDER, lua, python
 
 # Each precision's match in llama.cpp, and the bits that it spends on a weight.
 PRECISIONS = {"bfloat16": ("BF16", 16), "int8": ("Q8_0", 8.5), "int4": ("Q4_0", 4.5)}
+DECODE_TARGETS = {"bfloat16": 1.3, "int8": 1.7, "int4": 2}
 PROMPT_TOKENS = 13
 NEW_TOKENS = 64
 WINDOW = 512
@@ -121,9 +122,9 @@ def generate(model, precision, ids, count):
     return lua("decoders.generate", model=folder(model), precision=precision, ids=ids, count=count)
 
 
-def llama_rival(bench, precision, target, ids, count):
+def llama_rival(bench, model, precision, target, ids, count):
     kind = PRECISIONS[precision][0]
-    inputs = {"path": gguf_file(bench, SMOLLM, kind), "ids": ids, "count": count}
+    inputs = {"path": gguf_file(bench, model, kind), "ids": ids, "count": count}
     sides = [python(llama_generate, flash_attention=flash, **inputs) for flash in (False, True)]
     return Rival(f"llama.cpp {kind}", sides, target, equal)
 
@@ -132,32 +133,38 @@ def checkpoint_bytes(model):
     return (folder(model) / "model.safetensors").stat().st_size
 
 
-def smollm_bytes(precision):
-    return checkpoint_bytes(SMOLLM) * PRECISIONS[precision][1] / 16
-
-
 def prefill_flops(length):
     sizes = config(SMOLLM)
     weights = checkpoint_bytes(SMOLLM) / 2 - sizes["vocab_size"] * sizes["hidden_size"]
     return 2 * length * (weights + sizes["num_hidden_layers"] * length * sizes["hidden_size"])
 
 
-def decode_row(precision, bench):
-    ids = short_prompt(SMOLLM)
-    ours, rival = generate(SMOLLM, precision, ids, NEW_TOKENS), llama_rival(bench, precision, 1.25, ids, NEW_TOKENS)
-    work, bytes_read = f"SmolLM2-135M decode, {precision}", NEW_TOKENS * smollm_bytes(precision)
-    return bench.race(work, ours, [rival], tokens=NEW_TOKENS, bytes_read=bytes_read)
+def decode_row(title, model, precision, bench):
+    ids = short_prompt(model)
+    rival = llama_rival(bench, model, precision, DECODE_TARGETS[precision], ids, NEW_TOKENS)
+    return bench.race(
+        f"{title} decode, {precision}",
+        generate(model, precision, ids, NEW_TOKENS),
+        [rival],
+        tokens=NEW_TOKENS,
+        bytes_read=NEW_TOKENS * checkpoint_bytes(model) * PRECISIONS[precision][1] / 16,
+        rounds=5,
+    )
 
 
 def prefill_row(precision, bench):
     ids = long_prompt(WINDOW)
-    ours, rival = generate(SMOLLM, precision, ids, 1), llama_rival(bench, precision, 1.5, ids, 1)
+    ours, rivals = generate(SMOLLM, precision, ids, 1), [llama_rival(bench, SMOLLM, precision, 1.5, ids, 1)]
+    if precision == "int4":
+        rivals.append(Rival("int8", [generate(SMOLLM, "int8", ids, 1)], 0.95, equal))
     work = f"SmolLM2-135M prefill of {WINDOW}, {precision}"
-    return bench.race(work, ours, [rival], tokens=WINDOW, flops=prefill_flops(WINDOW), rounds=5)
+    return bench.race(work, ours, rivals, tokens=WINDOW, flops=prefill_flops(WINDOW), rounds=5)
 
 
 for name in PRECISIONS:
-    row(f"speed/smollm-decode-{name}")(partial(decode_row, name))
+    row(f"speed/smollm-decode-{name}")(partial(decode_row, "SmolLM2-135M", SMOLLM, name))
+for name in ("int8", "int4"):
+    row(f"speed/smollm360-decode-{name}")(partial(decode_row, "SmolLM2-360M", SMOLLM_360M, name))
 for name in PRECISIONS:
     row(f"speed/smollm-prefill-{name}")(partial(prefill_row, name))
 

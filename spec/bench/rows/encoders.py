@@ -1,4 +1,4 @@
-"""Encoders: a forward pass against ONNX Runtime, and embeddings against Python's libraries."""
+"""Encoders: a forward pass against ONNX Runtime and OpenVINO, and embeddings against Python's libraries."""
 
 import csv
 import json
@@ -6,11 +6,10 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from bench import Line, Rival, SkipError, close, row, show_time
-from checkpoints import BERT, MINILM, config, encode, folder, onnx_files
+from bench import Line, Rival, SkipError, close, require_instructions, row, show_time
+from checkpoints import BERT, MINILM, config, encode, folder, onnx_files, openvino_file
 from sides import lua, python
 
 SHAPES = {"minilm-1x16": (MINILM, 1, 16), "minilm-32x128": (MINILM, 32, 128), "bert-1x128": (BERT, 1, 128)}
@@ -31,6 +30,11 @@ print("[" .. table.concat(vector, ",") .. "]")
 """
 
 
+def onnx_inputs(ids):
+    ids = np.array(ids)
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
 def onnx_forward(threads, path, ids):
     import onnxruntime
 
@@ -38,9 +42,22 @@ def onnx_forward(threads, path, ids):
     settings.intra_op_num_threads = threads
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    ids = np.array(ids)
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    inputs = onnx_inputs(ids)
     return lambda: session.run(None, inputs)[0][-1]
+
+
+def openvino_forward(threads, path, ids, arithmetic):
+    """Compiled for this one shape."""
+    import openvino
+
+    core, inputs = openvino.Core(), onnx_inputs(ids)
+    model = core.read_model(path)
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True, "PERFORMANCE_HINT": "LATENCY"}
+    if arithmetic:
+        settings["INFERENCE_PRECISION_HINT"] = arithmetic
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0][-1]
 
 
 def torch_forward(threads, model, ids):
@@ -86,6 +103,12 @@ def onnx_sides(bench, shape, quantized=False):
     return [python(onnx_forward, path=path, ids=token_ids(*shape)) for path in onnx_files(bench, shape[0], quantized)]
 
 
+def openvino_sides(bench, shape, arithmetic=None, quantized=False):
+    samples = quantized and [onnx_inputs([ids]) for ids in token_ids(shape[0], 8, 64)]
+    path = openvino_file(bench, shape[0], samples)
+    return [python(openvino_forward, path=path, ids=token_ids(*shape), arithmetic=arithmetic)]
+
+
 def race_forward(bench, shape, precision, rivals):
     model, batch, length = shape
     work = f"{TITLES[model]} {batch} x {length}, {precision}"
@@ -93,13 +116,17 @@ def race_forward(bench, shape, precision, rivals):
 
 
 def float32_row(shape, bench):
-    return race_forward(bench, shape, "float32", [Rival("ONNX Runtime", onnx_sides(bench, shape), 1.15, close(1e-4))])
+    rivals = [
+        Rival("ONNX Runtime", onnx_sides(bench, shape), 1.15, close(1e-4)),
+        Rival("OpenVINO", openvino_sides(bench, shape, "f32"), 1, close(1e-4)),
+    ]
+    return race_forward(bench, shape, "float32", rivals)
 
 
 def int8_row(shape, bench):
     rivals = [
-        Rival("ONNX Runtime float32", onnx_sides(bench, shape), 2.5, close(0.15)),
-        Rival("ONNX Runtime int8", onnx_sides(bench, shape, quantized=True), 1, close(0.6)),
+        Rival("ONNX Runtime int8", onnx_sides(bench, shape, quantized=True), 1.4, close(0.6)),
+        Rival("OpenVINO int8", openvino_sides(bench, shape, quantized=True), 1, close(0.6)),
     ]
     return race_forward(bench, shape, "int8", rivals)
 
@@ -108,6 +135,14 @@ for name, shape in SHAPES.items():
     row(f"speed/{name}-float32")(partial(float32_row, shape))
 for name, shape in SHAPES.items():
     row(f"speed/{name}-int8")(partial(int8_row, shape))
+
+
+@row("speed/minilm-32x128-bfloat16")
+def bfloat16(bench):
+    require_instructions("avx512_bf16")
+    shape = SHAPES["minilm-32x128"]
+    rival = Rival("OpenVINO bfloat16", openvino_sides(bench, shape, "bf16"), 1.25, close(0.05))
+    return race_forward(bench, shape, "bfloat16", [rival])
 
 
 @row("speed/minilm-32x128-pytorch")
@@ -150,8 +185,7 @@ def start(bench):
 
 @row("speed/avx2")
 def avx2(bench):
-    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
-        raise SkipError("this processor has no AVX-512")
+    require_instructions("avx512vl")
     side = forward(*SHAPES["minilm-32x128"])
     narrow, wide = (replace(side, environment={"LUNATENSOR_ISA": isa}) for isa in ("avx2", "avx512"))
     return bench.race("MiniLM 32 x 128 on AVX2", narrow, [Rival("AVX-512", [wide], 0.45, close(1e-4))])

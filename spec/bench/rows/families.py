@@ -1,4 +1,4 @@
-"""Whisper against faster-whisper, ModernBERT on a long text, and routed experts against a dense model."""
+"""Whisper and T5 against CTranslate2, ModernBERT on a long text, and routed experts against a dense model."""
 
 import re
 import shutil
@@ -6,11 +6,14 @@ import subprocess
 from functools import partial
 
 from bench import Rival, SkipError, close, equal, row
-from checkpoints import encode, folder, made
+from checkpoints import ctranslate2_folder, encode, folder, made
 from rows.encoders import SENTENCE, torch_forward
 from sides import lua, python
 
 MODERNBERT = "answerdotai/ModernBERT-base"
+FLAN_T5 = "google/flan-t5-small"
+# It leaves no doubt about the reply, so that both quantizations agree.
+TO_TRANSLATE = "translate English to German: " + ", ".join(map(str, range(1, 17)))
 SPOKEN = "The old man walked into the village and asked for a room. The road to the north was closed."
 NEW_TOKENS = 48
 
@@ -22,13 +25,6 @@ DENSE = dict(SIZES, model_type="qwen3", intermediate_size=2 * 768)
 
 def speak(path):
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "130", "-w", path, SPOKEN], check=True)
-
-
-def convert(path, source):
-    from ctranslate2.converters import TransformersConverter
-
-    files = ["tokenizer.json", "preprocessor_config.json"]
-    TransformersConverter(str(source), copy_files=files).convert(str(path), quantization="int8")
 
 
 def faster_whisper(threads, model, sound):
@@ -47,7 +43,8 @@ def whisper_row(size, bench):
     if not shutil.which("espeak-ng"):
         raise SkipError("it needs espeak-ng")
     model = f"openai/whisper-{size}"
-    sound, converted = made(bench, model, "wav", speak), made(bench, model, "ct2", convert, folder(model))
+    sound = made(bench, model, "wav", speak)
+    converted = ctranslate2_folder(bench, model, ["tokenizer.json", "preprocessor_config.json"])
     rival = Rival("faster-whisper int8", [python(faster_whisper, model=converted, sound=sound)], 1.3, same_words)
     ours = lua("families.transcribe", model=folder(model), sound=sound)
     return bench.race(f"whisper-{size} on two sentences, int8", ours, [rival], rounds=3)
@@ -55,6 +52,28 @@ def whisper_row(size, bench):
 
 for name in ("tiny", "base"):
     row(f"families/whisper-{name}")(partial(whisper_row, name))
+
+
+def ctranslate2_beams(threads, model, source, text, beams):
+    from ctranslate2 import Translator
+    from tokenizers import Tokenizer
+
+    translator = Translator(model, compute_type="int8", intra_threads=threads)
+    tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
+
+    def run():
+        best = translator.translate_batch([tokenizer.encode(text).tokens], beam_size=beams)[0].hypotheses[0]
+        return tokenizer.decode([tokenizer.token_to_id(token) for token in best])
+
+    return run
+
+
+@row("families/t5-beams")
+def t5_beams(bench):
+    given = dict(text=TO_TRANSLATE, beams=4)
+    theirs = python(ctranslate2_beams, model=ctranslate2_folder(bench, FLAN_T5), source=folder(FLAN_T5), **given)
+    ours = lua("families.beams", model=folder(FLAN_T5), **given)
+    return bench.race("flan-t5-small with 4 beams, int8", ours, [Rival("CTranslate2 int8", [theirs], 1.25, same_words)])
 
 
 @row("families/modernbert")

@@ -84,7 +84,7 @@ def torch_add(threads, shape, count):
 
 def addition_row(shape, count, target, bench):
     given = {"shape": shape, "count": count}
-    rival = Rival("PyTorch", [python(torch_add, **given)], round(target, 2), close(1e-6))
+    rival = Rival("PyTorch", [python(torch_add, **given)], target, close(1e-6))
     work = f"{count} eager additions of {' x '.join(map(str, shape))} elements"
     yield from bench.race(work, lua("layers.add", **given), [rival])
 

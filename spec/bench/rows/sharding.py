@@ -36,7 +36,7 @@ def decode_row(backend, bench):
     generate = partial(side, "generate", ids=short_prompt(GPT2), count=NEW_TOKENS)
     rivals = [
         Rival("whole, 1 thread", [generate(threads=1)], 1, equal),
-        Rival("whole, 2 threads", [generate(threads=2)], 0.9, equal),
+        Rival("whole, 2 threads", [generate(threads=2)], 0.95, equal),
     ]
     work = f"GPT-2 decode, 2 ranks {BACKENDS[backend]}"
     return bench.race(work, generate(backend, 2), rivals, tokens=NEW_TOKENS, rounds=3)

@@ -23,6 +23,7 @@ function cases.step(given)
     train = rows,
     batch_size = #rows,
     max_steps = 1e6,
+    bf16 = given.bf16,
     callbacks = callbacks,
     disable_tqdm = true,
   })
