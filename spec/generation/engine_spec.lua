@@ -318,6 +318,20 @@ describe("the engine", function()
     end)
   end
 
+  it("leaves a function that a hook has compiled its guards on plain tables", function()
+    local hooked, holder, seen = speakers.model(), lt.nn.module("Holder")(), {}
+    holder.list = {}
+    local read = lt.compile(function()
+      return holder.list[1] * 1
+    end)
+    hooked:hook("model.norm", function()
+      holder.list[1] = lt.tensor(#seen + 1)
+      table.insert(seen, read():item())
+    end)
+    hooked:generate(prompt(3), short({ max_new_tokens = 4 }))
+    assert.same({ 1, 2, 3, 4 }, seen)
+  end)
+
   it("keeps only the window of a windowed layer", function()
     local windowed = speakers.model({ model_type = "mistral", sliding_window = 8 })
     local chat = windowed:chat()

@@ -100,13 +100,60 @@ describe("a training step that skips padding and unlabelled logits", function()
     tensors.assert_close(run(), run({ compile = false }))
   end)
 
-  it("computes the padding for a hook, which may read it", function()
-    local function run(options)
-      local model = new_model("bert", "sequence_classification")
-      model:hook("bert.encoder.layer.0.intermediate.dense", function(y)
-        return y + y:mean(2):unsqueeze(2)
+  local function mixed(y)
+    return y + y:mean(2):unsqueeze(2)
+  end
+  local Mixer = lt.nn.module("Mixer")
+  function Mixer:init(inner)
+    self.inner = inner
+  end
+  function Mixer:forward(x)
+    return mixed(self.inner(x))
+  end
+  local CHANGES = {
+    ["a hook that reads the padding"] = function(model)
+      model:hook("model.layers.0.mlp.up_proj", mixed, { traceable = true })
+    end,
+    ["a module that reads it"] = function(_, mlp)
+      mlp.up_proj = Mixer(mlp.up_proj)
+    end,
+    ["a forward that reads it"] = function(_, mlp)
+      mlp.up_proj.forward = function(self, x)
+        return mixed(x:linear(self.weight))
+      end
+    end,
+    ["a rewrite that reads it"] = function(model)
+      return model:rewrite(function(node, _, y)
+        return node.op == "linear" and node.module:find("up_proj") and mixed(y) or nil
+      end)
+    end,
+    ["a hook that writes to the logits without a gradient"] = function(model)
+      model:hook("lm_head", function(y)
+        lt.no_grad(function()
+          y:slice(3, 1, 3):fill_(5)
+        end)
       end, { traceable = true })
-      return outcome(model, options)
+    end,
+  }
+  for name, change in tables.sorted_pairs(CHANGES) do
+    it("equals it with " .. name, function()
+      local function run(options)
+        local model = new_model("qwen2", "causal_lm")
+        return outcome(change(model, model.model.layers[1].mlp) or model, options)
+      end
+      tensors.assert_close(run(), run({ compile = false }))
+    end)
+  end
+
+  it("equals it for a batch that has no label, but a weight from count_labels", function()
+    local function run(options)
+      local rows =
+        { { input_ids = { 4, 5 }, labels = { 4, 5 } }, { input_ids = { 6, 7 }, labels = { IGNORED, IGNORED } } }
+      local function one()
+        return 1
+      end
+      local settings = { train = rows, batch_size = 1, count_labels = one }
+      return outcome(new_model("qwen2", "causal_lm"), tables.merge(settings, options))
     end
     tensors.assert_close(run(), run({ compile = false }))
   end)
@@ -115,9 +162,14 @@ describe("a training step that skips padding and unlabelled logits", function()
     local function own_loss(model, batch)
       return model(batch).loss
     end
-    for _, case in ipairs({ CASES[1], CASES[4] }) do
-      local whole = flops(new_model(case[1], case[2]), { loss = own_loss })
-      assert.is_true(flops(new_model(case[1], case[2])) < 0.7 * whole)
+    for _, case in ipairs({ CASES[1], CASES[4], CASES[5] }) do
+      for _, adapted in ipairs({ false, true }) do
+        local function made()
+          local model = new_model(case[1], case[2])
+          return adapted and model:add_adapter("voice", { rank = 2 }) or model
+        end
+        assert.is_true(flops(made()) < 0.7 * flops(made(), { loss = own_loss }))
+      end
     end
   end)
 end)

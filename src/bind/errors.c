@@ -6,16 +6,30 @@
 
 #define LIBRARY_ROOT "lunatensor.root"
 
-/* Pushes "file:line" for the innermost Lua function that is not the library's, or nil. */
-static int where(lua_State *L) {
+static bool is_in_library(lua_State *L, const char *source) {
   lua_getfield(L, LUA_REGISTRYINDEX, LIBRARY_ROOT);
   size_t length = 0;
   const char *root = lua_tolstring(L, -1, &length);
   lua_pop(L, 1);
+  return root && strncmp(source, root, length) == 0;
+}
+
+/* is_library_function(f): whether it is written in one of the library's Lua files. */
+static int is_library_function(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_settop(L, 1);
+  lua_Debug function;
+  lua_getinfo(L, ">S", &function);
+  lua_pushboolean(L, is_in_library(L, function.source));
+  return 1;
+}
+
+/* Pushes "file:line" for the innermost Lua function that is not the library's, or nil. */
+static int where(lua_State *L) {
   lua_Debug frame;
   for (int level = 1; lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "S", &frame);
-    if (root && strncmp(frame.source, root, length) == 0) continue;
+    if (is_in_library(L, frame.source)) continue;
     lua_getinfo(L, "l", &frame);
     if (frame.currentline <= 0) continue;
     lua_pushfstring(L, "%s:%d", frame.short_src, frame.currentline);
@@ -54,6 +68,9 @@ void lt_bind_check(lua_State *L, lt_status status, const lt_error *error) {
 }
 
 void lt_open_errors(lua_State *L) {
-  static const luaL_Reg functions[] = {{"where", where}, {"mark_library", mark_library}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"where", where},
+                                       {"is_library_function", is_library_function},
+                                       {"mark_library", mark_library},
+                                       {NULL, NULL}};
   lt_lua_set_functions(L, functions);
 }

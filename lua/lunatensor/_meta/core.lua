@@ -14,6 +14,10 @@ function core.repeated(value, count) end
 ---@param path string
 function core.mark_library(path) end
 
+---@param f function
+---@return boolean
+function core.is_library_function(f) end
+
 ---@return string?
 function core.where() end
 

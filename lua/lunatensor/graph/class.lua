@@ -52,7 +52,7 @@ local jobs = require("lunatensor.util.jobs")
 ---@field _owned? table<string, lt.Tensor> the tensors that were loaded with it
 ---@field _leaf_modules? table<string, true> the paths of the modules that `nodes` shows as single nodes
 ---@field _traced? lt.Graph on a graph that is fused or shows leaf modules: see `class.traced`
----@field _polled_in? integer|false the scope's `poll_round` when graph/guards.lua last found its plain tables unchanged
+---@field _polled_in? table|false the scope's `poll_round` when graph/guards.lua last found its plain tables unchanged
 ---@field _unchanged_at? integer `scope.changes` when graph/guards.lua last found it up to date
 ---@field _aliasing? { held: table, written: table } kept by graph/guards.lua
 ---@field _bf16? boolean its programs multiply in bfloat16: see passes/bfloat16_products.lua

@@ -153,7 +153,7 @@ end
 --- A task closes its results and reads their memory, so it gets what a program would give: new, whole, dense tensors.
 --- A hook may have kept the originals.
 local function run_eagerly(self, arguments)
-  local results = compat.pack(self.f(compat.unpack(arguments, 1, arguments.n)))
+  local results = compat.pack(scope.with({ poll_round = false }, self.f, compat.unpack(arguments, 1, arguments.n)))
   if self.policy == POLICIES.task then
     local leaves, skeleton = tree.flatten(results, class.is)
     results = tree.build(

@@ -134,6 +134,7 @@ function rewrite.rewrite(original, replace)
   check.argument("rewrite", "its argument", replace, check.callable)
   local Parent = getmetatable(original)
   local Class = module.class(Parent.__name, Parent) --[[@as table]]
+  Class.is_rewritten = true
   for _, name in ipairs(tables.extend({ "__call", "forward" }, Parent.entry_points or NONE)) do
     Class[name] = Parent[name] and editing(Parent[name], Class, replace)
   end

@@ -46,9 +46,9 @@ function recipes.slot(op, attributes, inputs)
   local node = root[op] or grow(root, op)
   for i = 1, #inputs do
     local x = inputs[i]
-    if getmetatable(x) ~= Tensor or not x._native or x._packing or x._closed then return nil end
+    if getmetatable(x) ~= Tensor or not x._native or x._strides or x._packing or x._closed then return nil end
     local shape, base = x._shape, x._base
-    if base and (x._strides or x._version ~= base._version) then return nil end
+    if base and x._version ~= base._version then return nil end
     node = node[x._dtype] or grow(node, x._dtype)
     for axis = 1, #shape do
       node = node[shape[axis]] or grow(node, shape[axis])

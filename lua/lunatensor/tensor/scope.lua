@@ -18,7 +18,7 @@ local jobs = require("lunatensor.util.jobs")
 ---@field alone? string the call in which this process works without its MPI peers. sharding/groups; collectives and io/folder
 ---@field outer_call_gathers? boolean an enclosing call will gather sharded results. sharding/whole_results, both ways
 ---@field changes? integer this coroutine's share of `scope.changes`. `count_change`; graph/compile
----@field poll_round? integer while it stays the same, a graph polls its plain tables once. generation/engine/step; graph/guards
+---@field poll_round? table while it stays the same, a graph polls its plain tables once. generation/engine/step, and graph/compile clears it for eager code; graph/guards
 ---@field profile? table collects the cost of each run. profile; execute
 
 local scope = {}

@@ -7,6 +7,7 @@
 
 local IGNORED = require("lunatensor.tensor.ignored_label")
 local apply = require("lunatensor.tensor.apply")
+local core = require("lunatensor.util.core")
 local create = require("lunatensor.tensor.ops.create")
 local fields = require("lunatensor.nn.fields")
 local heads = require("lunatensor.models.heads")
@@ -36,14 +37,14 @@ local LOGIT_PIECES = 8
 
 local HEADS_BY_POSITION = { causal_lm = true, masked_lm = true, token_classification = true }
 
----@param wanted lt.Tensor bool [batch, length], with at least one true
+---@param wanted lt.Tensor bool [batch, length]
 ---@param count integer of pieces
----@return lt.RowSelection
+---@return lt.RowSelection? nil if none is wanted
 local function selection(wanted, count)
   local places = wanted:flatten():nonzero():flatten()
   local last = places:size(1) - 1
-  local length = math.max(2, math.floor(last / count) + 1) -- An axis of 1 would need a trace of its own.
-  local pieces = {}
+  if last < 0 then return nil end
+  local pieces, length = {}, math.max(2, math.floor(last / count) + 1) -- A length of 1 may need a trace of its own.
   for i = 1, count do
     pieces[i] = places:index_select(1, (create.arange(length) + (i - 1) * length):clamp(0, last))
   end
@@ -53,7 +54,7 @@ end
 --- Only the end of a row is left out: a head may read a masked position that comes before a token.
 local function unpadded(batch, by_position)
   local used, positions = batch.attention_mask:ne(0), create.arange(batch.attention_mask:size(2))
-  if by_position then used = used:logical_or(batch.labels:ne(IGNORED)) end
+  if by_position and batch.labels then used = used:logical_or(batch.labels:ne(IGNORED)) end
   return selection(positions:le((positions * used:to("int64")):max(2):unsqueeze(2)), 1)
 end
 
@@ -78,7 +79,7 @@ local function has_much_padding(options, lengths)
   return options.batch_size > 1 and not options.group_by_length and sum < (1 - LEAST_PADDING) * longest * #lengths
 end
 
---- Gives a function from a batch that has a label to the rows that the model's own loss needs.
+--- Gives a function from a batch to the rows that the model's own loss needs.
 ---@param options lt.TrainerSettings
 ---@param data lt.Data
 ---@return fun(batch: table): lt.WantedRows
@@ -91,7 +92,7 @@ function skipped_rows.finder(options, data)
   return function(batch)
     return {
       unpadded = skips_padding and batch.attention_mask and unpadded(batch, HEADS_BY_POSITION[model.head]) or nil,
-      labelled = skips_logits and labelled(batch, model, pieces) or nil,
+      labelled = skips_logits and batch.labels and labelled(batch, model, pieces) or nil,
     }
   end
 end
@@ -167,9 +168,6 @@ end
 
 local function rewritten(self, op, attributes, inputs)
   local wanted = self.wanted
-  if op == ops.update then
-    self.rows, self.products = {}, {}
-  end -- What was noted may no longer hold.
   local product = op == ops.cross_entropy and wanted.labelled and self.products[inputs[1]]
   if product then return { self:losses(product, inputs[2]) } end
   local operands = tables.slice(inputs, 1)
@@ -185,6 +183,9 @@ end
 ---@param inputs (lt.Tensor|false)[]
 ---@return lt.Tensor[]
 function Rewriter:apply(op, attributes, inputs)
+  if op == ops.update then -- What was noted may no longer hold.
+    self.rows, self.products = {}, {}
+  end
   if scope.current().tapes ~= self.tapes then return scope.with({ rewriter = false }, apply, op, attributes, inputs) end
   return scope.with({ rewriter = false }, rewritten, self, op, attributes, inputs)
 end
@@ -197,10 +198,19 @@ function Rewriter.inside(_, _, body, ...)
   return body(...)
 end
 
---- A hook may read the padding, or mix it with the rest.
-local function has_hooks(model)
+local function is_users_function(value)
+  return type(value) == "function" and not core.is_library_function(value)
+end
+
+--- The user's own code in a model may read the padding, or mix it with the rest.
+local function has_users_code(model)
   for _, each in pairs(module.Module.modules(model)) do
-    if scope.depend(fields.watched(each), protocol.HOOKS, true) then return true end
+    local values = fields.watched(each)
+    if scope.depend(values, protocol.HOOKS, true) or getmetatable(each).is_rewritten then return true end
+    if is_users_function(each.forward) then return true end
+    for _, value in pairs(values) do
+      if is_users_function(value) then return true end
+    end
   end
   return false
 end
@@ -215,7 +225,7 @@ function skipped_rows.only(model, wanted, compute, batch)
   local current = scope.current()
   if not (current.trace and next(wanted)) then return compute(batch) end
   local rewriter = { wanted = { labelled = wanted.labelled }, tapes = current.tapes, rows = {}, products = {} }
-  if wanted.unpadded and not has_hooks(model) then
+  if wanted.unpadded and not has_users_code(model) then
     rewriter.wanted.unpadded, rewriter.positions = wanted.unpadded, batch.input_ids._shape
   end
   return scope.with({ rewriter = setmetatable(rewriter, Rewriter) }, compute, batch)

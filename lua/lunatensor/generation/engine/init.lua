@@ -24,7 +24,8 @@ local programs = require("lunatensor.models.programs")
 ---@field store lt.PrefixStore
 ---@field private tasks table<lt.Task, true> weak, so that a task ends when its stream or its caller's job is dropped
 ---@field private started table<lt.Task, true> those that nobody waits for, and `advance` works on
----@field spawned integer how many tasks it has had
+---@field private spawned integer
+---@field poll_round? table a new one for each task: see tensor/scope.lua
 ---@field private step? lt.Step
 ---@field private step_is_due? boolean
 ---@field private pump? lt.Worker `advance` steps it
@@ -67,7 +68,7 @@ end
 ---@return lt.Task
 function Engine:spawn(adapter, work)
   local task = Task.new(self, adapter, work)
-  self.spawned = self.spawned + 1
+  self.spawned, self.poll_round = self.spawned + 1, {}
   self.tasks[task], task.number = true, self.spawned
   return task
 end

@@ -106,7 +106,7 @@ local function run(step, engine)
   end
   step.reads = reserve(schedule(step.reads, program_of), layout.ranks)
   if #step.reads == 0 then return end
-  scope.current().poll_round = engine.spawned -- A model's plain tables are looked at once for each new task.
+  scope.current().poll_round = engine.poll_round -- A model's plain tables are looked at once for each new task.
   local logits, finishing = call_model(step, engine.voices:program(step.reads, layout))
   engine.steps = engine.steps + 1
   hand_out(step, logits, finishing, engine.steps)
