@@ -45,7 +45,7 @@ function recipes.slot(op, attributes, inputs)
   end
   local node = root[op] or grow(root, op)
   for i = 1, #inputs do
-    local x = inputs[i]
+    local x = inputs[i] --[[@as lt.Tensor]]
     if getmetatable(x) ~= Tensor or not x._native or x._strides or x._packing or x._closed then return nil end
     local shape, base = x._shape, x._base
     if base and x._version ~= base._version then return nil end

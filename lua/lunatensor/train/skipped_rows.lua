@@ -151,9 +151,7 @@ end
 --- of a list of modules, since that is what gradient checkpointing computes again.
 ---@private
 function Rewriter:losses(product, labels)
-  local rows, losses =
-    self.wanted.labelled, --[[@as lt.RowSelection]]
-    {}
+  local rows, losses = assert(self.wanted.labelled), {}
   local x, weight, bias = as_matrix(product.inputs[1]), product.inputs[2], product.inputs[3]
   local flat_labels = labels:reshape({ x:axis(1) })
   local function piece_losses(piece)

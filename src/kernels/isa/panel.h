@@ -172,7 +172,7 @@ static inline void rows_to_panel(float *panel, float *const *rows, int64_t count
                                  float factor) {
   if (count < PANEL) memset(panel, 0, (size_t)(width * PANEL) * sizeof(float));
   int64_t whole_lanes = count & ~3, whole_width = width & ~3;
-  for (int64_t lane = 0; lane < whole_lanes; lane += 4) {
+  for (int64_t lane = 0; lane + 3 < count; lane += 4) {
     const float *a = rows[lane], *b = rows[lane + 1], *c = rows[lane + 2], *d = rows[lane + 3];
     for (int64_t at = 0; at < whole_width; at += 4) {
       quad block[4] = {quad_load(a + at), quad_load(b + at), quad_load(c + at), quad_load(d + at)};

@@ -282,7 +282,7 @@ function Tensor:pad(amounts, options)
     errors.raise("pad: needs a pair of amounts for each of at most %d axes, not %d amounts", rank, #pads)
   end
   local constant = options.mode == "constant"
-    and create.full({}, create.held("pad", options.value or 0, self._dtype), self._dtype)
+    and create.full({}, create.held("pad", options.value or 0, self._dtype) --[[@as number]], self._dtype)
   if not constant and options.value ~= nil then errors.raise("pad: the mode '%s' takes no value", options.mode) end
   local y = self
   for i = 1, #pads, 2 do

@@ -224,10 +224,10 @@ function create.linspace(start, stop, steps, dtype)
   if not dtypes.is_float[dtype] then
     return whole_points(held("linspace", start, dtype), held("linspace", stop, dtype), taken, gaps):to(dtype)
   end
-  taken, gaps = taken:to("float32"), gaps:scalar()
-  local step = (stop - start) / gaps
+  local before, all = taken:to("float32"), gaps:scalar()
+  local step = (stop - start) / all
   -- Each half is counted from its own end, so that both ends are exact.
-  local values = ops.where((taken * 2):lt(gaps), start + taken * step, stop - (gaps - taken) * step)
+  local values = ops.where((before * 2):lt(all), start + before * step, stop - (all - before) * step)
   return values:to(dtype)
 end
 
