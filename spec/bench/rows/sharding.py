@@ -58,7 +58,8 @@ def memory(bench):
 
 @row("sharding/traffic")
 def traffic(bench):
+    """Beside the layers': the words, the logits, and two in which the ranks agree that the cache has room."""
     for ranks in (2, 4, 8):
         cost = bench.output(side("traffic", "mpi", ranks, ids=[464]))
         work, sent = f"GPT-2 decode on {ranks} MPI ranks, for each token", f"a rank sends {cost['bytes']:,} bytes"
-        yield Line(work, sent, "", f"{cost['rounds']} collectives", "2 a layer, and 2", cost["rounds"] == 26)
+        yield Line(work, sent, "", f"{cost['rounds']} collectives", "2 a layer, and 4", cost["rounds"] == 28)
